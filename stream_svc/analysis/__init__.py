@@ -1,0 +1,1 @@
+"""Summaries on the node; windows and detectors in the aggregator."""

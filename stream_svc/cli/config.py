@@ -1,0 +1,65 @@
+"""Options from a TOML file.
+
+A top-level key applies to every command that has the option, so one file can serve them all.
+A table named for a command applies to it alone, and wins.
+"""
+
+import difflib
+import logging
+import tomllib
+from typing import Any
+
+import click
+
+log = logging.getLogger(__name__)
+
+
+def load_config(ctx: click.Context, _parameter: click.Parameter, path: str | None) -> None:
+    if path is None:
+        return
+    document = _read(path)
+    options = {
+        _key(flag): parameter
+        for parameter in ctx.command.params
+        if isinstance(parameter, click.Option)
+        for flag in parameter.opts
+    }
+    own = document.get(ctx.info_name or "")
+    own = own if isinstance(own, dict) else {}
+    shared = {key: value for key, value in document.items() if not isinstance(value, dict)}
+    defaults: dict[str, Any] = {}
+    for key, value in [*shared.items(), *own.items()]:
+        option = options.get(_key(key))
+        if option is not None and option.name is not None:
+            defaults[option.name] = _as_typed(path, key, value, option)
+            continue
+        close = difflib.get_close_matches(_key(key), options, n=1, cutoff=0.8)
+        problem = f"{path}: `{ctx.info_name}` has no option `{key}`"
+        problem += f"; did you mean `{close[0]}`?" if close else ""
+        if key in own:
+            raise click.UsageError(problem)
+        log.warning("%s", problem)
+    ctx.default_map = defaults
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return tomllib.loads(file.read())
+    except OSError as error:
+        raise click.UsageError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise click.UsageError(f"{path}: not UTF-8 TOML: {error}") from error
+
+
+def _key(name: str) -> str:
+    return name.lstrip("-").replace("_", "-").lower()
+
+
+def _as_typed(path: str, key: str, value: Any, option: click.Option) -> Any:
+    """The value as it would stand on the command line, so that the option's own checks apply."""
+    if option.multiple:
+        return [str(item) for item in (value if isinstance(value, list) else [value])]
+    if isinstance(value, list | dict):
+        raise click.UsageError(f"{path}: `{key}` takes one value")
+    return value if isinstance(value, bool) else str(value)

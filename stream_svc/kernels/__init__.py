@@ -1,0 +1,1 @@
+"""The sanitizer's recorder and checks, and the assemble overlap check."""

@@ -1,0 +1,1 @@
+"""Start and end logs to device tasks, named tasks and collectives."""

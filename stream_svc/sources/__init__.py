@@ -1,0 +1,1 @@
+"""Finds inputs and follows them."""

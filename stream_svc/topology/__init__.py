@@ -1,0 +1,1 @@
+"""Parallel layouts, rank tables, HCCL's choice of algorithm and its cost."""

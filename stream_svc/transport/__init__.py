@@ -1,0 +1,1 @@
+"""The wire codec, the MQTT client and the outbox."""
