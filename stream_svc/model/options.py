@@ -1,0 +1,18 @@
+"""What the user knows about a job and the data may not say. It wins over what the sources report."""
+
+import msgspec
+
+from stream_svc.model.job import LayoutHint
+
+
+class HcclOptions(msgspec.Struct, frozen=True, kw_only=True):
+    chip: str | None = None
+    hccl_algo: str | None = None  # the empty string: known to be unset
+    rank_table: str | None = None  # the file's text
+
+
+class AnalysisOptions(msgspec.Struct, frozen=True, kw_only=True):
+    layout: LayoutHint | None = None
+    hccl: HcclOptions = HcclOptions()
+    window_s: float = 5.0
+    expire_s: float = 600.0

@@ -1,0 +1,43 @@
+"""Saved state: plain values and NumPy arrays, as MessagePack.
+
+What `save()` returns is stored by sidecars, so later code must keep loading it: add keys, and rename none.
+"""
+
+import io
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_svc.model.errors import InputError
+
+# Values: None, bool, 64-bit int, float, str, bytes, arrays, and lists and dicts of these.
+# Tuples and sets come back as lists, and a Struct as a dict or list: restore it with `msgspec.convert`.
+State = dict[str, Any]
+
+_NPY_EXTENSION = 1
+
+
+def pack_state(state: State) -> bytes:
+    return msgspec.msgpack.encode(state, enc_hook=_pack_value)
+
+
+def unpack_state(data: bytes) -> State:
+    try:
+        return msgspec.msgpack.Decoder(dict[str, Any], ext_hook=_unpack_array).decode(data)
+    except (msgspec.DecodeError, ValueError, EOFError, RecursionError) as error:
+        raise InputError(f"damaged state: {error}") from error
+
+
+def _pack_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        buffer = io.BytesIO()
+        np.save(buffer, value, allow_pickle=False)
+        return msgspec.msgpack.Ext(_NPY_EXTENSION, buffer.getvalue())
+    if isinstance(value, np.generic):
+        return value.item()
+    raise NotImplementedError(f"cannot save a {type(value).__name__}")
+
+
+def _unpack_array(_code: int, data: memoryview) -> Any:
+    return np.load(io.BytesIO(data), allow_pickle=False)

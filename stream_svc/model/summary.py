@@ -1,0 +1,143 @@
+"""What a node tells the aggregator about one job. Device tasks never leave the node.
+
+Totals are cumulative and step rows are numbered, so a later summary repairs a lost one.
+Only the calls of a lost summary are gone for good.
+"""
+
+import enum
+
+import msgspec
+
+from stream_svc.model.activity import TRANSFERS, Exit, Stack
+from stream_svc.model.columns import Rows, Table
+from stream_svc.model.findings import Finding
+from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.tally import InputNote, Notice
+
+# Upper bounds of the buckets of `CollectiveTotal.buckets`, which has one more for all that is longer.
+DURATION_BUCKETS_NS = (10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7, 10**8, 3 * 10**8, 10**9, 10**10)
+
+# Steps of each rank that the aggregator judges by, and so that a snapshot repeats.
+STEP_HISTORY = 64
+
+
+class StepFlag(enum.IntFlag):
+    INFERRED = 1  # cut at a repeating collective; `step` is UNKNOWN
+    DAMAGED = 2  # records were lost in it
+    PHASE = 4  # a declared phase overlaps it
+    HOST_CLOCK = 8  # enqueue times
+    WHOLE_CAPTURE = 16  # no steps were marked or found, so the row covers the recording
+
+
+STEPS = Table(
+    rank="i4",
+    generation="u4",  # see `RankProgress`
+    serial="i8",  # counts the rank's rows from 0 within a generation
+    step="i8",  # the framework's number
+    end_ns="i8",
+    span_ns="i8",
+    own_ns="i8",  # outside waits for others: device time plus host gaps
+    device_ns="i8",  # UNKNOWN without tasks
+    overlapped_ns="i8",  # communication under compute
+    bubble_ns="i8",
+    preparing_ns="i8",
+    longest_gap_ns="i8",
+    tasks="i4",
+    calls="i4",
+    mix="u4",  # bit n is set when op number n occurred
+    flags="u1",  # `StepFlag`
+)
+
+# Finished calls, one row for each rank.
+CALLS = Table(
+    rank="i4",
+    group="u8",
+    seq="i8",
+    end_ns="i8",  # the arrival, where the duration is UNKNOWN
+    duration_ns="i8",
+    bytes="i8",
+    wait_ns="i8",
+    wait_peer="i4",
+    peer="i4",
+    algorithm="i2",  # index into `Summary.strings`
+    op="u1",
+)
+
+# A rank's costliest operators, as the mean time in a recent step. New rows replace all of that rank's.
+OPERATORS = Table(rank="i4", name="i2", duration_ns="i8")
+
+# A rank's unfinished calls, oldest first. They replace the earlier ones of each rank in `Summary.progress`.
+PENDING = Table(rank="i4", group="u8", seq="i8", start_ns="i8", peer="i4", op="u1")
+
+# The highest `seq` that a rank has finished in a group.
+POSITIONS = Table(rank="i4", group="u8", seq="i8")
+
+
+class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
+    rank: int
+    generation: int = 0  # changes when the rank restarts, or when its steps are cut in a new way
+    progress_ns: int | None = None  # the end of its latest work
+    heartbeat_ns: int | None = None
+    phase: str | None = None  # the phase that is open
+    stack: Stack | None = None  # only one taken since its latest work
+    exit: Exit | None = None
+    is_dump: bool = False
+    ended: bool = False
+
+
+class CollectiveTotal(msgspec.Struct, array_like=True):
+    op: str
+    algorithm: str
+    role: str
+    calls: int
+    bytes: int
+    duration_ns: int
+    buckets: list[int]  # timed calls in each bucket, not cumulative
+
+
+class Totals(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Since the sender's epoch began."""
+
+    records: dict[str, int] = {}
+    rejected: dict[str, int] = {}
+    unmatched: dict[str, int] = {}
+    tasks: dict[str, int] = {}
+    task_ns: dict[str, int] = {}
+    kernel_checks: dict[str, int] = {}
+    kernel_errors: dict[str, int] = {}
+    collectives: list[CollectiveTotal] = []
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    """The news since the last summary or, in a snapshot, all but the calls that a new aggregator needs."""
+
+    job: str
+    node: str  # the sender
+    epoch: int  # new, and higher, whenever the sender starts without its state
+    sequence: int  # counts this job's summaries from 1 within the epoch; a snapshot repeats the last number
+    is_snapshot: bool = False
+    totals: Totals
+    last_data_s: float | None = None  # Unix time at which the sender last read something
+    ranks: list[RankInfo] = []
+    groups: list[Group] = []
+    progress: list[RankProgress] = []
+    strings: list[str] = []
+    steps: Rows = msgspec.field(default_factory=STEPS.rows)
+    calls: Rows = msgspec.field(default_factory=CALLS.rows)
+    operators: Rows = msgspec.field(default_factory=OPERATORS.rows)
+    pending: Rows = msgspec.field(default_factory=PENDING.rows)
+    positions: Rows = msgspec.field(default_factory=POSITIONS.rows)
+    transfers: Rows = msgspec.field(default_factory=TRANSFERS.rows)
+    findings: list[Finding] = []
+    notices: list[Notice] = []
+    inputs: list[InputNote] = []
+
+
+TABLES = {
+    "steps": STEPS,
+    "calls": CALLS,
+    "operators": OPERATORS,
+    "pending": PENDING,
+    "positions": POSITIONS,
+    "transfers": TRANSFERS,
+}

@@ -1,0 +1,70 @@
+"""What a kind of input provides. Everything here blocks, and runs in one worker thread."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from stream_svc.model.reading import Reading
+from stream_svc.model.state import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    # From `--rank-map`. A key is a device number, `<node>:<device>`, or the name of a folder in the path.
+    rank_map: Mapping[str, int] = field(default_factory=dict)
+    node: str | None = None  # this machine, when the files are being written on it
+
+
+@dataclass(kw_only=True)
+class Poll(Reading):
+    behind_bytes: int = 0  # on disk and not yet read; above 0, poll again at once
+    position_ns: int | None = None  # how far the data has been read, so that ranks can be kept abreast
+    finished: bool = False  # nothing more will come
+
+
+class Reader(Protocol):
+    """Follows one input. It keeps no file open between polls, and writes to none."""
+
+    def poll(self, *, final: bool) -> Poll:
+        """Read a bounded piece of what is new; a poll that finds nothing costs a few `stat` calls.
+
+        With `final` nobody is writing any more: on reaching the end, give up on what is incomplete,
+        count it, and finish. Bad input goes into the tally and raises nothing.
+        """
+
+    def save(self) -> State:
+        """All that is needed to go on after the last poll, neither losing nor repeating a record."""
+
+    def load(self, state: State) -> None: ...
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A listing, made again whenever the folder changes."""
+
+    path: Path
+    files: tuple[str, ...]
+    folders: tuple[str, ...]
+    whole: bool = True  # False when the user named these files alone: leave their neighbours unread
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """An input. A claim whose kind and path are already known is ignored."""
+
+    path: Path
+    open: Callable[[ReadOptions], Reader]
+    covers: tuple[str, ...]  # entries of the folder that it reads; no other kind is offered these files
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputKind:
+    """The walker offers every folder under a source to each kind, the richest first.
+
+    It descends into all folders, claimed or not, so that kinds can lie inside each other.
+    """
+
+    name: str
+    richness: int  # where two inputs hold the same run, the richer is read first, and counts
+    claim: Callable[[Folder], Iterable[Claim]]
