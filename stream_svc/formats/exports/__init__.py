@@ -1,0 +1,1 @@
+"""What the Ascend profiler and its companions export: databases, JSON and CSV."""
