@@ -1,0 +1,262 @@
+"""Follows a file of lines, plain or gzipped, and hands over whole lines as UTF-8.
+
+No file stays open between reads. A file is the same one for as long as its first bytes and the bytes
+just before the offset are, so a longer copy put in its place is read on, and any other from its start.
+"""
+
+import codecs
+import copy
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from stream_svc.model.state import State
+from stream_svc.model.tally import Notice, Tally
+
+# Twice a line that lists every rank of the largest job.
+MAX_LINE_BYTES = 4 << 20
+# A few thousand lines: enough to spread the cost of a read, and parsed in milliseconds.
+PIECE_BYTES = 512 << 10
+# Logs pack 10 to 40 times; a bomb packs 1,000 times. Small files may pack as well as they like.
+MAX_PACKING_RATIO = 250
+_RATIO_FREE_BYTES = 32 << 20
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
+_UTF16_DECODERS = {"utf-16-le": codecs.utf_16_le_decode, "utf-16-be": codecs.utf_16_be_decode}
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: bytes = b""  # whole lines, separated by LF, without a BOM
+    first_line: int = 1  # the number of the first of them in the file
+    behind_bytes: int = 0  # above 0, read again at once
+    restarted: bool = False  # the file was cut short or replaced, and this is the start of the new one
+
+
+class _Place(msgspec.Struct):
+    """How far a file has been read."""
+
+    offset: int = 0  # in the file
+    head: bytes = b""
+    mark: bytes = b""  # the bytes before `offset`
+    position: int = 0  # unpacked bytes taken
+    member_offset: int = 0  # where the current gzip member begins, in the file
+    member_position: int = 0  # and in the unpacked bytes
+    encoding: str | None = None
+    undecoded: bytes = b""
+    partial: bytes = b""  # a line whose end has not come
+    overlong: bool = False  # the rest of the current line is being dropped
+    line: int = 1
+    damaged: bool = False
+
+
+class LineTail:
+    def __init__(self, path: Path, *, is_whole: Callable[[bytes], bool] | None = None) -> None:
+        """`is_whole` tells that a last line is complete without its newline. Set `path` after a rename."""
+        self.path = path
+        self._is_whole = is_whole
+        self._start(_Place())
+
+    def _start(self, place: _Place) -> None:
+        self._place = place
+        self._inflater: zlib._Decompress | None = None
+        self._unpacked = place.position  # lower while unpacking anew what was taken before
+        self._drained: tuple[int, int, int] | None = None  # inode, size and time when it had no more
+
+    @property
+    def position(self) -> int:
+        """Unpacked bytes taken so far."""
+        return self._place.position
+
+    def has_news(self) -> bool:
+        """Whether a read may give something, at the cost of one `stat`."""
+        try:
+            return self._signature() != self._drained
+        except OSError:
+            return False
+
+    def read(self, tally: Tally, *, final: bool = False, max_bytes: int = PIECE_BYTES) -> Piece:
+        """The next lines. With `final`, a last line needs no newline. Trouble goes into the tally."""
+        data, behind, restarted = b"", 0, False
+        try:
+            signature = self._signature()
+            if signature != self._drained:
+                self._drained = signature
+                with self.path.open("rb") as file:
+                    restarted = self._restart_if_replaced(file, tally)
+                    data, behind = self._take(file, signature[1], max_bytes, tally)
+                self._drained = None if behind else signature
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            tally.reject(str(self.path), "unreadable", f"cannot be read: {error.strerror}")
+        last = final and not behind
+        if last and self._inflater is not None and not self._place.damaged:
+            self._give_up(tally, "cut_file", "the gzip data ends early; the lines before the cut were read")
+        text = self._whole_lines(self._to_utf8(data, last), last, not behind, tally)
+        first_line = self._place.line
+        self._place.line += text.count(b"\n")
+        return Piece(text, first_line, behind, restarted)
+
+    def fork(self) -> "LineTail":
+        """A tail at the same place, with which to look ahead."""
+        other = copy.copy(self)
+        other._place = copy.copy(self._place)
+        other._inflater = self._inflater.copy() if self._inflater else None
+        return other
+
+    def continue_in(self, packed: Path) -> None:
+        """Go on in a gzipped copy of the file, past what was read."""
+        self.path = packed
+        self._start(
+            msgspec.structs.replace(
+                self._place, offset=0, head=b"", mark=b"", member_offset=0, member_position=0
+            )
+        )
+        self._unpacked = 0
+
+    def save(self) -> State:
+        return msgspec.structs.asdict(self._place)
+
+    def load(self, state: State) -> None:
+        place = msgspec.convert(state, _Place)
+        self._start(place)
+        if place.head.startswith(_GZIP_MAGIC) or not place.head:
+            # zlib cannot save its window, so the current member is unpacked again.
+            if place.offset != place.member_offset:
+                place.offset, place.mark = place.member_offset, b""
+            self._unpacked = place.member_position
+
+    def _signature(self) -> tuple[int, int, int]:
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
+
+    def _restart_if_replaced(self, file: BinaryIO, tally: Tally) -> bool:
+        place = self._place
+        head = file.read(_MARK_BYTES)
+        file.seek(place.offset - len(place.mark))
+        replaced = not head.startswith(place.head) or file.read(len(place.mark)) != place.mark
+        if replaced:
+            message = "was cut short or replaced, and is read again from its start"
+            tally.notices.append(Notice(str(self.path), "file_replaced", message))
+            self._start(_Place())
+        self._place.head = head
+        return replaced
+
+    def _take(self, file: BinaryIO, size: int, max_bytes: int, tally: Tally) -> tuple[bytes, int]:
+        """The next unpacked bytes, and how many of the file's are left."""
+        place = self._place
+        if place.damaged or place.head == _GZIP_MAGIC[:1]:
+            return b"", 0
+        file.seek(place.offset)
+        raw = file.read(max_bytes)
+        if place.head.startswith(_GZIP_MAGIC):
+            data = self._inflate(raw, max_bytes, tally)
+        else:
+            data = raw
+            self._advance(raw)
+            place.position += len(raw)
+        if place.damaged:
+            return data, 0
+        # zlib may hold output back although it has taken all input.
+        held_back = self._inflater is not None and (len(data) == max_bytes or self._unpacked < place.position)
+        return data, max(size - place.offset, int(held_back and bool(raw or data)))
+
+    def _advance(self, raw: bytes) -> None:
+        self._place.offset += len(raw)
+        self._place.mark = (self._place.mark + raw[-_MARK_BYTES:])[-_MARK_BYTES:]
+
+    def _inflate(self, raw: bytes, room: int, tally: Tally) -> bytes:
+        place, parts, begin = self._place, [], self._unpacked
+        while room and (raw or self._inflater):
+            if self._inflater is None:
+                member = raw.lstrip(b"\0")  # archivers pad with zeros
+                self._advance(raw[: len(raw) - len(member)])
+                if not (raw := member):
+                    break
+                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+            inflater, before = self._inflater, self._inflater.copy()
+            try:
+                parts.append(inflater.decompress(raw, room))
+            except zlib.error as error:
+                parts.append(_salvage(before, raw, room))
+                self._unpacked += len(parts[-1])
+                self._give_up(tally, "damaged_file", f"the gzip data is damaged ({error}); the rest is lost")
+                break
+            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            self._advance(raw[: len(raw) - len(rest)])
+            raw, room = rest, room - len(parts[-1])
+            self._unpacked += len(parts[-1])
+            if not inflater.eof:
+                break
+            self._inflater = None
+            place.member_offset, place.member_position = place.offset, self._unpacked
+        data = b"".join(parts)[place.position - begin :]
+        place.position = max(place.position, self._unpacked)
+        if self._unpacked > _RATIO_FREE_BYTES + MAX_PACKING_RATIO * place.offset:
+            self._give_up(tally, "too_large", f"unpacks to over {MAX_PACKING_RATIO} times its size")
+        return data
+
+    def _give_up(self, tally: Tally, reason: str, message: str) -> None:
+        tally.reject(str(self.path), reason, message)
+        self._place.damaged = True
+        self._inflater = None
+
+    def _to_utf8(self, data: bytes, last: bool) -> bytes:
+        place = self._place
+        data, place.undecoded = place.undecoded + data, b""
+        if place.encoding is None:
+            if len(data) < len(codecs.BOM_UTF8) and not (last and data):
+                place.undecoded = data
+                return b""
+            place.encoding, data = _without_bom(data)
+        if place.encoding not in _UTF16_DECODERS:
+            return data
+        text, used = _UTF16_DECODERS[place.encoding](data, "replace", last)
+        place.undecoded = data[used:]
+        return text.encode()
+
+    def _whole_lines(self, data: bytes, last: bool, at_end: bool, tally: Tally) -> bytes:
+        place = self._place
+        data = place.partial + data
+        if b"\r" in data:  # a last CR may be half of a CRLF
+            data = data.replace(b"\r\n", b"\n")
+            data = data[:-1].replace(b"\r", b"\n") + data[-1:]
+        first_end = data.find(b"\n")
+        first_length = len(data) if first_end < 0 else first_end
+        if place.overlong or first_length > MAX_LINE_BYTES:
+            if not place.overlong:
+                message = f"line {place.line} is longer than {MAX_LINE_BYTES >> 20} MiB"
+                tally.reject(str(self.path), "line_too_long", message)
+            place.overlong = first_end < 0
+            data = data[first_length:]
+        end = data.rfind(b"\n") + 1
+        if last or (at_end and end < len(data) and self._is_whole and self._is_whole(data[end:])):
+            end = len(data.removesuffix(b"\r"))
+        place.partial = b"" if last else data[end:]
+        return data[:end]
+
+
+def _salvage(inflater: "zlib._Decompress", raw: bytes, room: int) -> bytes:
+    """What unpacks before the damage. zlib drops all the output of a call that fails."""
+    data, stride = bytearray(), 64
+    for start in range(0, len(raw), stride):
+        try:
+            data += inflater.decompress(raw[start : start + stride], room)
+        except zlib.error:
+            break
+    return bytes(data)
+
+
+def _without_bom(data: bytes) -> tuple[str, bytes]:
+    for encoding in ("utf-8", *_UTF16_DECODERS):
+        bom = "\ufeff".encode(encoding)
+        if data.startswith(bom):
+            return encoding, data[len(bom) :]
+    zeros = tuple(byte == 0 for byte in data[:3])  # of ASCII in UTF-16 without a BOM
+    return {(False, True, False): "utf-16-le", (True, False, True): "utf-16-be"}.get(zeros, "utf-8"), data
