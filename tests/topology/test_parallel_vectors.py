@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from stream_svc.model.errors import InputError
+from stream_svc.model.job import group_key
 from stream_svc.topology.parallel.dimensions import Dimension, dimensions_of, elements
 from stream_svc.topology.parallel.drill_down import Times, drill_down, fold_times
 from stream_svc.topology.parallel.groups import communication_groups
 from stream_svc.topology.parallel.layout import Algorithm, Layout
-from stream_svc.topology.parallel.metadata import group_hash
 from stream_svc.topology.parallel.step_statistics import StepTimes, step_statistics, text_advice
 
 STAT_FIELDS = [
@@ -117,4 +117,4 @@ def test_step_statistics_and_text_advice(slow_rank):
 
 
 def test_group_hash(slow_rank):
-    assert {name: group_hash(name) for name in slow_rank["group_hash"]} == slow_rank["group_hash"]
+    assert {name: str(group_key(name)) for name in slow_rank["group_hash"]} == slow_rank["group_hash"]

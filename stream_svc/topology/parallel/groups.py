@@ -15,7 +15,7 @@ from stream_svc.topology.parallel.layout import HYBRID_CP_ALGOS, Algorithm, Ints
 Axes = dict[str, int]
 
 _BASIC_TYPES: dict[str, tuple[str, ...]] = {"tp": ("tp",), "dp": ("dp",), "pp": ("pp",)}
-_TRAINING_TYPES = {
+PLAIN_TYPES = {
     **_BASIC_TYPES,
     "cp": ("cp",),
     "dp-cp": ("dp", "cp"),
@@ -45,11 +45,6 @@ class GroupType(NamedTuple):
         return grid.transpose(varying_last).reshape(-1, math.prod(self.axes[name] for name in self.varying))
 
 
-def plain_types(layout: Layout) -> dict[str, GroupType]:
-    """The types that follow from the four axes alone, even those whose groups have one member."""
-    return {name: GroupType(layout.axes, varying) for name, varying in _TRAINING_TYPES.items()}
-
-
 def communication_groups(layout: Layout, dimension: Dimension = Dimension.TP) -> dict[str, Ints]:
     """Each type's groups, one to a row. Members are element indexes, which at TP level are ranks."""
     return {name: kind.members() for name, kind in _group_types(layout, dimension).items()}
@@ -61,7 +56,7 @@ def _group_types(layout: Layout, dimension: Dimension) -> dict[str, GroupType]:
         return {}
     axes = folded_axes(layout, dimension)
     sizes = {**axes, "ep": layout.ep, "moe_tp": layout.moe_tp}
-    types = _emitted(_BASIC_TYPES if algorithm.for_inference else _TRAINING_TYPES, axes, sizes)
+    types = _emitted(_BASIC_TYPES if algorithm.for_inference else PLAIN_TYPES, axes, sizes)
     if layout.ep > 1:
         types |= _expert_types(layout, dimension, axes, sizes)
     if algorithm is Algorithm.MINDSPEED:
