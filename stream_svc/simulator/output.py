@@ -1,0 +1,77 @@
+"""Plays a job into a folder, at full speed or paced by the wall clock."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from stream_svc.simulator.algorithms import Algorithms
+from stream_svc.simulator.cluster import DEFAULT_EPOCH_NS, Cluster
+from stream_svc.simulator.engine import Step, play
+from stream_svc.simulator.events import EventFormat, EventWriter
+from stream_svc.simulator.recorder import RankWriter
+from stream_svc.simulator.spec import Job
+from stream_svc.simulator.truth import Truth, TruthKeeper
+
+TRUTH_FILE = "truth.json"
+TICK_S = 0.05  # between two appends of a live job
+
+
+def write_job(
+    job: Job,
+    out: Path,
+    form: EventFormat,
+    *,
+    live: bool = False,
+    stop: threading.Event | None = None,
+    on_step: Callable[[Step], None] | None = None,
+) -> Truth:
+    """Write the job's files and its truth under `out`. `on_step` is called after each step is written.
+
+    Returns after the last step, after the last record of a stall that never ends, or soon after `stop`
+    is set, which ends the job in good order.
+    """
+    stop = stop or threading.Event()
+    cluster = Cluster(job, time.time_ns() if live else DEFAULT_EPOCH_NS)
+    started = time.monotonic_ns()
+    algorithms, keeper = Algorithms(cluster), TruthKeeper(cluster)
+    out.mkdir(parents=True, exist_ok=True)
+    ranks = sorted(set(range(job.world_size)) - set(job.recording.missing_ranks))
+    writers: list[RankWriter] = [EventWriter(out, algorithms, rank, form) for rank in ranks]
+
+    now, stalled = 0.0, False
+    for step in play(cluster):
+        now = _write_paced(step, writers, started, stop) if live else _write_at_once(step, writers)
+        stalled = step.stalled
+        keeper.observe(step)
+        if on_step:
+            on_step(step)
+        if stop.is_set():
+            break
+    if not stalled:
+        for writer in writers:
+            writer.finish(now)
+    truth = keeper.truth()
+    (out / TRUTH_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(truth)) + b"\n")
+    return truth
+
+
+def _write_at_once(step: Step, writers: list[RankWriter]) -> float:
+    last = 0.0
+    for writer in writers:
+        last = max(last, writer.queue(step))
+        writer.flush(math.inf)
+    return last
+
+
+def _write_paced(step: Step, writers: list[RankWriter], started: int, stop: threading.Event) -> float:
+    last = max((writer.queue(step) for writer in writers), default=0.0)
+    while True:
+        now = min(time.monotonic_ns() - started, last)
+        for writer in writers:
+            writer.flush(now)
+        if now >= last or stop.wait(min(TICK_S, (last - now) / 1e9)):
+            return now
