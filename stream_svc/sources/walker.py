@@ -1,0 +1,326 @@
+"""Keeps listings of the folders under the sources, and offers each to the kinds of input when it changes."""
+
+import logging
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.model.text import clipped
+from stream_svc.sources.reader import Claim, Folder, InputKind
+from stream_svc.sources.rota import Rota
+
+log = logging.getLogger(__name__)
+
+# `stat` calls in one turn: the shallowest folders always, the next within a few turns, the rest slowly.
+TIERS = ((100, 100), (1000, 200), (None, 100))
+# A change within one tick of a coarse file-system clock leaves the time stamp as it was.
+CLOCK_TICK_S = 2.0
+# An unclaimed file that has not been written to for this long is not expected to grow into an input.
+GROWING_S = 3600.0
+# Past this size, a growing file that no kind wants is most likely a log: offer it only now and then.
+SMALL_FILE_BYTES = 64 << 10
+LARGE_FILE_OFFER_S = 3.0
+# Bounds memory when a source is, by mistake, the root of a file system.
+MAX_FOLDERS = 200_000
+# Unrecognised files that are named in the report; a checkpoint folder can hold thousands.
+MAX_SKIPPED_NOTES = 20
+MAX_PATH_CHARS = 1024
+
+Stamp = tuple[int, int, int]
+
+
+def shown(path: str | Path) -> str:
+    return clipped(str(path), MAX_PATH_CHARS)
+
+
+@dataclass(eq=False, slots=True)
+class _Watched:
+    """A folder, or an unclaimed file of `parent`."""
+
+    path: str
+    parent: "_Watched | None" = None
+    real: str = ""
+    depth: int = 0
+    is_file: bool = False
+    covered: bool = False  # it lies inside an input
+    only: set[str] | None = None  # the files that the user named
+    stamp: Stamp | None = None
+    listing: Folder | None = None
+    offered_s: float = 0.0
+    folders: dict[str, "_Watched"] = field(default_factory=dict)
+    growing: dict[str, "_Watched"] = field(default_factory=dict)
+    claims: dict[tuple[str, Path], tuple[str, ...]] = field(default_factory=dict)
+    noticed: set[str] = field(default_factory=set)
+    dropped: bool = False
+
+
+@dataclass
+class Changes:
+    found: list[tuple[InputKind, Claim]] = field(default_factory=list)
+    vanished: list[tuple[str, Path]] = field(default_factory=list)  # kind and path
+    tally: Tally = field(default_factory=Tally)
+
+
+class Walker:
+    def __init__(self, sources: Iterable[Path], kinds: Sequence[InputKind], *, live: bool) -> None:
+        self._awaited = list(dict.fromkeys(os.path.abspath(source) for source in sources))
+        self._kinds = sorted(kinds, key=lambda kind: -kind.richness)
+        self._live = live
+        self._rota: Rota[_Watched] = Rota(TIERS, _priority)
+        self._by_real_path: dict[str, _Watched] = {}
+        self._named_in: dict[str, _Watched] = {}
+        self._new: deque[_Watched] = deque()
+        self._new_links: deque[_Watched] = deque()
+        self._sources_noticed: set[str] = set()
+        self._skipped_notes = 0
+        self._walked = False
+        self._changes = Changes()
+
+    def walk(self, now_s: float) -> Changes:
+        """Everything the first time; later, what has changed among the folders whose turn it is."""
+        self._awaited = [source for source in self._awaited if not self._add_source(source)]
+        for watched in self._rota.turn(now_s):
+            self._check(watched, now_s)
+        # Links come last, so that a folder is known by its own name where it has one under the sources.
+        while self._new or self._new_links:
+            self._enter((self._new or self._new_links).popleft(), now_s)
+        self._walked = True
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def _add_source(self, source: str) -> bool:
+        try:
+            mode = os.stat(source).st_mode
+        except OSError as error:
+            self._notice_source(source, f"{error.strerror}{'; waiting for it' if self._live else ''}")
+            return False
+        if stat.S_ISDIR(mode):
+            self._new.append(_Watched(source, real=os.path.realpath(source)))
+        elif stat.S_ISREG(mode):
+            folder, name = os.path.split(source)
+            if folder not in self._named_in:
+                self._named_in[folder] = _Watched(folder, only=set())
+                self._new_links.append(self._named_in[folder])
+            watched = self._named_in[folder]
+            watched.only, watched.stamp = {*(watched.only or ()), name}, None
+        else:
+            self._notice_source(source, "neither a regular file nor a folder; save it to a file first")
+            return False
+        return True
+
+    def _notice_source(self, source: str, message: str) -> None:
+        if source not in self._sources_noticed:
+            self._sources_noticed.add(source)
+            notice = Notice(shown(source), "missing_source", message, "advice" if self._live else "warning")
+            self._changes.tally.notices.append(notice)
+
+    def _enter(self, folder: _Watched, now_s: float) -> None:
+        if folder.dropped or folder.real in self._by_real_path:
+            return
+        if len(self._by_real_path) >= MAX_FOLDERS:
+            root = next(iter(self._by_real_path.values()))
+            self._reject(root, "too_many_folders", f"only {MAX_FOLDERS} folders are searched; name fewer")
+            return
+        if folder.only is None:
+            self._by_real_path[folder.real] = folder
+        self._rota.add(folder)
+        self._check(folder, now_s)
+
+    def _check(self, watched: _Watched, now_s: float) -> None:
+        if watched.dropped:
+            return
+        try:
+            status = os.stat(watched.path)
+            stamp = (status.st_ctime_ns, status.st_size, status.st_ino)
+            if stamp == watched.stamp:
+                return
+            if self._walked and watched.stamp is not None:
+                self._rota.warm(watched, now_s)
+            if watched.is_file:
+                self._offer_grown(watched, stamp, now_s)
+                return
+            settled = abs(time.time() - status.st_ctime) > CLOCK_TICK_S
+            watched.stamp = stamp if settled else None
+            self._list(watched, now_s)
+        except (FileNotFoundError, NotADirectoryError):
+            self._lose(watched)
+        except OSError as error:
+            watched.stamp = None
+            self._reject(watched, "unreadable", f"cannot be read: {error.strerror}")
+
+    def _offer_grown(self, file: _Watched, stamp: Stamp, now_s: float) -> None:
+        assert file.parent is not None and file.stamp is not None
+        if file.stamp[1] < SMALL_FILE_BYTES or now_s - file.parent.offered_s >= LARGE_FILE_OFFER_S:
+            self._offer(file.parent, now_s)
+            file.stamp = stamp
+
+    def _list(self, folder: _Watched, now_s: float) -> None:
+        if folder.only is None:
+            files, folders = _scan(folder.path)
+        else:
+            files = sorted(name for name in folder.only if os.path.isfile(os.path.join(folder.path, name)))
+            folders = {}
+        listing = Folder(Path(folder.path), tuple(files), tuple(folders), whole=folder.only is None)
+        if listing == folder.listing:
+            return
+        folder.listing = listing
+        if self._walked:
+            self._rota.warm(folder, now_s)
+        self._release(folder, present={*files, *folders})
+        for name in folder.folders.keys() - folders.keys():
+            self._drop(folder.folders.pop(name))
+        for name, is_link in folders.items():
+            if name not in folder.folders:
+                self._add_folder(folder, name, is_link)
+        self._offer(folder, now_s)
+
+    def _add_folder(self, parent: _Watched, name: str, is_link: bool) -> None:
+        path = os.path.join(parent.path, name)
+        real = os.path.realpath(path) if is_link else os.path.join(parent.real, name)
+        child = parent.folders[name] = _Watched(path, parent, real, parent.depth + 1)
+        if is_link and Path(parent.real).is_relative_to(real):
+            message = "a link to a folder above it; not followed"
+            self._changes.tally.notices.append(Notice(shown(path), "symlink_loop", message, "advice"))
+        else:
+            (self._new_links if is_link else self._new).append(child)
+
+    def _offer(self, folder: _Watched, now_s: float) -> None:
+        listing = folder.listing
+        assert listing is not None
+        folder.offered_s = now_s
+        # Stamped before the kinds look, so that a write between the two is seen in the next turn.
+        stamps = self._stamp_unclaimed(folder, listing) if self._live else {}
+        for kind in self._kinds:
+            taken = {name for (by, _), covers in folder.claims.items() if by != kind.name for name in covers}
+            free = tuple(name for name in listing.files if name not in taken)
+            for claim in self._claims(
+                kind, Folder(listing.path, free, listing.folders, listing.whole), folder
+            ):
+                known = folder.claims.get((kind.name, claim.path))
+                if known is None:
+                    self._changes.found.append((kind, claim))
+                folder.claims[kind.name, claim.path] = tuple({*claim.covers, *(known or ())})
+        covered = {name for covers in folder.claims.values() for name in covers}
+        for name, child in folder.folders.items():
+            child.covered = folder.covered or name in covered
+        self._watch_growth(folder, {name: stamps[name] for name in stamps.keys() - covered}, now_s)
+        if not listing.whole or not (self._live or folder.covered or folder.claims):
+            self._note_skipped(folder, (name for name in listing.files if name not in covered))
+
+    def _claims(self, kind: InputKind, listing: Folder, folder: _Watched) -> Iterator[Claim]:
+        try:
+            yield from kind.claim(listing)
+        except Exception as error:  # one folder must not stop the others
+            log.debug("%s: looking for %s", folder.path, kind.name, exc_info=True)
+            self._reject(folder, "unreadable", f"cannot be searched for {kind.name}: {error}")
+
+    def _stamp_unclaimed(self, folder: _Watched, listing: Folder) -> dict[str, Stamp]:
+        covered = {name for covers in folder.claims.values() for name in covers}
+        stamps = {}
+        for name in listing.files:
+            if name in covered:
+                continue
+            try:
+                status = os.stat(os.path.join(folder.path, name))
+            except OSError:
+                continue  # just removed; the next listing will lack it
+            if not listing.whole or status.st_size == 0 or time.time() - status.st_ctime < GROWING_S:
+                stamps[name] = (status.st_ctime_ns, status.st_size, status.st_ino)
+        return stamps
+
+    def _watch_growth(self, folder: _Watched, stamps: dict[str, Stamp], now_s: float) -> None:
+        for name in folder.growing.keys() - stamps.keys():
+            self._drop(folder.growing.pop(name))
+        for name, stamp in stamps.items():
+            file = folder.growing.get(name)
+            if file is None:
+                path = os.path.join(folder.path, name)
+                file = _Watched(path, folder, depth=folder.depth, is_file=True, covered=folder.covered)
+                folder.growing[name] = file
+                self._rota.add(file)
+            if self._walked and file.stamp != stamp:
+                self._rota.warm(file, now_s)
+            file.stamp = stamp
+
+    def _note_skipped(self, folder: _Watched, names: Iterable[str]) -> None:
+        tally = self._changes.tally
+        for name in names:
+            path = os.path.join(folder.path, name)
+            if path in folder.noticed or (folder.only is None and self._skipped_notes >= MAX_SKIPPED_NOTES):
+                continue
+            folder.noticed.add(path)
+            self._skipped_notes += 1
+            cause = _why_unclaimed(path)
+            if not self._live:
+                tally.inputs.append(InputNote(shown(path), "unknown", "skipped", cause))
+            if folder.only is not None:
+                tally.notices.append(Notice(shown(path), "unrecognised", cause))
+
+    def _release(self, folder: _Watched, present: set[str]) -> None:
+        for (kind, path), covers in list(folder.claims.items()):
+            if present.isdisjoint(covers) and (folder.dropped or not os.path.lexists(path)):
+                del folder.claims[kind, path]
+                self._changes.vanished.append((kind, path))
+
+    def _lose(self, watched: _Watched) -> None:
+        self._drop(watched)
+        parent, name = watched.parent, os.path.basename(watched.path)
+        if parent is not None:
+            (parent.growing if watched.is_file else parent.folders).pop(name, None)
+            parent.stamp = None
+            if not watched.is_file:
+                parent.listing = None  # it may be back by the next listing, which would then look unchanged
+        elif watched.only is None:
+            self._awaited.append(watched.path)
+        else:
+            del self._named_in[watched.path]
+            self._awaited += [os.path.join(watched.path, name) for name in watched.only]
+
+    def _drop(self, top: _Watched) -> None:
+        stack = [top]
+        while stack:
+            watched = stack.pop()
+            watched.dropped = True
+            self._rota.discard(watched)
+            self._release(watched, present=set())
+            if self._by_real_path.get(watched.real) is watched:
+                del self._by_real_path[watched.real]
+            stack += [*watched.folders.values(), *watched.growing.values()]
+
+    def _reject(self, watched: _Watched, reason: str, message: str) -> None:
+        if reason not in watched.noticed:
+            watched.noticed.add(reason)
+            self._changes.tally.reject(shown(watched.path), reason, shown(message))
+
+
+def _priority(watched: _Watched) -> tuple[bool, bool, int]:
+    has_content = watched.is_file and watched.stamp is not None and watched.stamp[1] > 0
+    return watched.covered, has_content, watched.depth
+
+
+def _scan(path: str) -> tuple[list[str], dict[str, bool]]:
+    """The regular files, and the folders with whether each is a link. A pipe would block a read."""
+    files, folders = [], {}
+    with os.scandir(path) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            try:
+                if entry.is_dir():
+                    folders[entry.name] = entry.is_symlink()
+                elif entry.is_file():
+                    files.append(entry.name)
+            except OSError:
+                continue  # a link that leads to itself
+    return files, folders
+
+
+def _why_unclaimed(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return "not a format that stream-svc reads" if file.read(1) else "the file is empty"
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"

@@ -1,0 +1,256 @@
+"""Finds the inputs under some sources and polls their readers. It blocks: keep it off the event loop."""
+
+import heapq
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+from stream_svc.model.errors import InputError
+from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.tally import InputNote
+from stream_svc.sources.reader import Claim, InputKind, Poll, Reader, ReadOptions
+from stream_svc.sources.rota import Rota
+from stream_svc.sources.walker import Walker, shown
+
+log = logging.getLogger(__name__)
+
+# The pause between looks at idle sources.
+TICK_S = 0.3
+# A round ends after this many polls of a backlog or, live, after this long, so that results flow meanwhile.
+ROUND_POLLS = 32
+ROUND_S = 0.3
+# Live, a new input waits at most this long for richer ones to catch up.
+YIELD_S = 10.0
+# Quiet inputs that are polled in one tick, the most recently active first.
+TIERS = ((32, 32), (None, 32))
+# Guards against a reader that is told that its input is complete and neither advances nor finishes.
+MAX_IDLE_FINAL_POLLS = 100
+
+
+@dataclass(frozen=True)
+class News:
+    """One poll. `key` names the input for good; it and `path` are None for what the search itself found."""
+
+    key: str | None
+    path: Path | None
+    poll: Poll
+
+
+@dataclass(eq=False)
+class _Input:
+    key: str
+    kind: InputKind
+    claim: Claim
+    found_s: float
+    saved: bytes | None  # to be loaded when it is opened
+    reader: Reader | None = None
+    behind_bytes: int = 0
+    position_ns: int | None = None
+    polled_s: float = 0.0
+    active_s: float = 0.0
+    idle_polls: int = 0
+    vanished: bool = False
+    finished: bool = False
+
+    def order(self) -> tuple[int, int, str]:
+        return -self.kind.richness, self.position_ns or 0, self.key
+
+
+class Watcher:
+    """Not `live`, the sources are searched once and each input is read to its end."""
+
+    def __init__(
+        self,
+        sources: Iterable[Path],
+        kinds: Sequence[InputKind],
+        options: ReadOptions,
+        *,
+        live: bool,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._sources = list(sources)
+        self._walker = Walker(self._sources, kinds, live=live)
+        self._options = options
+        self._live = live
+        self._clock = clock
+        self._inputs: dict[str, _Input] = {}
+        self._keys: dict[tuple[str, Path], str] = {}
+        self._backlog: dict[str, _Input] = {}
+        self._quiet: Rota[_Input] = Rota(TIERS, lambda input: -input.active_s)
+        self._saved: dict[str, bytes] = {}
+        self._changed: set[str] = set()
+        self._walked_s: float | None = None
+
+    @property
+    def busy(self) -> bool:
+        """More is waiting, so the next round should follow at once."""
+        return self._walked_s is None or bool(self._backlog)
+
+    @property
+    def behind_bytes(self) -> int:
+        """Known to be unread. An input counts from its first poll."""
+        return sum(input.behind_bytes for input in self._backlog.values())
+
+    @property
+    def inputs(self) -> int:
+        return len(self._inputs)
+
+    @property
+    def inputs_behind(self) -> int:
+        return len(self._backlog)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._inputs or key in self._saved
+
+    def follow(self) -> Iterator[News]:
+        """Every poll: until all is read or, live, for ever."""
+        while self._live or self.busy:
+            yield from self.round()
+            if self._live and not self.busy:
+                time.sleep(TICK_S)
+
+    def round(self) -> Iterator[News]:
+        """A bounded share of the work. Polls that found nothing are left out."""
+        now_s = self._clock()
+        if self._walked_s is None or (self._live and now_s - self._walked_s >= TICK_S * 0.9):
+            yield from self._search(now_s)
+            for input in self._quiet.turn(now_s):
+                if input.key not in self._backlog:
+                    yield from self._poll(input, now_s)
+        if self._live and self._backlog:
+            yield from self._relieve_starved(now_s)
+        yield from self._catch_up()
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        """The state of each input that has advanced since the last call; None for one that is forgotten."""
+        changed, self._changed = self._changed, set()
+        return {key: self._save(self._inputs[key]) if key in self._inputs else None for key in changed}
+
+    def load(self, saved: Mapping[str, bytes]) -> None:
+        """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
+        self._saved = dict(saved)
+
+    def _search(self, now_s: float) -> Iterator[News]:
+        changes = self._walker.walk(now_s)
+        if self._walked_s is None:
+            self._forget_saved_that_vanished()
+        self._walked_s = now_s
+        for kind_and_path in changes.vanished:
+            if (key := self._keys.pop(kind_and_path, None)) is not None:
+                yield from self._forget(self._inputs[key], now_s)
+        for kind, claim in changes.found:
+            key = f"{kind.name}:{quote(os.fsencode(os.path.realpath(claim.path)))}"
+            if key not in self._inputs:
+                self._keys[kind.name, claim.path] = key
+                input = _Input(key, kind, claim, now_s, self._saved.pop(key, None))
+                self._inputs[key] = self._backlog[key] = input
+        if changes.tally.notices or changes.tally.inputs:
+            yield News(None, None, Poll(tally=changes.tally))
+
+    def _forget_saved_that_vanished(self) -> None:
+        if not all(os.path.exists(source) for source in self._sources):
+            return  # perhaps a volume that is yet to be mounted: its files must not be read twice
+        for key in list(self._saved):
+            if not os.path.lexists(unquote_to_bytes(key.partition(":")[2])):
+                del self._saved[key]
+                self._changed.add(key)
+
+    def _forget(self, input: _Input, now_s: float) -> Iterator[News]:
+        input.vanished = True
+        while input.reader is not None:
+            yield from self._poll(input, now_s)
+        del self._inputs[input.key]
+        self._backlog.pop(input.key, None)
+        self._changed.add(input.key)
+
+    def _relieve_starved(self, now_s: float) -> Iterator[News]:
+        """Poll the input that has waited longest, so that a backlog elsewhere cannot hide a live job."""
+        waiting = [
+            input
+            for input in self._backlog.values()
+            if input.reader is not None or now_s - input.found_s >= YIELD_S
+        ]
+        if waiting:
+            yield from self._poll(min(waiting, key=lambda input: input.polled_s), now_s)
+
+    def _catch_up(self) -> Iterator[News]:
+        queue = [input.order() for input in self._backlog.values()]
+        heapq.heapify(queue)
+        started_s = self._clock()
+        for _ in range(ROUND_POLLS):
+            now_s = self._clock()
+            if not queue or (self._live and now_s - started_s > ROUND_S):
+                return
+            input = self._backlog[heapq.heappop(queue)[-1]]
+            yield from self._poll(input, now_s)
+            if input.key in self._backlog:
+                heapq.heappush(queue, input.order())
+
+    def _poll(self, input: _Input, now_s: float) -> Iterator[News]:
+        final = input.vanished or not self._live
+        is_new = input.reader is None
+        poll = self._read(input, final)
+        has_news = _has_news(poll)
+        advanced = has_news or poll.behind_bytes != input.behind_bytes
+        input.idle_polls = 0 if advanced else input.idle_polls + 1
+        input.behind_bytes, input.polled_s = poll.behind_bytes, now_s
+        input.position_ns = poll.position_ns or input.position_ns
+        if poll.finished or (final and not poll.behind_bytes and input.idle_polls >= MAX_IDLE_FINAL_POLLS):
+            input.finished, input.reader = True, None
+            self._quiet.discard(input)
+        elif self._live and (advanced or is_new):
+            input.active_s = now_s
+            self._quiet.add(input)
+            if advanced:
+                self._quiet.warm(input, now_s)
+        if not input.finished and (final or poll.behind_bytes):
+            self._backlog[input.key] = input
+        else:
+            self._backlog.pop(input.key, None)
+        if advanced or input.finished:
+            self._changed.add(input.key)
+            yield News(input.key, input.claim.path, poll)
+
+    def _read(self, input: _Input, final: bool) -> Poll:
+        try:
+            if input.reader is None:
+                saved = unpack_state(input.saved) if input.saved else {}
+                input.saved = None
+                if saved.get("finished"):
+                    return Poll(finished=True)
+                input.reader = input.claim.open(self._options)
+                if saved:
+                    input.reader.load(saved["reader"])
+            return input.reader.poll(final=final)
+        except Exception as error:  # a failure spoils only its own input
+            log.debug("%s: reading", input.claim.path, exc_info=True)
+            return _failure(input, error)
+
+    def _save(self, input: _Input) -> bytes:
+        if input.reader is not None:
+            try:
+                return pack_state({"reader": input.reader.save()})
+            except Exception as error:  # reading it again would count its records twice
+                log.error("%s: will not be resumed after a restart: %r", shown(input.claim.path), error)
+        return pack_state({"finished": True})
+
+
+def _has_news(poll: Poll) -> bool:
+    return bool(poll.activities or poll.groups or poll.findings or any(vars(poll.tally).values()))
+
+
+def _failure(input: _Input, error: Exception) -> Poll:
+    if isinstance(error, InputError):
+        reason, cause = "unreadable", str(error)
+    elif isinstance(error, OSError):
+        reason, cause = "unreadable", f"cannot be read: {error.strerror or error}"
+    else:
+        reason, cause = "reader_failed", f"given up after an error in stream-svc: {error!r}"
+    poll = Poll(finished=True)
+    poll.tally.reject(shown(input.claim.path), reason, shown(cause))
+    poll.tally.inputs.append(InputNote(shown(input.claim.path), input.kind.name, "skipped", shown(cause)))
+    return poll
