@@ -1,0 +1,1 @@
+"""Event lines, and the ordering of rows that every format of lines shares."""
