@@ -93,7 +93,7 @@ class Watcher:
     @property
     def behind_bytes(self) -> int:
         """Known to be unread. An input counts from its first poll."""
-        return sum(input.behind_bytes for input in self._backlog.values())
+        return sum(input.behind_bytes for input in list(self._backlog.values()))
 
     @property
     def inputs(self) -> int:
@@ -103,8 +103,10 @@ class Watcher:
     def inputs_behind(self) -> int:
         return len(self._backlog)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._inputs or key in self._saved
+    def hurry(self) -> None:
+        """Make the next round look for news, however recent the last look was."""
+        if self._walked_s is not None:
+            self._walked_s -= TICK_S
 
     def follow(self) -> Iterator[News]:
         """Every poll: until all is read or, live, for ever."""
