@@ -19,6 +19,7 @@ class Table:
 
     def __init__(self, **columns: str) -> None:
         self.dtype = np.dtype([(name, "<" + kind) for name, kind in columns.items()])
+        self.names = tuple(columns)
         self._opaque = np.dtype((np.void, self.dtype.itemsize))
         self._blank = np.zeros(1, self.dtype)
         for name, kind in columns.items():

@@ -1,0 +1,1 @@
+"""The node's half: reduces what ranks did to steps, calls and totals."""

@@ -1,0 +1,86 @@
+"""Splits a rank's steps into device time, host gaps and waits for others."""
+
+import numpy as np
+
+from stream_svc.analysis.node.intervals import Intervals
+from stream_svc.model.activity import UNTIMED
+from stream_svc.model.columns import UNKNOWN, Ints, Rows, Table
+from stream_svc.model.ops import Op, op_table
+from stream_svc.model.summary import STEPS
+
+KERNELS = Table(start_ns="i8", end_ns="i8", name="i4")
+OWN_CALLS = Table(start_ns="i8", end_ns="i8", group="u8", bytes="i8", op="u1")
+
+# A pause between kernels, under a collective that runs on, is the host's. A longer one may be a wait
+# that a kernel on a side stream happened to interrupt.
+LONGEST_HOST_GAP_UNDER_A_CALL_NS = 10_000_000
+
+_REDUCES = op_table(Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE_SCATTER_V, Op.REDUCE)
+
+
+def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
+    """A row of `STEPS` for each span. `kernels` is in order of start."""
+    calls = calls.take(np.argsort(calls["start_ns"], kind="stable"))
+    first_call, last_call = np.searchsorted(calls["start_ns"], (starts, ends))
+    timed = calls[calls["end_ns"] != UNTIMED]
+    kernel_starts = np.ascontiguousarray(kernels["start_ns"])
+    device = Intervals(kernel_starts, kernels["end_ns"])
+    communication = Intervals(timed["start_ns"], timed["end_ns"])
+    busy = device | communication
+    receives = timed[timed["op"] == Op.RECEIVE]
+
+    device_ns = device.within(starts, ends)
+    exposed_ns = busy.within(starts, ends) - device_ns
+    wait_ns = exposed_ns - _host_gaps_under_calls(device, communication, timed).within(starts, ends)
+    steps = STEPS.rows(
+        len(starts),
+        end_ns=ends,
+        span_ns=ends - starts,
+        own_ns=ends - starts - wait_ns,
+        device_ns=np.where(device_ns > 0, device_ns, UNKNOWN),
+        overlapped_ns=communication.within(starts, ends) - exposed_ns,
+        bubble_ns=np.minimum(
+            Intervals(receives["start_ns"], receives["end_ns"]).within(starts, ends), wait_ns
+        ),
+        gap_before_calls_ns=busy.gaps_ended_by(communication.starts).within(starts, ends),
+        tasks=np.searchsorted(kernel_starts, ends) - np.searchsorted(kernel_starts, starts),
+        calls=last_call - first_call,
+    )
+    op_bits = np.uint32(1) << calls["op"].astype(np.uint32)
+    steps["mix"] = [np.bitwise_or.reduce(op_bits[a:b]) for a, b in zip(first_call, last_call, strict=True)]
+    if len(timed) < len(calls):
+        for row, start, first, last in zip(steps, starts, first_call, last_call, strict=True):
+            if 2 * np.count_nonzero(calls["end_ns"][first:last] == UNTIMED) > last - first:
+                row["own_ns"] = _gradient_arrival(calls[first:last]) - start
+                row["gap_before_calls_ns"] = row["overlapped_ns"] = UNKNOWN
+    return steps
+
+
+def _host_gaps_under_calls(device: Intervals, communication: Intervals, calls: Rows) -> Intervals:
+    starts, ends = device.ends[:-1], device.starts[1:]
+    # A gap is under a call when the call has begun and not ended. Count those before looking closer.
+    begun = np.searchsorted(starts, communication.starts)
+    ended = np.searchsorted(starts, communication.ends)
+    under = np.repeat(begun - np.cumsum(ended - begun) + (ended - begun), ended - begun)
+    under += np.arange(len(under))
+    starts, ends = starts[under], ends[under]
+    call_ends = np.sort(calls["end_ns"])
+    # The kernel that a call releases can be stamped a little before the call's own end.
+    released = np.searchsorted(call_ends, ends + (ends - starts) // 4, "right") > np.searchsorted(
+        call_ends, starts, "right"
+    )
+    keep = ~released & (ends - starts < LONGEST_HOST_GAP_UNDER_A_CALL_NS)
+    return Intervals(starts[keep], ends[keep])
+
+
+def _gradient_arrival(calls: Rows) -> int:
+    """When a rank whose calls have no ends had done its own work: on reaching its last large reduction.
+
+    Earlier calls, such as a broadcast of buffers, precede the work, and later ones follow a wait.
+    """
+    reductions = calls[_REDUCES[calls["op"]]]
+    calls = reductions if len(reductions) else calls
+    largest = calls["bytes"].max()
+    if largest <= 0:
+        return int(calls["start_ns"][0])
+    return int(calls["start_ns"][calls["bytes"] >= largest // 10][-1])

@@ -1,0 +1,183 @@
+"""All that a node keeps about one rank."""
+
+import msgspec
+import numpy as np
+
+from stream_svc.analysis.node.coverage import Coverage
+from stream_svc.analysis.node.in_flight import InFlight
+from stream_svc.analysis.node.recording import Recording
+from stream_svc.model.activity import IN_FLIGHT, Activity, Phase
+from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
+from stream_svc.model.job import RankInfo
+from stream_svc.model.state import State
+from stream_svc.model.summary import STEP_HISTORY, STEPS, RankProgress, StepFlag
+
+# Recordings of one rank that are open at once. One that never ended is closed by the fifth.
+MAX_RECORDINGS = 4
+MAX_PHASES = 64
+PROFILED_OPERATORS = 16
+
+
+class RankTracker:
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.info = RankInfo(rank=rank)
+        self.progress = RankProgress(rank=rank)
+        self.in_flight = InFlight()
+        self.history = STEPS.rows()
+        self.operators: list[tuple[int, int]] = []  # name and time, the costliest first
+        self._coverage = {kind: Coverage() for kind in ("tasks", "calls", "steps")}
+        self._recordings: dict[str, Recording] = {}
+        self._phases: dict[int, Phase] = {}  # by start
+        self._unsent_steps: list[Rows] = []
+        self._serial = 0
+
+    def restarts_with(self, info: RankInfo) -> bool:
+        return None not in (info.attempt, self.info.attempt) and info.attempt != self.info.attempt
+
+    def restart(self) -> None:
+        self._recordings.clear()
+        self._phases.clear()
+        self.in_flight = InFlight()
+        self.progress = RankProgress(rank=self.rank, generation=self.progress.generation)
+        self._new_generation()
+
+    def _new_generation(self) -> None:
+        self.progress.generation += 1
+        self.history, self._unsent_steps, self._serial, self.operators = STEPS.rows(), [], 0, []
+        self._coverage["steps"] = Coverage()
+
+    def fresh(self, kind: str, origin: str, rows: Rows) -> Mask | None:
+        """Which tasks or calls no other recording has given; None for all of them."""
+        return self._coverage[kind].claim(
+            origin, rows["start_ns"], np.maximum(rows["end_ns"], rows["start_ns"])
+        )
+
+    def add(self, activity: Activity, kernels: Rows, finished_calls: Rows) -> None:
+        latest_ns = max(
+            int(column.max(initial=0))
+            for column in (
+                activity.tasks["end_ns"],
+                finished_calls["end_ns"],
+                finished_calls["start_ns"],
+                activity.step_marks["end_ns"],
+            )
+        )
+        self._note_progress(activity, latest_ns)
+        if len(activity.step_marks):
+            self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
+        if activity.origin not in self._recordings and len(self._recordings) >= MAX_RECORDINGS:
+            oldest = next(iter(self._recordings))
+            self._close(oldest, final=True)
+            self._recordings.pop(oldest, None)
+        recording = self._recordings.get(activity.origin) or Recording()
+        self._recordings[activity.origin] = recording
+        recording.add(activity, kernels, finished_calls, latest_ns)
+        if recording.is_full:
+            self._close(activity.origin, final=False)
+
+    def _note_progress(self, activity: Activity, latest_ns: int) -> None:
+        progress = self.progress
+        for phase in activity.phases:
+            self._phases[phase.start_ns] = phase
+            latest_ns = max(latest_ns, phase.end_ns or phase.start_ns)
+        self._phases = dict(sorted(self._phases.items())[-MAX_PHASES:])
+        if latest_ns > (progress.progress_ns or 0):
+            progress.progress_ns = latest_ns
+        if len(activity.step_marks):
+            # A whole step has run since, so the line that ended the phase was lost.
+            begun_ns = int(activity.step_marks["start_ns"].max())
+            for phase in self._phases.values():
+                if phase.end_ns is None and phase.start_ns < begun_ns and self._serial > 0:
+                    self._phases[phase.start_ns] = Phase(phase.name, phase.start_ns, begun_ns)
+        progress.phase = next((phase.name for phase in self._phases.values() if phase.end_ns is None), None)
+        progress.heartbeat_ns = activity.heartbeat_ns or progress.heartbeat_ns
+        progress.stack = activity.stack or progress.stack
+        if progress.stack and progress.stack.time_ns < (progress.progress_ns or 0):
+            progress.stack = None
+        calls = activity.collectives
+        if latest_ns or np.any(calls["end_ns"] == IN_FLIGHT):
+            exit_ns = progress.exit.time_ns if progress.exit else None
+            progress.exit = progress.exit if exit_ns and latest_ns <= exit_ns else None
+        progress.exit = activity.exit or progress.exit
+        progress.is_dump = activity.is_dump or (progress.is_dump and not latest_ns)
+        progress.ended = activity.ended
+
+    def take_steps(self, *, final: bool) -> Rows:
+        """Close the steps that can be closed, and return those not yet sent."""
+        for origin in list(self._recordings):
+            self._close(origin, final=final or self.progress.exit is not None)
+        steps, self._unsent_steps = STEPS.join(self._unsent_steps), []
+        return steps
+
+    def _close(self, origin: str, *, final: bool) -> None:
+        recording = self._recordings[origin]
+        steps = recording.close_steps(final=final)
+        if recording.recut:
+            recording.recut = False
+            self._new_generation()
+        if recording.profile is not None:
+            self.operators, recording.profile = _costliest(recording.profile), None
+        if len(steps):
+            self._number(self._unseen(origin, steps))
+
+    def _unseen(self, origin: str, steps: Rows) -> Rows:
+        timed = steps["end_ns"] != UNKNOWN
+        keep = ~(np.isin(steps["step"], self.history["step"]) & ((steps["step"] != UNKNOWN) | ~timed))
+        ends = steps["end_ns"][timed]
+        fresh = self._coverage["steps"].claim(origin, ends - steps["span_ns"][timed], ends)
+        if fresh is not None:
+            keep[timed] &= fresh
+        # A counter that begins anew without a new attempt repeats numbers, at a later time.
+        if len(self.history) and self.history["end_ns"][-1] != UNKNOWN:
+            keep |= steps["end_ns"] - steps["span_ns"] // 2 > self.history["end_ns"].max()
+        return steps.compress(keep)
+
+    def _number(self, steps: Rows) -> None:
+        if not len(steps):
+            return
+        steps["rank"], steps["generation"] = self.rank, self.progress.generation
+        steps["serial"] = self._serial + np.arange(len(steps))
+        self._serial += len(steps)
+        if self.info.clock == "host":
+            steps["flags"] |= np.uint8(StepFlag.HOST_CLOCK)
+        for phase in self._phases.values():
+            overlaps = steps["end_ns"] > phase.start_ns
+            if phase.end_ns is not None:
+                overlaps &= steps["end_ns"] - steps["span_ns"] < phase.end_ns
+            steps["flags"][overlaps] |= np.uint8(StepFlag.PHASE)
+        self._unsent_steps.append(steps)
+        self.history = STEPS.join([self.history, steps])[-STEP_HISTORY:].copy()
+
+    def save(self) -> State:
+        return {
+            "info": self.info,
+            "progress": self.progress,
+            "in_flight": self.in_flight.save(),
+            "history": self.history,
+            "operators": self.operators,
+            "coverage": {kind: coverage.save() for kind, coverage in self._coverage.items()},
+            "recordings": {origin: recording.save() for origin, recording in self._recordings.items()},
+            "phases": list(self._phases.values()),
+            "unsent_steps": STEPS.join(self._unsent_steps),
+            "serial": self._serial,
+        }
+
+    def load(self, state: State) -> None:
+        self.info = msgspec.convert(state["info"], RankInfo)
+        self.progress = msgspec.convert(state["progress"], RankProgress)
+        self.in_flight.load(state["in_flight"])
+        self.history, self._unsent_steps = state["history"], [state["unsent_steps"]]
+        self.operators = [(name, time) for name, time in state["operators"]]
+        for kind, coverage in self._coverage.items():
+            coverage.load(state["coverage"][kind])
+        for origin, saved in state["recordings"].items():
+            self._recordings[origin] = Recording()
+            self._recordings[origin].load(saved)
+        self._phases = {phase.start_ns: phase for phase in msgspec.convert(state["phases"], list[Phase])}
+        self._serial = state["serial"]
+
+
+def _costliest(profile: Floats) -> list[tuple[int, int]]:
+    names = np.argsort(-profile, kind="stable")[:PROFILED_OPERATORS]
+    return [(int(name), int(profile[name])) for name in names if profile[name] > 0]

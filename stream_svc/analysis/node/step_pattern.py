@@ -1,0 +1,168 @@
+"""Finds a rank's steps in the repeating pattern of its collectives.
+
+Layers and micro-batches repeat too, so a step is the longest cycle that recurs regularly.
+It ends with its anchor: a call made once a step, or the first of its kind after a long absence.
+Distance is counted in calls and kernels, never in time, which a fault would stretch.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from stream_svc.model.columns import Ints, Rows, Table, run_lengths, run_starts
+from stream_svc.model.ops import IS_POINT_TO_POINT
+from stream_svc.model.state import State
+
+# `work` counts the kernels and calls that came before.
+PATTERN_CALLS = Table(end_ns="i8", work="i8", group="u8", bytes="i8", op="u1")
+
+# Three steps must fit in the calls that are remembered.
+MAX_PATTERN_CALLS = 32_768
+# Anchors are rare calls, so only the rarest kinds are tried.
+MAX_KINDS_TRIED = 32
+# A regular cycle of at least this length may be the step; a much longer one is logging or a checkpoint.
+SHORTEST_PLAUSIBLE_STEP_NS = 100_000_000
+LONGEST_PLAUSIBLE_STEP_NS = 120_000_000_000
+
+
+class Anchor(msgspec.Struct, frozen=True):
+    group: int
+    op: int
+    bytes: int | None  # None: of any size
+    absence: int  # the work that must lie between the last call of this kind and one that ends a step
+    period: int  # calls in a step
+
+
+class _Cycle(msgspec.Struct):
+    anchor: Anchor
+    bytes: int
+    duration_ns: int
+    regularity: float
+
+
+class StepPattern:
+    def __init__(self) -> None:
+        self.anchor: Anchor | None = None
+        self._calls = PATTERN_CALLS.rows()
+        self._seen = 0
+        self._reviewed_at = 0
+
+    def extend(self, calls: Rows, *, final: bool) -> Ints:
+        """Take further calls, in order of end, and return the step ends among all that are remembered."""
+        self._calls = PATTERN_CALLS.join([self._calls, calls])
+        self._seen += len(calls)
+        ends = self._step_ends()
+        overdue = self.anchor is None or not len(ends) or len(self._calls) - ends[-1] > 3 * self.anchor.period
+        new_calls = self._seen - self._reviewed_at
+        due = min(self._reviewed_at, MAX_PATTERN_CALLS) // 10 if overdue else self._reviewed_at // 2
+        if new_calls > due or (final and overdue and new_calls):
+            self._review()
+            ends = self._step_ends()
+        times: Ints = self._calls["end_ns"][ends]
+        settled = self.anchor is not None and self._seen > 4 * MAX_PATTERN_CALLS
+        keep = 8 * self.anchor.period + 256 if settled and self.anchor else MAX_PATTERN_CALLS
+        self._calls = self._calls[-min(keep, MAX_PATTERN_CALLS) :].copy()
+        return times
+
+    def _review(self) -> None:
+        self._reviewed_at = self._seen
+        found = find_anchor(self._calls[-MAX_PATTERN_CALLS:])
+        if found is None:
+            return
+        same_cycle = self.anchor is not None and abs(found.period - self.anchor.period) <= found.period // 10
+        still_recurs = len(self._step_ends()) * found.period > len(self._calls) // 2
+        if not (same_cycle and still_recurs):
+            self.anchor = found
+
+    def _step_ends(self) -> Ints:
+        anchor, calls = self.anchor, self._calls
+        if anchor is None:
+            return np.empty(0, np.int64)
+        same = (calls["group"] == anchor.group) & (calls["op"] == anchor.op)
+        if anchor.bytes is not None:
+            same &= calls["bytes"] == anchor.bytes
+        return _after_absence(np.flatnonzero(same), calls["work"], anchor.absence)
+
+    def save(self) -> State:
+        return {
+            "anchor": self.anchor,
+            "calls": self._calls,
+            "seen": self._seen,
+            "reviewed_at": self._reviewed_at,
+        }
+
+    def load(self, state: State) -> None:
+        self.anchor = msgspec.convert(state["anchor"], Anchor | None)
+        self._calls, self._seen, self._reviewed_at = state["calls"], state["seen"], state["reviewed_at"]
+
+
+def find_anchor(calls: Rows) -> Anchor | None:
+    cycles = sorted(
+        (*_cycles(calls, sized=True), *_cycles(calls, sized=False)), key=lambda c: c.anchor.period
+    )
+    chosen: list[_Cycle] = []
+    while cycles:
+        alike = [cycle for cycle in cycles if cycle.anchor.period <= 1.1 * cycles[0].anchor.period]
+        cycles = cycles[len(alike) :]
+        if not chosen or _supersedes(alike, chosen):
+            chosen = alike
+    if not chosen:
+        return None
+    # A small call that is made once, such as the gradient norm, lies at the true end of the step.
+    return min(
+        chosen,
+        key=lambda c: (c.anchor.absence > 0, bool(IS_POINT_TO_POINT[c.anchor.op]), c.bytes, c.anchor.op),
+    ).anchor
+
+
+def _supersedes(longer: list[_Cycle], shorter: list[_Cycle]) -> bool:
+    if shorter[0].duration_ns < SHORTEST_PLAUSIBLE_STEP_NS or max(c.regularity for c in shorter) < 0.9:
+        return True
+    carries_data = 100 * max(c.bytes for c in longer) >= max(c.bytes for c in shorter)
+    return carries_data and longer[0].duration_ns <= LONGEST_PLAUSIBLE_STEP_NS
+
+
+def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
+    kinds = calls["group"] * np.uint64(0x9E3779B97F4A7C15) + calls["op"].astype(np.uint64)
+    if sized:
+        kinds = kinds * np.uint64(0xC2B2AE3D27D4EB4F) + calls["bytes"].astype(np.uint64)
+    order = np.argsort(kinds, kind="stable")
+    firsts = run_starts(kinds[order])
+    counts = run_lengths(firsts, len(order))
+    rarest = [kind for kind in np.argsort(counts, kind="stable") if counts[kind] >= 3][:MAX_KINDS_TRIED]
+    for kind in rarest:
+        places = order[firsts[kind] : firsts[kind] + counts[kind]]
+        call = calls[places[0]]
+        distances = np.sort(np.diff(calls["work"][places]))
+        # The second longest, as the longest may be start-up or a lost record.
+        long_absence = int(distances[-2] * 0.7)
+        for absence in (0, long_absence) if long_absence > distances[0] else (0,):
+            ends = _after_absence(places, calls["work"], absence)
+            period, regularity = _regularity(ends, kinds)
+            if regularity >= 0.7:
+                size = int(call["bytes"])
+                anchor = Anchor(int(call["group"]), int(call["op"]), size if sized else None, absence, period)
+                yield _Cycle(anchor, size, int(np.median(np.diff(calls["end_ns"][ends]))), regularity)
+
+
+def _after_absence(places: Ints, work: Ints, absence: int) -> Ints:
+    if not absence or not len(places):
+        return places
+    after: Ints = places[np.diff(work[places], prepend=work[0]) >= absence]
+    return after
+
+
+def _regularity(ends: Ints, kinds: Rows) -> tuple[int, float]:
+    """The usual number of calls between `ends`, and the share of cycles that have about that many."""
+    if len(ends) < 3:
+        return 0, 0.0
+    lengths = np.diff(ends)
+    period = int(np.sort(lengths)[len(lengths) // 2])
+    if len(kinds) - ends[-1] > 2.2 * period or ends[-1] - ends[0] < len(kinds) // 3:
+        return period, 0.0
+    if len(ends) < 5:
+        # So few can be evenly spaced by chance: the cycles must also hold the same calls.
+        contents = np.diff(np.cumsum(kinds)[ends])
+        return period, float(np.all(contents == contents[0]))
+    return period, float(np.mean(np.abs(lengths - period) <= period // 10))

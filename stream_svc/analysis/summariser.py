@@ -1,0 +1,330 @@
+"""The node's half of the analysis, for one job: readings in, summaries out."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from stream_svc.analysis.node.own_time import KERNELS
+from stream_svc.analysis.node.rank import RankTracker
+from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
+from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, UNTIMED, Activity, TaskClass
+from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
+from stream_svc.model.findings import Finding
+from stream_svc.model.job import MAX_RANKS, Group
+from stream_svc.model.ops import DATA_TYPES, full_buffer_bytes
+from stream_svc.model.reading import Reading
+from stream_svc.model.state import State
+from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
+from stream_svc.model.tally import InputNote, Notice
+from stream_svc.model.text import clipped
+
+# Operator names and algorithms of one job. The wire numbers them in 16 bits; further ones go unnamed.
+MAX_STRINGS = 16_384
+MAX_GROUPS = 131_072
+# Notices, input notes and kernel findings that are remembered, each. The oldest go first.
+MAX_NOTES = 256
+# No job is given up as lost sooner than this.
+REINTRODUCE_AFTER_S = 15
+
+_ELEMENT_BYTES = dict(DATA_TYPES.values())
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Summariser:
+    def __init__(self, job: str, node: str, epoch: int) -> None:
+        self._job, self._node, self._epoch = job, node, epoch
+        self._sequence = 0
+        self._last_data_s: float | None = None
+        self._totals = NodeTotals()
+        self._strings = Strings()
+        self._ranks: dict[int, RankTracker] = {}
+        self._groups: dict[int, Group] = {}
+        self._findings: dict[str, Finding] = {}
+        self._notices: dict[tuple[str, str], Notice] = {}
+        self._inputs: dict[str, InputNote] = {}
+        self._news = _News()
+        self.has_news = False
+
+    def add(self, reading: Reading, now_s: float) -> None:
+        tally = reading.tally
+        has_data = bool(
+            reading.activities or any(tally.records.values()) or any(tally.kernel_checks.values())
+        )
+        if has_data:
+            if now_s - (self._last_data_s or now_s) > REINTRODUCE_AFTER_S:
+                self._reintroduce()
+            self._last_data_s = now_s
+        self._totals.add_tally(tally)
+        self._add_groups(reading.groups)
+        for activity in reading.activities:
+            self._add_groups(activity.groups)
+        for activity in reading.activities:
+            self._add_activity(activity)
+        news = self._news
+        news.findings += _remember(self._findings, ((item.id, item) for item in reading.findings))
+        news.inputs += _remember(self._inputs, ((item.path, item) for item in tally.inputs))
+        unseen = (item for item in tally.notices if (item.path, item.reason) not in self._notices)
+        news.notices += _remember(self._notices, (((item.path, item.reason), item) for item in unseen))
+        self.has_news |= has_data or any(
+            (news.groups, news.findings, news.inputs, news.notices, tally.rejected, tally.unmatched)
+        )
+
+    def _reintroduce(self) -> None:
+        """The aggregator may have let the job expire, and forgotten its ranks and groups."""
+        self._news.infos.update(self._ranks)
+        self._news.groups.update(self._groups)
+
+    def _add_groups(self, groups: Iterable[Group]) -> None:
+        for group in groups:
+            known = self._groups.get(group.key)
+            merged = known.updated(group) if known else group
+            if merged != known and (known or len(self._groups) < MAX_GROUPS):
+                self._groups[group.key] = merged
+                self._news.groups.add(group.key)
+
+    def _add_activity(self, activity: Activity) -> None:
+        tasks, calls = activity.tasks, self._with_sizes(activity)
+        first_mention = np.ones(len(calls), bool)
+        tracker = self._tracker(activity)
+        if tracker is not None:
+            first_mention = tracker.in_flight.update(calls, replace=activity.is_dump)
+            tracker.add(activity, self._kernels(activity), calls.compress(calls["end_ns"] != IN_FLIGHT))
+            tasks = self._without_duplicates(tasks, tracker.fresh("tasks", activity.origin, tasks))
+            fresh = tracker.fresh("calls", activity.origin, calls)
+            calls = self._without_duplicates(calls, fresh)
+            first_mention = first_mention if fresh is None else first_mention[fresh]
+            self._send_calls(tracker.rank, calls.compress(calls["end_ns"] != IN_FLIGHT), activity.strings)
+        if len(tasks):
+            self._totals.add_tasks(tasks)
+        if len(calls):
+            self._totals.add_calls(calls, first_mention, activity.strings, self._groups)
+        if len(activity.transfers) and (len(calls) or not len(activity.collectives)):
+            self._news.transfers.append(activity.transfers)
+
+    def _tracker(self, activity: Activity) -> RankTracker | None:
+        """None for data that is counted and compared with nobody."""
+        info = activity.info
+        if info.rank is None or not 0 <= info.rank < MAX_RANKS:
+            return None
+        tracker = self._ranks.get(info.rank)
+        if tracker is None:
+            tracker = self._ranks[info.rank] = RankTracker(info.rank)
+            self._news.infos.add(info.rank)
+        elif tracker.restarts_with(info):
+            tracker.restart()
+            if len(self._news.groups) < len(self._groups):
+                self._reintroduce()
+            for calls in self._news.calls:
+                # The next attempt uses these numbers again.
+                calls["seq"][calls["rank"] == info.rank] = UNKNOWN
+        elif _is_second_device(tracker, activity):
+            return None
+        merged = tracker.info.updated(info)
+        if merged != tracker.info:
+            tracker.info = merged
+            self._news.infos.add(info.rank)
+        self._news.active.add(info.rank)
+        return tracker
+
+    def _with_sizes(self, activity: Activity) -> Rows:
+        """The calls, with `bytes` filled in where another file has told the group's size."""
+        calls = activity.collectives
+        unsized = np.flatnonzero((calls["bytes"] < 0) & (calls["count"] >= 0) & (calls["data_type"] >= 0))
+        if not len(unsized):
+            return calls
+        calls = calls.copy()
+        types, type_of = np.unique(calls["data_type"][unsized], return_inverse=True)
+        widths = np.array([_ELEMENT_BYTES.get(activity.strings[name], 0) for name in types])[type_of]
+        keys, group_of = np.unique(calls["group"][unsized], return_inverse=True)
+        sizes = np.array([self._groups[key].size or 0 if key in self._groups else 0 for key in keys.tolist()])
+        counted = np.where(widths > 0, calls["count"][unsized] * widths, UNKNOWN)
+        calls["bytes"][unsized] = full_buffer_bytes(calls["op"][unsized], counted, sizes[group_of])
+        return calls
+
+    def _without_duplicates(self, rows: Rows, fresh: Mask | None) -> Rows:
+        if fresh is None:
+            return rows
+        self._totals.add_duplicates(len(rows) - int(fresh.sum()))
+        return rows.compress(fresh)
+
+    def _kernels(self, activity: Activity) -> Rows:
+        tasks = activity.tasks
+        compute = np.flatnonzero(tasks["task_class"] == TaskClass.COMPUTE)
+        kernels = np.empty(len(compute), KERNELS.dtype)
+        kernels["start_ns"], kernels["end_ns"] = tasks["start_ns"][compute], tasks["end_ns"][compute]
+        kernels["name"] = self._renumber(tasks["name"][compute], activity.strings)
+        return kernels
+
+    def _renumber(self, column: Rows, strings: Sequence[str]) -> Rows:
+        """From an activity's strings to the job's."""
+        used = np.flatnonzero(np.bincount(column + 1))
+        numbers = np.full(used.max(initial=0) + 1, UNKNOWN, np.int32)
+        for shifted in used[used > 0].tolist():
+            name = strings[shifted - 1]
+            if name in self._strings or len(self._strings.values) < MAX_STRINGS:
+                numbers[shifted] = self._strings.number(name if name in self._strings else clipped(name))
+        return numbers.take(column + 1)
+
+    def _send_calls(self, rank: int, calls: Rows, strings: Sequence[str]) -> None:
+        if not len(calls):
+            return
+        untimed = calls["end_ns"] == UNTIMED
+        copied = ("group", "seq", "bytes", "wait_ns", "wait_peer", "peer", "op")
+        rows = CALLS.rows(
+            len(calls),
+            rank=rank,
+            end_ns=np.where(untimed, calls["start_ns"], calls["end_ns"]),
+            duration_ns=np.where(untimed, UNKNOWN, calls["end_ns"] - calls["start_ns"]),
+            algorithm=self._renumber(calls["algorithm"], strings),
+            **{name: calls[name] for name in copied},
+        )
+        self._news.calls.append(rows)
+
+    def summary(self, *, final: bool = False) -> Summary:
+        """The news since the last summary. With `final`, steps still open are closed."""
+        news, self._news, self.has_news = self._news, _News(), False
+        self._sequence += 1
+        active = [self._ranks[rank] for rank in sorted(self._ranks if final else news.active)]
+        steps = [tracker.take_steps(final=final) for tracker in active]
+        stepped = [tracker for tracker, rows in zip(active, steps, strict=True) if len(rows)]
+        summary = self._summary_of(active, stepped, CALLS.join(news.calls))
+        summary.ranks = [self._ranks[rank].info for rank in sorted(news.infos)]
+        summary.groups = [self._groups[key] for key in sorted(news.groups)]
+        summary.steps = STEPS.join(steps)
+        summary.transfers = _by_link(TRANSFERS.join(news.transfers))
+        summary.findings = news.findings[-MAX_NOTES:]
+        summary.notices = news.notices[-MAX_NOTES:]
+        summary.inputs = news.inputs[-MAX_NOTES:]
+        return summary
+
+    def snapshot(self) -> Summary:
+        """All that a new aggregator needs for the totals and the verdict."""
+        trackers = list(self._ranks.values())
+        summary = self._summary_of(trackers, trackers, CALLS.rows())
+        summary.is_snapshot = True
+        summary.ranks = [tracker.info for tracker in trackers]
+        summary.groups = list(self._groups.values())
+        summary.steps = STEPS.join([tracker.history for tracker in trackers])
+        summary.findings = list(self._findings.values())
+        summary.notices = list(self._notices.values())
+        summary.inputs = list(self._inputs.values())
+        return summary
+
+    def _summary_of(self, active: list[RankTracker], profiled: list[RankTracker], calls: Rows) -> Summary:
+        operators = np.array(
+            [(tracker.rank, name, time) for tracker in profiled for name, time in tracker.operators],
+            OPERATORS.dtype,
+        )
+        strings = Strings()
+        _compact(operators["name"], strings, self._strings.values)
+        _compact(calls["algorithm"], strings, self._strings.values, label=True)
+        return Summary(
+            job=self._job,
+            node=self._node,
+            epoch=self._epoch,
+            sequence=self._sequence,
+            totals=self._totals.current(),
+            last_data_s=self._last_data_s,
+            progress=[msgspec.structs.replace(tracker.progress) for tracker in active],
+            strings=strings.values,
+            calls=calls,
+            operators=operators,
+            pending=np.array([row for t in active for row in t.in_flight.pending(t.rank)], PENDING.dtype),
+            positions=np.array(
+                [row for t in active for row in t.in_flight.positions(t.rank)], POSITIONS.dtype
+            ),
+        )
+
+    def save(self) -> State:
+        news = self._news
+        return {
+            "sequence": self._sequence,
+            "last_data_s": self._last_data_s,
+            "totals": self._totals.current(),
+            "strings": self._strings.values,
+            "ranks": [[rank, tracker.save()] for rank, tracker in self._ranks.items()],
+            "groups": list(self._groups.values()),
+            "findings": list(self._findings.values()),
+            "notices": list(self._notices.values()),
+            "inputs": list(self._inputs.values()),
+            "unsent_calls": CALLS.join(news.calls),
+            "unsent_transfers": TRANSFERS.join(news.transfers),
+            "has_news": self.has_news,
+        }
+
+    def load(self, state: State) -> None:
+        self._sequence, self._last_data_s = state["sequence"], state["last_data_s"]
+        self._totals = NodeTotals(msgspec.convert(state["totals"], Totals))
+        self._strings = Strings(state["strings"])
+        for rank, saved in state["ranks"]:
+            self._ranks[rank] = RankTracker(rank)
+            self._ranks[rank].load(saved)
+        self._groups = {item.key: item for item in msgspec.convert(state["groups"], list[Group])}
+        findings = msgspec.convert(state["findings"], list[Finding])
+        notices = msgspec.convert(state["notices"], list[Notice])
+        inputs = msgspec.convert(state["inputs"], list[InputNote])
+        self._findings = {item.id: item for item in findings}
+        self._notices = {(item.path, item.reason): item for item in notices}
+        self._inputs = {item.path: item for item in inputs}
+        self._news = _News(calls=[state["unsent_calls"]], transfers=[state["unsent_transfers"]])
+        self.has_news = state["has_news"]
+        if self.has_news:
+            # All but calls and transfers may be said twice, so which of them were unsent is not saved.
+            news = self._news
+            news.active = set(self._ranks)
+            self._reintroduce()
+            news.findings, news.notices, news.inputs = findings, notices, inputs
+
+
+class _News(msgspec.Struct):
+    active: set[int] = set()
+    infos: set[int] = set()
+    groups: set[int] = set()
+    calls: list[Rows] = []
+    transfers: list[Rows] = []
+    findings: list[Finding] = []
+    notices: list[Notice] = []
+    inputs: list[InputNote] = []
+
+
+def _is_second_device(tracker: RankTracker, activity: Activity) -> bool:
+    """One process can record several devices under one rank. The first stands for the rank."""
+    known, info = tracker.info, activity.info
+    same_process = info.attempt is not None and info.attempt == known.attempt
+    return same_process and None not in (known.device, info.device) and known.device != info.device
+
+
+def _remember(memory: dict[_Key, _Value], items: Iterable[tuple[_Key, _Value]]) -> list[_Value]:
+    """Store the items, and return those that changed something."""
+    changed = []
+    for key, value in items:
+        if memory.get(key) != value:
+            memory[key] = value
+            changed.append(value)
+        if len(memory) > MAX_NOTES:
+            del memory[next(iter(memory))]
+    return changed
+
+
+def _compact(column: Rows, strings: Strings, source: Sequence[str], *, label: bool = False) -> None:
+    """Renumber a column in place, so that a summary carries only the strings that it uses."""
+    used = np.flatnonzero(np.bincount(column[column >= 0]))
+    numbers = np.full(used.max(initial=0) + 2, UNKNOWN)
+    for number in used.tolist():
+        numbers[number] = strings.number(algorithm_label(source[number]) if label else source[number])
+    column[:] = numbers[column]
+
+
+def _by_link(transfers: Rows) -> Rows:
+    if not len(transfers):
+        return transfers
+    links, link_of = np.unique(transfers[["source", "target", "link"]], return_inverse=True)
+    return TRANSFERS.rows(
+        len(links),
+        bytes=np.bincount(link_of, transfers["bytes"]),
+        duration_ns=np.bincount(link_of, transfers["duration_ns"]),
+        **{name: links[name] for name in ("source", "target", "link")},
+    )
