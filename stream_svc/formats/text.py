@@ -73,7 +73,7 @@ def check_json_depth(utf8: bytes) -> None:
 
 
 def load_json(data: bytes) -> Any:
-    """The document in a file's bytes. The caller bounds their number, and adds the file's name to an error."""
+    """The document in a file. The caller bounds its size, and adds its name to an error."""
     utf8 = to_utf8(data)
     check_json_depth(utf8)
     try:

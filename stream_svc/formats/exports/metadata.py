@@ -1,6 +1,8 @@
 """`profiler_metadata.json` and `profiler_info_<rank>.json`: who a rank is, and which groups it is in."""
 
+import contextlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,8 +46,16 @@ def parse_profiler_info(data: bytes, file_name: str = "") -> Metadata:
     return profiler_info_from(_load_object(data), file_name)
 
 
+def metadata_from_rows(rows: Iterable[tuple[Any, ...]]) -> Metadata:
+    """From a database's table of names and values, which holds the file's members as JSON text."""
+    document = {}
+    for name, value in rows:
+        with contextlib.suppress(InputError):  # some values are plain text
+            document[name] = load_json(str(value).encode())
+    return metadata_from(document)
+
+
 def metadata_from(document: Any) -> Metadata:
-    """From the decoded file, or from a database's META_DATA rows, which hold the same keys."""
     members = fields(document)
     arguments = fields(members.get("distributed_args"))
     rank = rank_number(arguments.get("rank"))

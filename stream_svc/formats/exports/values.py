@@ -6,6 +6,9 @@ from typing import Any
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import clipped
 
+# Device numbers on one host lie below this. Larger ones stand for "none".
+MAX_DEVICES = 1024
+
 
 def fields(value: Any) -> dict[str, Any]:
     """An object's members under lower-case keys; nothing for what is no object."""
@@ -32,6 +35,10 @@ def whole_number(value: Any, below: int) -> int | None:
 
 def rank_number(value: Any) -> int | None:
     return whole_number(value, MAX_RANKS)
+
+
+def device_number(value: Any) -> int | None:
+    return whole_number(value, MAX_DEVICES)
 
 
 def rank_list(value: Any) -> tuple[int, ...]:

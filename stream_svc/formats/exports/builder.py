@@ -1,0 +1,156 @@
+"""Collects rows that are read one at a time. Text files and their database twins have the same units."""
+
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from stream_svc.formats.exports.numbers import DecimalMark, counter, is_absent, plain_number, scaled
+from stream_svc.formats.exports.parts import (
+    LINKS,
+    Part,
+    link_type,
+    marks_around,
+    split_call_name,
+    without_dispatchers,
+)
+from stream_svc.model.activity import COLLECTIVES, STEP_TOTALS, TASKS, TaskClass
+from stream_svc.model.columns import UNKNOWN, Rows, Strings, Table
+from stream_svc.model.errors import InputError
+from stream_svc.model.job import RankInfo
+from stream_svc.model.ops import parse_op
+from stream_svc.model.text import clipped
+
+_TASK = ("start_ns", "end_ns", "name", "task_type", "stream", "task_id", "context", "task_class")
+_CALL = ("start_ns", "end_ns", "op_type", "op", "index", "run")
+_LINK = ("op", "index", "source", "target", "bytes", "duration_ns", "link")
+_TOTAL = ("step", "compute_ns", "exposed_ns", "free_ns", "overlapped_ns", "bubble_ns", "preparing_ns")
+
+TOTAL_COLUMNS = ("computing", "communicationnotoverlapped", "free")
+OPTIONAL_TOTAL_COLUMNS = ("overlapped", "bubble", "preparing")
+
+
+def step_number(value: Any, mark: DecimalMark | None = None) -> int:
+    """From `13` or `step13`. A bare `step` or an empty cell means that no steps were marked."""
+    text = value.strip().lower().removeprefix("step") if isinstance(value, str) else value
+    return UNKNOWN if is_absent(text) or text in (-1, "-1") else counter(text, 1 << 40, mark)
+
+
+def hash_key(value: Any) -> int:
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 1 << 64):
+        raise InputError(f"{clipped(text, 40)!r} is not the hash of a communicator")
+    return int(text)
+
+
+def is_total(name: str) -> bool:
+    return name.strip().lower().startswith("total")
+
+
+class _Columns:
+    def __init__(self, table: Table, names: tuple[str, ...]) -> None:
+        self._table, self._names = table, names
+        self.values = array("q")
+        self.groups = array("Q")
+
+    def rows(self) -> Rows:
+        matrix = np.array(self.values, np.int64).reshape(-1, len(self._names))
+        rows = self._table.rows(len(matrix), **dict(zip(self._names, matrix.T, strict=True)))
+        if self.groups:
+            rows["group"] = self.groups
+        return rows
+
+
+class PartBuilder:
+    def __init__(self, strings: Strings) -> None:
+        self._strings = strings
+        self._tasks = _Columns(TASKS, _TASK)
+        self._calls = _Columns(COLLECTIVES, _CALL)
+        self._links = _Columns(LINKS, _LINK)
+        self._rough_links = _Columns(LINKS, _LINK)
+        self._totals = _Columns(STEP_TOTALS, _TOTAL)
+        self._steps_totalled: dict[int, tuple[int, ...]] = {}
+        self._work = array("q")  # step, start, end
+
+    def add_task(
+        self, step: int, span: tuple[int, int], names: tuple[str, str], ids: list[int], task_class: TaskClass
+    ) -> None:
+        """`names` are its own and its type's; `ids` are those of its stream, itself and its context."""
+        numbers = [self._strings.number(clipped(name)) for name in names]
+        self._tasks.values.extend((*span, *numbers, *ids, task_class))
+        self._work.extend((step, *span))
+
+    def add_call(self, step: int, span: tuple[int, int], name: str, group: int | None) -> None:
+        op_type, op, digits, index, run = split_call_name(clipped(name.strip()))
+        self._calls.values.extend((*span, self._strings.number(op_type), op, index, run))
+        self._calls.groups.append(max(digits, 0) if group is None else group)
+        self._work.extend((step, *span))
+
+    def add_link(
+        self, name: str, group: int, ends: tuple[int, int] | None, transport: Any, megabytes: Any, ms: Any
+    ) -> None:
+        """Traffic of one operation, or of all of one type. Samples and grand totals would count twice."""
+        name = clipped(name.strip())
+        kind, is_sample, sample = name.rpartition("-")
+        if is_sample and not sample[:1].isdigit():
+            if sample.lower() != "total":
+                return
+            op, index = parse_op(kind), UNKNOWN
+        else:
+            _, op, _, index, _ = split_call_name(name)
+        if is_total(name) or (ends is None and not link_type(transport)):
+            return
+        amounts = scaled(megabytes, 10**6), scaled(ms, 10**6)
+        if ends or amounts[0]:
+            links = self._links if ends else self._rough_links
+            links.values.extend((op, index, *(ends or (UNKNOWN, UNKNOWN)), *amounts, link_type(transport)))
+            links.groups.append(group)
+
+    def add_totals(self, row: Mapping[str, Any], mark: DecimalMark | None = None) -> None:
+        step = step_number(row.get("step"), mark)
+        known = [_duration_ns(row.get(name), mark) for name in TOTAL_COLUMNS]
+        optional = [
+            UNKNOWN if is_absent(row.get(name)) else _duration_ns(row[name], mark)
+            for name in OPTIONAL_TOTAL_COLUMNS
+        ]
+        values = (step, *known, *optional)
+        if step not in self._steps_totalled:
+            self._steps_totalled[step] = values
+            self._totals.values.extend(values)
+        elif self._steps_totalled[step] != values:
+            raise InputError("an earlier row has other times for the same step")
+
+    def build(self, info: RankInfo, *, peers_are_ranks: bool = False) -> Part:
+        return Part(
+            info=info,
+            tasks=self._tasks.rows(),
+            collectives=without_dispatchers(self._calls.rows(), self._strings),
+            step_marks=marks_around(*np.array(self._work, np.int64).reshape(-1, 3).T),
+            step_totals=np.sort(self._totals.rows(), order="step"),
+            links=self._links.rows(),
+            rough_links=self._rough_links.rows(),
+            peers_are_ranks=peers_are_ranks,
+        )
+
+
+class Builders(dict[int | None, PartBuilder]):
+    """A builder for each device of a rank's file, or for each rank of a cluster's."""
+
+    def __init__(self, strings: Strings) -> None:
+        self._strings = strings
+
+    def __missing__(self, key: int | None) -> PartBuilder:
+        return self.setdefault(key, PartBuilder(self._strings))
+
+    def by_device(self) -> list[Part]:
+        return [builder.build(RankInfo(device=device)) for device, builder in self.items()]
+
+    def by_rank(self) -> list[Part]:
+        return [builder.build(RankInfo(rank=rank), peers_are_ranks=True) for rank, builder in self.items()]
+
+
+def _duration_ns(microseconds: Any, mark: DecimalMark | None) -> int:
+    # The profiler finds some of these by subtraction, which can leave them a little below zero.
+    text = plain_number(microseconds, mark)
+    return 0 if -1000 < float(text) < 0 else scaled(text, 1000)

@@ -1,0 +1,112 @@
+"""The tables of a profiler database that tell of work on the device, as columns."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_svc.formats.exports.database import Columns, Database, selected_rows
+from stream_svc.formats.exports.numbers import MAX_NS
+from stream_svc.formats.exports.parts import Source
+from stream_svc.model.columns import UNKNOWN, Ints, Mask
+from stream_svc.model.errors import InputError
+from stream_svc.model.job import MAX_RANKS
+from stream_svc.model.ops import DATA_TYPES
+from stream_svc.model.text import clipped
+
+_TASK = ("deviceId", "connectionId", "globalTaskId", "taskType", "contextId", "streamId", "taskId")
+_CALL = (
+    "deviceId", "connectionId", "opId", "opName", "groupName", "dataType", "algType", "count", "rankSize",
+)  # fmt: skip
+_MEMBER = ("globalTaskId", "opId", "name", "taskType")
+_TRAFFIC = ("srcRank", "dstRank", "size", "linkType")
+
+_NO_NAME = ("N/A", "NA", "INVALID_TYPE", "RESERVED")
+_DEFAULT_LINK_TYPES = ("ON_CHIP", "HCCS", "PCIE", "ROCE", "SIO", "HCCS_SW", "STANDARD_ROCE")
+_STEP_MARKER = re.compile(r"step[ _#]?(\d{1,12})", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(kw_only=True)
+class Tables:
+    tasks: Columns
+    kernels: Columns  # which tasks compute
+    members: Columns  # which tasks belong to a collective
+    calls: Columns
+    steps: Columns  # `id`, `startNs`, `endNs` on the host, and the `connectionId` of a twin on the device
+    launches: Columns
+    names: dict[int, str]
+    data_types: dict[int, str]
+    link_types: dict[int, str]
+
+
+def load_tables(database: Database, source: Source) -> Tables:
+    tasks = _timed(database, source, "TASK", *_TASK)
+    calls = _timed(database, source, "COMMUNICATION_OP", *_CALL)
+    kernels = database.integers("COMPUTE_TASK_INFO", "globalTaskId", "name")
+    members = database.integers("COMMUNICATION_TASK_INFO", *_MEMBER, *_TRAFFIC)
+    for place in ("srcRank", "dstRank"):
+        members[place] = within(members[place], MAX_RANKS)
+    steps = database.integers("STEP_TIME", "id", "startNs", "endNs", "connectionId")
+    markers = database.integers("MSTX_EVENTS", "message", "startNs", "endNs", "connectionId")
+    named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], members["taskType"]]
+    named += [members["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
+    names = _names(database, set(np.unique(np.concatenate(named)).tolist()))
+    if not len(steps["id"]):
+        steps = _marked_steps(markers, names)
+    return Tables(
+        tasks=tasks,
+        kernels=kernels,
+        members=members,
+        calls=calls,
+        steps=selected_rows(steps, (steps["id"] >= 0) & _has_span(steps)),
+        launches=database.integers("CANN_API" if len(steps["id"]) else "", "connectionId", "startNs"),
+        names=names,
+        data_types=_enum(
+            database, "ENUM_HCCL_DATA_TYPE", {n: name for n, (name, _) in DATA_TYPES.items()}, names
+        ),
+        link_types=_enum(database, "ENUM_HCCL_LINK_TYPE", dict(enumerate(_DEFAULT_LINK_TYPES)), names),
+    )
+
+
+def within(column: Ints, limit: int) -> Ints:
+    """Writers put all ones where they have no value."""
+    return np.where((column >= 0) & (column < limit), column, UNKNOWN)
+
+
+def _has_span(columns: Columns) -> Mask:
+    starts, ends = columns["startNs"], columns["endNs"]
+    return (starts > 0) & (starts <= ends) & (ends < MAX_NS)
+
+
+def _timed(database: Database, source: Source, table: str, *names: str) -> Columns:
+    columns = database.integers(table, "startNs", "endNs", *names)
+    valid = _has_span(columns)
+    if valid.all():
+        return columns
+    error = InputError("its start or end is missing, or it ends before it starts")
+    source.reject_row(f"row {valid.argmin() + 1} of {table}", error, int((~valid).sum()))
+    return selected_rows(columns, valid)
+
+
+def _names(database: Database, wanted: set[int]) -> dict[int, str]:
+    # Most of the table can be Python call stacks.
+    return {
+        number: value if len(value) < 200 else clipped(value)
+        for number, value in database.rows("STRING_IDS", "id", "value")
+        if number in wanted and isinstance(value, str) and value not in _NO_NAME
+    }
+
+
+def _enum(database: Database, table: str, usual: dict[int, str], names: dict[int, str]) -> dict[int, str]:
+    stored = {number: name for number, name in database.rows(table, "id", "name") if isinstance(name, str)}
+    if stored:
+        return {number: clipped(name) for number, name in stored.items() if name not in _NO_NAME}
+    # The oldest schema has no such table, and keeps these among the other strings.
+    as_strings = {number: name for number, name in names.items() if name in usual.values()}
+    return as_strings or ({} if database.has("SESSION_TIME_INFO", "baseTimeNs") else usual)
+
+
+def _marked_steps(markers: Columns, names: dict[int, str]) -> Columns:
+    """msMonitor has no table of steps, but records the ranges that the framework names `step 12`."""
+    matches = [_STEP_MARKER.fullmatch(names.get(number, "")) for number in markers["message"].tolist()]
+    return markers | {"id": np.array([int(match[1]) if match else UNKNOWN for match in matches], np.int64)}

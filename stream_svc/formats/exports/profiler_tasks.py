@@ -1,0 +1,91 @@
+"""Tasks and steps from the tables of a profiler database."""
+
+import re
+
+import numpy as np
+
+from stream_svc.formats.exports.database import Columns, look_up, mapped
+from stream_svc.formats.exports.parts import is_communication_kernel, marks_around
+from stream_svc.formats.exports.profiler_tables import Tables, within
+from stream_svc.model.activity import NO_CONTEXT, STEP_MARKS, TASKS, TaskClass
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, Strings
+
+_CLASS_OF_TYPE = (
+    (re.compile(r"^kernel|^ai_?(core|vec|cpu)|^mix_ai|^dsa", re.I), TaskClass.COMPUTE),
+    (re.compile(r"memcpy|sdma|pcie_dma|memset", re.I), TaskClass.COPY),
+    (re.compile(r"event|notify|wait|write.value", re.I), TaskClass.SYNC),
+)
+
+
+def task_rows(tables: Tables, tasks: Columns, strings: Strings) -> Rows:
+    def string(number: int) -> int:
+        return strings.number(tables.names.get(number))
+
+    ids = tasks["globalTaskId"]
+    kernel_names = look_up(ids, tables.kernels["globalTaskId"], tables.kernels["name"])
+    member_names = look_up(ids, tables.members["globalTaskId"], tables.members["name"])
+    is_kernel = kernel_names != UNKNOWN
+    classes = mapped(tasks["taskType"], lambda number: _class_of_type(tables.names.get(number, "")))
+    in_a_call = np.isin(tasks["connectionId"], tables.calls["connectionId"]) & (tasks["connectionId"] >= 0)
+    classes[in_a_call & (classes == TaskClass.COMPUTE)] = TaskClass.COMMUNICATION
+    classes[_is_parent(tasks)] = TaskClass.OTHER
+    classes[is_kernel] = mapped(kernel_names[is_kernel], lambda n: _class_of_kernel(tables.names.get(n, "")))
+    classes[member_names != UNKNOWN] = TaskClass.COMMUNICATION
+    rows = TASKS.rows(
+        len(ids),
+        start_ns=tasks["startNs"],
+        end_ns=tasks["endNs"],
+        name=mapped(np.where(is_kernel, kernel_names, member_names), string),
+        task_type=mapped(tasks["taskType"], string),
+        stream=within(tasks["streamId"], 1 << 31),
+        task_id=tasks["taskId"],
+        context=tasks["contextId"],
+        task_class=classes,
+    )
+    is_marker = _is_marker(tables, tasks)
+    return rows[~is_marker] if is_marker.any() else rows
+
+
+def step_marks(tables: Tables, tasks: Columns, calls: Columns) -> Rows:
+    """The host runs ahead of the device, so a step is the device work that was launched during it."""
+    steps = tables.steps
+    if not len(steps["id"]):
+        return STEP_MARKS.rows()
+    is_marker = _is_marker(tables, tasks)
+    twins = look_up(steps["connectionId"], tasks["connectionId"][is_marker], np.flatnonzero(is_marker))
+    if (timed := twins != UNKNOWN).any():
+        return marks_around(steps["id"][timed], tasks["startNs"][twins[timed]], tasks["endNs"][twins[timed]])
+    work = {
+        name: np.concatenate([tasks[name][~is_marker], calls[name]])
+        for name in ("connectionId", "startNs", "endNs")
+    }
+    launched_ns = look_up(work["connectionId"], tables.launches["connectionId"], tables.launches["startNs"])
+    if (launched_ns == UNKNOWN).all():
+        launched_ns = work["startNs"]
+    return marks_around(_step_at(steps, launched_ns), work["startNs"], work["endNs"])
+
+
+def _step_at(steps: Columns, times_ns: Ints) -> Ints:
+    order = np.argsort(steps["startNs"])
+    latest = order[np.searchsorted(steps["startNs"][order], times_ns, side="right") - 1]
+    inside = (steps["startNs"][latest] <= times_ns) & (times_ns <= steps["endNs"][latest])
+    return np.where(inside, steps["id"][latest], UNKNOWN)
+
+
+def _is_marker(tables: Tables, tasks: Columns) -> Mask:
+    return np.isin(tasks["taskType"], [n for n, name in tables.names.items() if name in ("MsTx", "MSTX")])
+
+
+def _is_parent(tasks: Columns) -> Mask:
+    """An FFTS+ parent has no context, and shares its launch, stream and task id with tasks that have one."""
+    has_context = (tasks["contextId"] >= 0) & (tasks["contextId"] != NO_CONTEXT)
+    launch = tasks["connectionId"] << 32 ^ tasks["streamId"] << 16 ^ tasks["taskId"]
+    return ~has_context & np.isin(launch, launch[has_context])
+
+
+def _class_of_type(task_type: str) -> TaskClass:
+    return next((found for pattern, found in _CLASS_OF_TYPE if pattern.search(task_type)), TaskClass.OTHER)
+
+
+def _class_of_kernel(name: str) -> TaskClass:
+    return TaskClass.COMMUNICATION if is_communication_kernel(name) else TaskClass.COMPUTE

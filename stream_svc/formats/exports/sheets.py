@@ -1,0 +1,119 @@
+"""CSV files, whichever program saved them last."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from stream_svc.formats.exports.numbers import DecimalMark, decimal_mark
+from stream_svc.formats.exports.parts import Source
+from stream_svc.model.errors import InputError
+
+# Characters in a line. The shapes of an operator with a thousand inputs take about 50,000.
+MAX_LINE_CHARS = 1 << 20
+# Lines of titles and notes that may stand above the header.
+MAX_TITLE_LINES = 50
+# Rows that are looked at to find the decimal mark.
+_SAMPLE_ROWS = 200
+
+_DELIMITERS = ",;\t|"
+_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
+_NOT_IN_NAME = re.compile(r"[^a-z0-9]")
+
+Row = dict[str, str]
+
+
+def column_name(title: str) -> str:
+    """`Start Time(us)`, `start time (µs)` and `START_TIME_US` are all `starttimeus`."""
+    return _NOT_IN_NAME.sub("", title.lower().replace("µ", "u").replace("μ", "u"))
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def find_header(text: str, required: Collection[str]) -> Header | None:
+    for number, line in itertools.islice(_lines(text), MAX_TITLE_LINES + 1):
+        if len(line) > MAX_LINE_CHARS or not all(name in column_name(line) for name in required):
+            continue
+        for delimiter in _DELIMITERS:
+            try:
+                names = [column_name(cell) for cell in _cells(line, delimiter)]
+            except InputError:
+                continue
+            if all(name in names for name in required):
+                return Header(number, delimiter, names)
+    return None
+
+
+class Sheet:
+    """The wanted columns of a table. `required` maps each name that must be there to its usual title."""
+
+    def __init__(self, text: str, required: dict[str, str], optional: Collection[str]) -> None:
+        header = find_header(text, required)
+        if header is None:
+            titles = ", ".join(required.values())
+            raise InputError(f"no header in the first {MAX_TITLE_LINES} lines has the columns {titles}")
+        self._text = text
+        self._header = header
+        self._places = {
+            name: header.names.index(name) for name in (*required, *optional) if name in header.names
+        }
+        if repeated := [name for name in required if header.names.count(name) > 1]:
+            raise InputError(f"there are two columns named {required[repeated[0]]}")
+        self._last_place = max(self._places.values())
+        self.mark: DecimalMark | None = decimal_mark(self._sample()) or (
+            "," if header.delimiter == ";" else None
+        )
+
+    def each_row(self, source: Source, use: Callable[[Row], None]) -> None:
+        """A row that cannot be split, or that `use` refuses, is reported and costs only itself."""
+        for number, line in self._body():
+            try:
+                if row := self._row(line):
+                    use(row)
+            except InputError as error:
+                source.reject_row(f"line {number}", error)
+
+    def _body(self) -> Iterator[tuple[int, str]]:
+        return itertools.dropwhile(lambda numbered: numbered[0] <= self._header.line, _lines(self._text))
+
+    def _sample(self) -> Iterator[str]:
+        for _, line in itertools.islice(self._body(), _SAMPLE_ROWS):
+            try:
+                yield from (cell for name, cell in self._row(line).items() if name not in ("name", "index"))
+            except InputError:
+                continue
+
+    def _row(self, line: str) -> Row:
+        if len(line) > MAX_LINE_CHARS:
+            raise InputError(f"it is longer than the limit of {MAX_LINE_CHARS} characters")
+        cells = _cells(line, self._header.delimiter)
+        if not any(map(str.strip, cells)):
+            return {}
+        width = len(self._header.names)
+        may_be_cut = len(cells) < width and len(cells) <= self._last_place + 1
+        if may_be_cut or any(map(str.strip, cells[width:])):
+            raise InputError(f"it has {len(cells)} cells, and the header has {width}")
+        row = {name: cells[place].strip() for name, place in self._places.items()}
+        return {} if all(column_name(cell) == name for name, cell in row.items()) else row
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    numbered = enumerate((match[1] for match in _LINE.finditer(text)), 1)
+    return ((number, line) for number, line in numbered if line.strip(" \t\x1a\0"))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    # No cell of the profiler's holds a line break, so a stray quote need not swallow the lines after it.
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(str(error)) from None
