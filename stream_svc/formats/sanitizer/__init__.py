@@ -1,0 +1,1 @@
+"""What msSanitizer writes: the recorder's buffer and packets, the record log, and the report."""
