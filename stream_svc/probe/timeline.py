@@ -18,6 +18,7 @@ IN_FLIGHT_NS = 1_000_000_000
 MAX_WAITING_STEPS = 4096
 # A time that the watchdog noticed is used in full in steps of this many of its periods.
 _PERIODS_TO_TRUST = 10
+_LAG_SMOOTHING_CALLS = 10
 
 
 class Timeline:
@@ -35,6 +36,7 @@ class Timeline:
         self._whole = True
         self._busy_until_ns = 0
         self._noticed_ns = 0
+        self._lag_ns = 0
         self._measured = False  # this step has calls with the device's own start and end
 
     def add(self, calls: list[Call], steps: list[tuple[int, int]], unseen: list[tuple[int, int]]) -> None:
@@ -100,10 +102,19 @@ class Timeline:
         if call.in_batch:
             end_ns = self._busy_until_ns
         else:
-            end_ns = (call.start_ns or max(call.created_ns, self._busy_until_ns)) + duration_ns
             if call.noticed_ns is not None:
-                end_ns = min(max(end_ns, call.noticed_ns - 2 * self.watchdog_ns), call.noticed_ns)
+                self._follow_lag(call.noticed_ns - duration_ns - call.created_ns)
+            start_ns = call.start_ns or max(call.created_ns + self._lag_ns, self._busy_until_ns)
+            end_ns = min(start_ns + duration_ns, call.noticed_ns or start_ns + duration_ns)
         call.start_ns, call.end_ns = end_ns - duration_ns, end_ns
+
+    def _follow_lag(self, at_most_ns: int) -> None:
+        """Estimates how far the device runs behind, never too far. It moves gently, and not at all within
+        the watchdog's coarseness, which would otherwise become noise in the length of each step.
+        """
+        shortfall_ns = at_most_ns - 2 * self.watchdog_ns - self._lag_ns
+        self._lag_ns += max(shortfall_ns, 0) // _LAG_SMOOTHING_CALLS
+        self._lag_ns = max(min(self._lag_ns, at_most_ns - self.watchdog_ns), 0)
 
     def _end_step(self, now_ns: int) -> list[str]:
         number, host_end_ns = self._steps.popleft()
