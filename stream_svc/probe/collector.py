@@ -36,15 +36,19 @@ class Collector:
         self._read_at_ns = self._step_end_ns = start_ns
         self._step_ns = 0
         self._steps = self._calls = 0
-        self._large_ring = buffer > MAX_POLLED_BUFFER
-        if self._large_ring:
-            warn_once(
-                "only steps and stalls are reported",
-                f"reading a Flight Recorder of {buffer} entries would hold up training; "
-                f"set TORCH_FR_BUFFER_SIZE to {DEFAULT_BUFFER}, or at most {MAX_POLLED_BUFFER}",
-            )
+        self._large_ring = False
+        self._check_ring(buffer)
         with harmless(_NO_CALLS):
             self._recorders = open_recorders(groups, calls_since_ns, timing=timing_is_on(os.environ))
+
+    def _check_ring(self, entries: int) -> None:
+        if entries > MAX_POLLED_BUFFER:
+            self._large_ring = True
+            warn_once(
+                "only steps and stalls are reported",
+                f"reading a Flight Recorder of {entries} entries would hold up training; "
+                f"set TORCH_FR_BUFFER_SIZE to {DEFAULT_BUFFER}, or at most {MAX_POLLED_BUFFER}",
+            )
 
     @property
     def clock(self) -> str:
@@ -96,6 +100,8 @@ class Collector:
             for recorder in recorders:
                 reading = recorder.read(now_ns)
                 made += reading.made
+                # The variables may not tell: each version of PyTorch heeds other ones.
+                self._check_ring(recorder.held)
                 self._note(reading.calls, recorder)
                 if self._large_ring:
                     self._timeline.add(self._latest(reading.calls), [], [])

@@ -65,6 +65,7 @@ class Recorder:
         self, read: Callable[[], Any], watchdog_ns: int, groups: Groups, since_ns: int, *, timing: bool
     ) -> None:
         self.watchdog_ns = watchdog_ns
+        self.held = 0  # entries in the ring at the last reading
         self._read = read
         self._groups = groups
         self._since_ns = self._newest_ns = since_ns
@@ -76,6 +77,7 @@ class Recorder:
 
     def read(self, now_ns: int) -> Reading:
         entries = self._read().get("entries") or []
+        self.held = len(entries)
         if not entries:
             return Reading([], 0, None)
         self._groups.refresh()
