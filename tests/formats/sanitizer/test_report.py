@@ -96,7 +96,8 @@ def test_a_finding_is_filed_once_placed_and_later_lines_only_add_to_it():
 
 def test_each_leak_is_a_finding():
     leak = "Direct leak of {0} byte(s)|at 0x1 on GM allocated in a.cpp:{0} (serialNo:37)"
-    text = f"ERROR: LeakCheck: detected memory leaks|{leak.format(14)}|{leak.format(15)}|SUMMARY: 29 byte(s) leaked"
+    text = f"ERROR: LeakCheck: detected memory leaks|{leak.format(14)}|{leak.format(15)}"
+    text += "|SUMMARY: 29 byte(s) leaked in 2 allocation(s)"
     assert [(each.evidence["bytes"], each.evidence["source"]) for each in found(check(marked(text)))] == [
         (14, "a.cpp:14"),
         (15, "a.cpp:15"),
