@@ -120,7 +120,7 @@ node_option = click.option(
     "--node",
     metavar="NAME",
     callback=parsed_by(parse_name),
-    help="The machine that writes the files. Services default to NODE_NAME, SLURMD_NODENAME or the host name.",
+    help="The machine that writes the files. A service takes it from the environment or the host name.",
 )
 rank_map_option = click.option(
     "--rank-map",

@@ -47,9 +47,6 @@ class JobNaming:
     fallback: str = DEFAULT_JOB
 
     def by_path(self, path: Path | None) -> str | None:
-        """The name that the user has chosen for whatever lies at `path`."""
-        if self.fixed:
-            return clipped(self.fixed)
         match = self.pattern.search(str(path)) if self.pattern and path else None
         return clipped(match["job"]) if match else None
 

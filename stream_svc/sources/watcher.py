@@ -38,6 +38,7 @@ class News:
     key: str | None
     path: Path | None
     poll: Poll
+    job: str | None = None  # where the source itself names it
 
 
 @dataclass(eq=False)
@@ -102,6 +103,10 @@ class Watcher:
     @property
     def inputs_behind(self) -> int:
         return len(self._backlog)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed)
 
     def hurry(self) -> None:
         """Make the next round look for news, however recent the last look was."""

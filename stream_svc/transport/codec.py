@@ -1,0 +1,165 @@
+"""Summaries to and from bytes. Whatever arrives, decoding gives a summary or raises `Unusable`."""
+
+import functools
+import itertools
+import zlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from stream_svc.formats.text import check_json_depth
+from stream_svc.model.columns import Rows, Table
+from stream_svc.model.findings import Finding
+from stream_svc.model.job import MAX_RANKS, Group
+from stream_svc.model.summary import TABLES, Summary
+from stream_svc.transport import messages
+from stream_svc.transport.messages import Details, Packed, PackedGroup, PackedTable, Unusable
+from stream_svc.transport.topics import Kind, NodeTopic
+
+# Sizes after inflating. Details become Python objects, which take far more room than their bytes.
+MAX_DETAILS_BYTES = 8 << 20
+MAX_TABLES_BYTES = 64 << 20
+# Members of all the groups in one message: eight times the largest job.
+MAX_MEMBERS = 8 * MAX_RANKS
+# Times are noise below their top bytes, so a higher level gains little.
+DEFLATE_LEVEL = 1
+
+_NODE_FINDINGS = ("kernel_error", "assemble_overlap")
+_COPIED = [name for name in Details.__struct_fields__ if name != "groups"]
+
+Runs = tuple[tuple[int, int, int], ...]
+
+
+def encode_summary(summary: Summary) -> bytes:
+    """Raises `Unusable` for what a receiver would refuse as too large."""
+    groups = [
+        PackedGroup(
+            key=group.key, name=group.name, role=group.role, size=group.size, runs=to_runs(group.ranks)
+        )
+        for group in summary.groups
+    ]
+    _check_members(groups)
+    details = Details(groups=groups, **{name: getattr(summary, name) for name in _COPIED})
+    tables = {name: _pack_table(rows) for name in TABLES if len(rows := getattr(summary, name))}
+    packed = Packed(
+        v=messages.VERSION,
+        epoch=summary.epoch,
+        sequence=summary.sequence,
+        details=_deflate(details, MAX_DETAILS_BYTES),
+        tables=_deflate(tables, MAX_TABLES_BYTES),
+    )
+    payload = messages.encode(packed)
+    if len(payload) > messages.MAX_MESSAGE_BYTES:
+        raise Unusable("oversized", f"the message would take {len(payload)} bytes")
+    return payload
+
+
+def decode_summary(topic: NodeTopic, payload: bytes) -> Summary:
+    """The job and the sender come from the topic, which the broker can vouch for."""
+    packed = messages.decode(payload, Packed)
+    details = messages.decode_part(_inflate(packed.details, MAX_DETAILS_BYTES), Details)
+    tables = messages.decode_part(_inflate(packed.tables, MAX_TABLES_BYTES), dict[str, PackedTable])
+    tables = {name: table for name, table in tables.items() if name in TABLES}
+    if sum(table.rows * TABLES[name].dtype.itemsize for name, table in tables.items()) > MAX_TABLES_BYTES:
+        raise Unusable("oversized", "its tables have too many rows")
+    _check_members(details.groups)
+    for finding in details.findings:
+        _check_finding(finding)
+    fields = {name: getattr(details, name) for name in _COPIED}
+    fields |= {name: _unpack_table(TABLES[name], table) for name, table in tables.items()}
+    return Summary(
+        job=topic.job,
+        node=topic.node,
+        epoch=packed.epoch,
+        sequence=packed.sequence,
+        is_snapshot=topic.kind == Kind.SNAPSHOT,
+        groups=[
+            Group(
+                key=group.key, name=group.name, role=group.role, size=group.size, ranks=from_runs(group.runs)
+            )
+            for group in details.groups
+        ],
+        **fields,
+    )
+
+
+def to_runs(ranks: Sequence[int]) -> Runs:
+    runs = []
+    start = 0
+    while start < len(ranks):
+        end = min(start + 2, len(ranks))
+        stride = ranks[end - 1] - ranks[start]
+        while end < len(ranks) and ranks[end] - ranks[end - 1] == stride:
+            end += 1
+        runs.append((ranks[start], end - start, stride))
+        start = end
+    return tuple(runs)
+
+
+@functools.lru_cache(maxsize=16)  # every node of a job sends the same few large groups
+def from_runs(runs: Runs) -> tuple[int, ...]:
+    for first, count, stride in runs:
+        if count < 1 or (count > 1 and stride == 0) or not 0 <= first + (count - 1) * stride < MAX_RANKS:
+            raise Unusable("malformed", "a group's members are out of range")
+    ranges = (range(first, first + count * (stride or 1), stride or 1) for first, count, stride in runs)
+    return tuple(itertools.chain.from_iterable(ranges))
+
+
+def _check_members(groups: list[PackedGroup]) -> None:
+    sizes = [sum(run[1] for run in group.runs) for group in groups]
+    if sum(sizes) > MAX_MEMBERS or max(sizes, default=0) > MAX_RANKS:
+        raise Unusable("oversized", "its groups have too many members")
+
+
+def _check_finding(finding: Finding) -> None:
+    if finding.kind not in _NODE_FINDINGS:
+        raise Unusable("malformed", f"a node cannot report a finding of kind {finding.kind}")
+    try:
+        check_json_depth(msgspec.json.encode(finding.evidence))
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+        raise Unusable("malformed", "a finding's evidence is not plain JSON") from error
+
+
+def _pack_table(rows: Rows) -> PackedTable:
+    """Differences, with the bytes of equal weight side by side: most of those are then alike."""
+    columns = {}
+    for name in rows.dtype.names or ():
+        values = rows[name]
+        differences = values.copy()
+        differences[1:] -= values[:-1]
+        columns[name] = differences.view(np.uint8).reshape(len(rows), -1).T.tobytes()
+    return PackedTable(len(rows), columns)
+
+
+def _unpack_table(table: Table, packed: PackedTable) -> Rows:
+    rows = table.rows(packed.rows)
+    for name in table.dtype.names or ():
+        data, kind = packed.columns.get(name), table.dtype[name]
+        if data is None:
+            continue
+        if len(data) != packed.rows * kind.itemsize:
+            raise Unusable("malformed", f"column {name} does not hold {packed.rows} values")
+        planes = np.frombuffer(data, np.uint8).reshape(kind.itemsize, packed.rows)
+        rows[name] = np.ascontiguousarray(planes.T).reshape(-1).view(kind).cumsum(dtype=kind)
+    return rows
+
+
+def _deflate(value: object, limit: int) -> bytes:
+    data = messages.encode(value)
+    if len(data) > limit:
+        raise Unusable("oversized", f"a part of the message would inflate to {len(data)} bytes")
+    return zlib.compress(data, DEFLATE_LEVEL)
+
+
+def _inflate(data: bytes, limit: int) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        inflated = inflater.decompress(data, limit + 1)
+    except zlib.error as error:
+        raise Unusable("malformed", str(error)) from error
+    if len(inflated) > limit:
+        raise Unusable("oversized", f"a part of it inflates to over {limit} bytes")
+    if not inflater.eof:
+        raise Unusable("malformed", "a deflated part is cut short")
+    return inflated
