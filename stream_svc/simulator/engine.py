@@ -47,7 +47,8 @@ class Step:
     def arrivals(self, rank: int, channel: Channel) -> Floats:
         """When the rank began each of its operations on a channel."""
         stage = self.stages[self.cluster.stage[rank]]
-        return stage.start[stage.program.rows[channel], int(self.cluster.column[rank])]
+        starts: Floats = stage.start[stage.program.rows[channel], self.cluster.column[rank]]
+        return starts
 
 
 class _Meetings:

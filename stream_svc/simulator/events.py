@@ -11,11 +11,10 @@ import numpy as np
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.engine import Step, Timeline
-from stream_svc.simulator.program import Op, Program
+from stream_svc.simulator.program import COMPUTE_STREAM, Op, Program
 from stream_svc.simulator.recorder import Losses
 
 Line = tuple[float, str]  # when it is due, and its text
-COMPUTE_STREAM = 2
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 
 from stream_svc.simulator.algorithms import Algorithms
+from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.capture.writer import CaptureWriter
 from stream_svc.simulator.cluster import DEFAULT_EPOCH_NS, Cluster
 from stream_svc.simulator.engine import Step, play
 from stream_svc.simulator.events import EventFormat, EventWriter
@@ -23,7 +25,7 @@ TICK_S = 0.05  # between two appends of a live job
 def write_job(
     job: Job,
     out: Path,
-    form: EventFormat,
+    form: CaptureFormat | EventFormat,
     *,
     live: bool = False,
     stop: threading.Event | None = None,
@@ -40,7 +42,12 @@ def write_job(
     algorithms, keeper = Algorithms(cluster), TruthKeeper(cluster)
     out.mkdir(parents=True, exist_ok=True)
     ranks = sorted(set(range(job.world_size)) - set(job.recording.missing_ranks))
-    writers: list[RankWriter] = [EventWriter(out, algorithms, rank, form) for rank in ranks]
+    writers: list[RankWriter] = [
+        EventWriter(out, algorithms, rank, form)
+        if isinstance(form, EventFormat)
+        else CaptureWriter(out, algorithms, rank, form)
+        for rank in ranks
+    ]
 
     now, stalled = 0.0, False
     for step in play(cluster):

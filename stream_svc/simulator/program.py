@@ -12,6 +12,7 @@ from stream_svc.simulator.spec import Job, Role
 # A block's kernels, taken in turn, with their shares of its time.
 ATTENTION = (("FlashAttentionScore", 4.0), ("MatMulV2", 5.0), ("RmsNorm", 1.0), ("RotaryMul", 0.5))
 FEED_FORWARD = (("MatMulV3", 8.0), ("SwiGlu", 1.5), ("Add", 0.5), ("Cast", 0.5))
+COMPUTE_STREAM = 2
 OPTIMIZER_SHARE = 0.04
 BACKWARD_COST = 2.0  # relative to the forward pass
 
