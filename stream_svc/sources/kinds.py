@@ -9,4 +9,6 @@ KINDS: tuple[InputKind, ...] = (
     lines.KIND,
     documents.KIND,
     kernels.KIND,
+    lines.KIND,
+    documents.KIND,
 )

@@ -14,8 +14,10 @@ from typing import BinaryIO
 
 import msgspec
 
+from stream_svc.formats.text import wide_encoding
 from stream_svc.model.state import State
 from stream_svc.model.tally import Notice, Tally
+from stream_svc.sources.walker import shown
 
 # Twice a line that lists every rank of the largest job.
 MAX_LINE_BYTES = 4 << 20
@@ -25,8 +27,9 @@ PIECE_BYTES = 512 << 10
 MAX_PACKING_RATIO = 250
 _RATIO_FREE_BYTES = 32 << 20
 
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
+_ENCODING_BYTES = 4  # enough to tell the encoding
 _UTF16_DECODERS = {"utf-16-le": codecs.utf_16_le_decode, "utf-16-be": codecs.utf_16_be_decode}
 
 
@@ -73,6 +76,11 @@ class LineTail:
         """Unpacked bytes taken so far."""
         return self._place.position
 
+    @property
+    def is_unfinished(self) -> bool:
+        """It stands within a line or a gzip member, which only a `final` read gives up on."""
+        return bool(self._place.partial or self._place.undecoded or self._inflater)
+
     def has_news(self) -> bool:
         """Whether a read may give something, at the cost of one `stat`."""
         try:
@@ -94,7 +102,7 @@ class LineTail:
         except FileNotFoundError:
             pass
         except OSError as error:
-            tally.reject(str(self.path), "unreadable", f"cannot be read: {error.strerror}")
+            tally.reject(shown(self.path), "unreadable", f"cannot be read: {error.strerror}")
         last = final and not behind
         if last and self._inflater is not None and not self._place.damaged:
             self._give_up(tally, "cut_file", "the gzip data ends early; the lines before the cut were read")
@@ -109,6 +117,14 @@ class LineTail:
         other._place = copy.copy(self._place)
         other._inflater = self._inflater.copy() if self._inflater else None
         return other
+
+    def is_in(self, path: Path) -> bool:
+        """Whether the file there holds what was read, as it does after a rename."""
+        try:
+            with path.open("rb") as file:
+                return bool(self._place.head) and self._matches(file)
+        except OSError:
+            return False
 
     def continue_in(self, packed: Path) -> None:
         """Go on in a gzipped copy of the file, past what was read."""
@@ -126,7 +142,7 @@ class LineTail:
     def load(self, state: State) -> None:
         place = msgspec.convert(state, _Place)
         self._start(place)
-        if place.head.startswith(_GZIP_MAGIC) or not place.head:
+        if place.head.startswith(GZIP_MAGIC) or not place.head:
             # zlib cannot save its window, so the current member is unpacked again.
             if place.offset != place.member_offset:
                 place.offset, place.mark = place.member_offset, b""
@@ -137,25 +153,29 @@ class LineTail:
         return status.st_ino, status.st_size, status.st_ctime_ns
 
     def _restart_if_replaced(self, file: BinaryIO, tally: Tally) -> bool:
-        place = self._place
-        head = file.read(_MARK_BYTES)
-        file.seek(place.offset - len(place.mark))
-        replaced = not head.startswith(place.head) or file.read(len(place.mark)) != place.mark
+        replaced = not self._matches(file)
         if replaced:
             message = "was cut short or replaced, and is read again from its start"
-            tally.notices.append(Notice(str(self.path), "file_replaced", message))
+            tally.notices.append(Notice(shown(self.path), "file_replaced", message))
             self._start(_Place())
-        self._place.head = head
+        file.seek(0)
+        self._place.head = file.read(_MARK_BYTES)
         return replaced
+
+    def _matches(self, file: BinaryIO) -> bool:
+        place = self._place
+        head = file.read(len(place.head))
+        file.seek(place.offset - len(place.mark))
+        return head == place.head and file.read(len(place.mark)) == place.mark
 
     def _take(self, file: BinaryIO, size: int, max_bytes: int, tally: Tally) -> tuple[bytes, int]:
         """The next unpacked bytes, and how many of the file's are left."""
         place = self._place
-        if place.damaged or place.head == _GZIP_MAGIC[:1]:
+        if place.damaged or place.head == GZIP_MAGIC[:1]:
             return b"", 0
         file.seek(place.offset)
         raw = file.read(max_bytes)
-        if place.head.startswith(_GZIP_MAGIC):
+        if place.head.startswith(GZIP_MAGIC):
             data = self._inflate(raw, max_bytes, tally)
         else:
             data = raw
@@ -198,12 +218,12 @@ class LineTail:
             place.member_offset, place.member_position = place.offset, self._unpacked
         data = b"".join(parts)[place.position - begin :]
         place.position = max(place.position, self._unpacked)
-        if self._unpacked > _RATIO_FREE_BYTES + MAX_PACKING_RATIO * place.offset:
+        if is_bomb(place.offset, self._unpacked):
             self._give_up(tally, "too_large", f"unpacks to over {MAX_PACKING_RATIO} times its size")
         return data
 
     def _give_up(self, tally: Tally, reason: str, message: str) -> None:
-        tally.reject(str(self.path), reason, message)
+        tally.reject(shown(self.path), reason, message)
         self._place.damaged = True
         self._inflater = None
 
@@ -211,7 +231,7 @@ class LineTail:
         place = self._place
         data, place.undecoded = place.undecoded + data, b""
         if place.encoding is None:
-            if len(data) < len(codecs.BOM_UTF8) and not (last and data):
+            if len(data) < _ENCODING_BYTES and not (last and data):
                 place.undecoded = data
                 return b""
             place.encoding, data = _without_bom(data)
@@ -232,7 +252,7 @@ class LineTail:
         if place.overlong or first_length > MAX_LINE_BYTES:
             if not place.overlong:
                 message = f"line {place.line} is longer than {MAX_LINE_BYTES >> 20} MiB"
-                tally.reject(str(self.path), "line_too_long", message)
+                tally.reject(shown(self.path), "line_too_long", message)
             place.overlong = first_end < 0
             data = data[first_length:]
         end = data.rfind(b"\n") + 1
@@ -240,6 +260,10 @@ class LineTail:
             end = len(data.removesuffix(b"\r"))
         place.partial = b"" if last else data[end:]
         return data[:end]
+
+
+def is_bomb(packed_bytes: int, unpacked_bytes: int) -> bool:
+    return unpacked_bytes > _RATIO_FREE_BYTES + MAX_PACKING_RATIO * packed_bytes
 
 
 def _salvage(inflater: "zlib._Decompress", raw: bytes, room: int) -> bytes:
@@ -258,5 +282,5 @@ def _without_bom(data: bytes) -> tuple[str, bytes]:
         bom = "\ufeff".encode(encoding)
         if data.startswith(bom):
             return encoding, data[len(bom) :]
-    zeros = tuple(byte == 0 for byte in data[:3])  # of ASCII in UTF-16 without a BOM
-    return {(False, True, False): "utf-16-le", (True, False, True): "utf-16-be"}.get(zeros, "utf-8"), data
+    wide = wide_encoding(data)
+    return wide if wide in _UTF16_DECODERS else "utf-8", data

@@ -130,7 +130,7 @@ def as_integer(name: str, value: Any) -> int:
     return int(number)
 
 
-def _as_time(name: str, value: Any) -> int:
+def as_time(name: str, value: Any) -> int:
     if type(value) is int:
         return value
     number = _decimal(name, value)
@@ -161,7 +161,9 @@ def _decimal(name: str, value: Any) -> Decimal:
 
 def _quoted(value: Any) -> str:
     return (
-        f"a {type(value).__name__}" if isinstance(value, list | dict) else clipped(str(value), _QUOTED_CHARS)
+        f"a {type(value).__name__}"
+        if isinstance(value, list | tuple | dict)
+        else clipped(str(value), _QUOTED_CHARS)
     )
 
 
@@ -178,6 +180,6 @@ def _coercions(kind: type[msgspec.Struct]) -> list[tuple[str, str, Callable[[str
     coercions = []
     for field in described.fields:
         base = field.type.types[0] if isinstance(field.type, msgspec.inspect.UnionType) else field.type
-        coerce = _as_time if field.name.endswith("_ns") else by_type.get(type(base), lambda _, value: value)
+        coerce = as_time if field.name.endswith("_ns") else by_type.get(type(base), lambda _, value: value)
         coercions.append((plain(field.name), field.encode_name, coerce))
     return coercions
