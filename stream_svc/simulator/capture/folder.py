@@ -12,6 +12,7 @@ from stream_svc.simulator.capture.slices import mark_done
 HOST_TICK_NS, DEVICE_TICK_NS = 10, 20
 FIRST_PID = 5_000_000  # above Linux's largest, so that a reader never finds a real process under it
 DRIVER_VERSION = 467_992
+HOST_AS_DEVICE = 64  # the device id under which the profiler files host data
 FRAMEWORK_ROLES = {"world": "default_group", "ep": "exp"}
 
 
@@ -45,7 +46,8 @@ class Folder:
         for folder, suffix in self._sides():
             on_device = folder == self._device
             _control(folder / f"info.json{suffix}", json.dumps(self._info(on_device)))
-            _control(folder / "sample.json", json.dumps({"devices": str(self.device), "prof_level": level}))
+            options = {"devices": str(self.device if on_device else HOST_AS_DEVICE), "prof_level": level}
+            _control(folder / "sample.json", json.dumps(options))
             section = f"[Device{self.device}]\n" if on_device else "[Host]\n"
             _control(folder / f"host_start.log{suffix}", section + anchor)
         device_anchor = f"clock_monotonic_raw: {self._monotonic_ns}\ncntvct: {self.device_tick}\n"
