@@ -104,7 +104,10 @@ def open_database(path: Path, *, with_journals: bool = True) -> Iterator[Databas
                 for suffix in ("", *journals):
                     shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
                 uri = copy.as_uri()
-            yield Database(stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True))))
+            connection = stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))
+            yield Database(
+                connection, None if journals else stack.enter_context(path.open("rb", buffering=0))
+            )
     except (sqlite3.Error, UnicodeError) as error:
         raise InputError(f"it is damaged or was cut short: {error}") from None
     except OSError as error:

@@ -11,7 +11,7 @@ from stream_svc.formats.exports.parts import SHORT_KEYS, Contents, Part, Source
 from stream_svc.formats.exports.profiler_db import is_finished
 from stream_svc.formats.exports.recognise import PROFILER_DB, Format
 from stream_svc.model.activity import Activity
-from stream_svc.model.columns import UNKNOWN, Strings
+from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo
 from stream_svc.model.tally import InputNote, Notice, Tally
@@ -54,16 +54,18 @@ def read_run(
     files: list[File], identity_files: list[File], origin: str, options: ReadOptions, *, final: bool
 ) -> Outcome:
     """`files` come from the richest to the poorest."""
-    outcome, merger, strings = Outcome(), Merger(), Strings()
+    outcome, merger = Outcome(), Merger()
+    source = Source(origin, outcome.tally)
     metadata = identity.read_identity(identity_files, outcome.tally)
     for file in files:
-        _read_file(file, merger, Source(shown(file.path), outcome.tally, strings), outcome, final=final)
+        source.path = shown(file.path)
+        _read_file(file, merger, source, outcome, final=final)
     outcome.groups = list(by_key(merger.groups).values())
     for slot, part in merger.parts.items():
         if not part.peers_are_ranks:
             _identify(part, metadata if slot == MAIN else None, files, options)
             complete_keys(part)
-        activity = to_activity(part, f"{origin} {slot}".rstrip(), strings.values)
+        activity = to_activity(part, f"{origin} {slot}".rstrip(), source.strings.values)
         outcome.activities[slot] = activity
         if slot == MAIN:
             _judge(part, activity, metadata, files, outcome)

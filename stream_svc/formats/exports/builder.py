@@ -147,7 +147,8 @@ class Builders(dict[int | None, PartBuilder]):
         return [builder.build(RankInfo(device=device)) for device, builder in self.items()]
 
     def by_rank(self) -> list[Part]:
-        return [builder.build(RankInfo(rank=rank), peers_are_ranks=True) for rank, builder in self.items()]
+        ranks = sorted(rank for rank in self if rank is not None)
+        return [self[rank].build(RankInfo(rank=rank), peers_are_ranks=True) for rank in ranks]
 
 
 def _duration_ns(microseconds: Any, mark: DecimalMark | None) -> int:

@@ -1,16 +1,20 @@
 """Tables of an SQLite file whose schema varies. Names are compared without case or underscores."""
 
+import contextlib
+import functools
 import itertools
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from stream_svc.formats.exports.parts import Source
+from stream_svc.formats.exports.parts import Source, distinct
 from stream_svc.formats.exports.sheets import column_name
+from stream_svc.formats.exports.sqlite_pages import UnusualTableError, integer_batches
 from stream_svc.model.columns import UNKNOWN, Ints
 from stream_svc.model.errors import InputError
+from stream_svc.model.text import MAX_NAME_CHARS
 
 # Rows of one table. A rank runs under a million tasks a step, and each takes about 300 bytes to load.
 MAX_TABLE_ROWS = 20_000_000
@@ -19,39 +23,61 @@ BATCH_ROWS = 16_384
 
 Columns = dict[str, Ints]
 
+_key = functools.lru_cache(maxsize=1024)(column_name)
+
+
+class _Column(NamedTuple):
+    quoted: str
+    number: int
+    is_rowid: bool
+
 
 class Database:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        connection.text_factory = lambda data: data.decode("utf-8", "replace")
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, file: BinaryIO | None = None) -> None:
+        """`file` is the connection's file, where that holds all of the database."""
+        connection.text_factory = functools.partial(str, encoding="utf-8", errors="replace")
+        self._connection, self._file = connection, file
         # Views and virtual tables are left out: reading one runs whatever the file's author wrote.
-        listed = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
-        self._tables = {column_name(str(name)): _quoted(str(name)) for (name,) in listed}
+        listed = connection.execute(
+            "SELECT name, rootpage FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+        )
+        self._tables = {_key(str(name)): (_quoted(str(name)), root_page) for name, root_page in listed}
 
     def has(self, table: str, *columns: str) -> bool:
-        return (
-            column_name(table) in self._tables
-            and set(map(column_name, columns)) <= self._columns(table).keys()
-        )
+        return _key(table) in self._tables and set(map(_key, columns)) <= self._columns(table).keys()
 
     def integers(self, table: str, *names: str) -> Columns:
         """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`."""
         stored = self._columns(table)
-        present = [name for name in names if column_name(name) in stored]
-        selected = [f"IFNULL(CAST({stored[column_name(name)]} AS INTEGER), {UNKNOWN})" for name in present]
-        batches = [
-            np.fromiter(itertools.chain.from_iterable(batch), np.int64, len(batch) * len(present))
-            for batch in self._batches(table, selected)
-        ]
-        matrix = np.concatenate([np.empty(0, np.int64), *batches]).reshape(-1, len(present) or 1)
-        found = dict(zip(present, matrix.T, strict=False))
-        return {name: found[name] if name in found else np.full(len(matrix), UNKNOWN) for name in names}
+        present = {name: stored[_key(name)] for name in names if _key(name) in stored}
+        if not present:
+            return {name: np.empty(0, np.int64) for name in names}
+        columns = self._integer_columns(table, list(present.values()))
+        found = dict(zip(present, columns, strict=True))
+        return {name: found[name] if name in found else np.full(len(columns[0]), UNKNOWN) for name in names}
 
     def rows(self, table: str, *names: str) -> Iterator[tuple[Any, ...]]:
         """Rows as they are stored. A missing column reads as None."""
         stored = self._columns(table)
-        selected = [stored.get(column_name(name), "NULL") for name in names] if stored else []
-        return itertools.chain.from_iterable(self._batches(table, selected))
+        selected = [stored[_key(name)].quoted if _key(name) in stored else "NULL" for name in names]
+        return itertools.chain.from_iterable(self._batches(table, selected) if stored else ())
+
+    def texts(self, table: str, name: str) -> Iterable[str]:
+        """A column in the order of `integers`, each value cut to the length of a name."""
+        column = self._columns(table).get(_key(name))
+        if column is None:
+            return ()
+        text = f"IFNULL(substr(CAST({column.quoted} AS TEXT), 1, {MAX_NAME_CHARS}), '')"
+        # One string that is split here costs a fraction of a row for each.
+        query = (
+            f"SELECT count(*), group_concat({text}, char(31)) FROM {self._tables[_key(table)][0]} NOT INDEXED"
+        )
+        with contextlib.suppress(sqlite3.DataError):  # too long for SQLite
+            count, joined = self._connection.execute(query).fetchone()
+            values: list[str] = (joined or "").split("\x1f")
+            if len(values) == count:
+                return values
+        return (value for batch in self._batches(table, [text]) for (value,) in batch)
 
     def each_row(
         self, table: str, names: Collection[str], source: Source, use: Callable[[dict[str, Any]], None]
@@ -63,24 +89,38 @@ class Database:
             except InputError as error:
                 source.reject_row(f"row {number} of {table}", error)
 
-    def _columns(self, table: str) -> dict[str, str]:
-        quoted = self._tables.get(column_name(table))
-        described = self._connection.execute(f"PRAGMA table_info({quoted})") if quoted else ()
-        return {column_name(row[1]): _quoted(row[1]) for row in described}
+    def _columns(self, table: str) -> dict[str, _Column]:
+        if _key(table) not in self._tables:
+            return {}
+        described = self._connection.execute(f"PRAGMA table_xinfo({self._tables[_key(table)][0]})").fetchall()
+        if any(hidden for *_, hidden in described):
+            raise InputError(f"{table} has a computed column, which no profiler writes")
+        has_one_key = sum(bool(row[5]) for row in described) == 1
+        return {
+            _key(name): _Column(
+                _quoted(name), number, has_one_key and bool(key) and kind.upper() == "INTEGER"
+            )
+            for number, name, kind, _, _, key, _ in described
+        }
+
+    def _integer_columns(self, table: str, columns: list[_Column]) -> list[Ints]:
+        if self._file is not None:
+            with contextlib.suppress(UnusualTableError):
+                numbers = [column.number for column in columns]
+                rowid = next((column.number for column in columns if column.is_rowid), None)
+                root_page = self._tables[_key(table)][1]
+                return _joined(table, integer_batches(self._file, root_page, numbers, rowid), len(columns))
+        selected = [f"IFNULL(CAST({column.quoted} AS INTEGER), {UNKNOWN})" for column in columns]
+        batches = (list(np.array(batch, np.int64).T) for batch in self._batches(table, selected))
+        return _joined(table, batches, len(columns))
 
     def _batches(self, table: str, selected: list[str]) -> Iterator[list[Any]]:
-        if not selected:
-            return
-        cursor = self._connection.execute(
-            f"SELECT {', '.join(selected)} FROM {self._tables[column_name(table)]}"
-        )
+        quoted = self._tables[_key(table)][0]
+        cursor = self._connection.execute(f"SELECT {', '.join(selected)} FROM {quoted} NOT INDEXED")
         fetched = 0
         while batch := cursor.fetchmany(BATCH_ROWS):
             fetched += len(batch)
-            if fetched > MAX_TABLE_ROWS:
-                raise InputError(
-                    f"{table} has more than the limit of {MAX_TABLE_ROWS} rows; profile fewer steps"
-                )
+            _check_length(table, fetched)
             yield batch
 
 
@@ -95,12 +135,28 @@ def look_up(keys: Ints, table_keys: Ints, values: Ints) -> Ints:
 
 def mapped(column: Ints, convert: Callable[[int], int], dtype: type[np.integer[Any]] = np.int64) -> Any:
     """`convert` of each item, called once for each distinct one."""
-    distinct, places = np.unique(column, return_inverse=True)
-    return np.array([convert(value) for value in distinct.tolist()], dtype)[places]
+    values = distinct(column)
+    return np.array(list(map(convert, values.tolist())), dtype)[np.searchsorted(values, column)]
 
 
 def selected_rows(columns: Columns, rows: Any) -> Columns:
+    if rows.dtype == bool and rows.all():
+        return dict(columns)
     return {name: column[rows] for name, column in columns.items()}
+
+
+def _joined(table: str, batches: Iterable[list[Ints]], width: int) -> list[Ints]:
+    kept, length = [[np.empty(0, np.int64)] * width], 0
+    for batch in batches:
+        length += len(batch[0])
+        _check_length(table, length)
+        kept.append(batch)
+    return [np.concatenate(pieces) for pieces in zip(*kept, strict=True)]
+
+
+def _check_length(table: str, rows: int) -> None:
+    if rows > MAX_TABLE_ROWS:
+        raise InputError(f"{table} has more than the limit of {MAX_TABLE_ROWS} rows; profile fewer steps")
 
 
 def _quoted(name: str) -> str:

@@ -19,7 +19,7 @@ DecimalMark = Literal[".", ","]
 _ABSENT = frozenset({"", "n/a", "na", "nan", "none", "null", "-", "#n/a"})
 _PLAIN = re.compile(r"[-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,3})?", re.ASCII)
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"[-+]?\d{1,3}(?:([., '’\u00a0\u202f])\d{2,3})*([., '’\u00a0\u202f])\d{3}([.,]\d*)?")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([., '’\u00a0\u202f])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?")
 _FORCED_TEXT = re.compile(r"""^'|^="|"$""")
 
 
@@ -54,7 +54,7 @@ def plain_number(value: Any, mark: DecimalMark | None = None) -> str:
         is_decimal = (mark or ".") in text
         return text.replace(",", ".") if is_decimal else text.replace(",", "").replace(".", "")
     if not _PLAIN.fullmatch(text.replace(",", ".")) and (grouped := _GROUPED.fullmatch(text)):
-        text = text.replace(grouped[2], "")
+        text = text.replace(grouped[1], "")
     text = text.replace(",", ".")
     if not _PLAIN.fullmatch(text):
         raise InputError(f"{clipped(str(value), 40)!r} is not a number")

@@ -41,7 +41,7 @@ _COMMUNICATION_KERNEL = re.compile(r"^(hcom|hccl)|^aiv_?(kernel|all|reduce_?sc|b
 
 @dataclass
 class Source:
-    """The file being parsed. All files of one export share the tally and the strings."""
+    """Where parsers put their strings and complaints. The files of one export take turns as its `path`."""
 
     path: str
     tally: Tally = field(default_factory=Tally)
@@ -71,6 +71,13 @@ class Part:
 class Contents:
     parts: list[Part] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)  # those that belong to no one part
+
+
+def distinct(column: Rows) -> Rows:
+    """As `np.unique`, whose hash table is several times slower than this sort."""
+    ordered = np.sort(column)
+    values: Rows = ordered[run_starts(ordered)]
+    return values
 
 
 def link_type(name: Any) -> LinkType:
@@ -111,7 +118,7 @@ def marks_around(steps: Rows, starts_ns: Rows, ends_ns: Rows) -> Rows:
 
 def without_dispatchers(calls: Rows, strings: Strings) -> Rows:
     """An AICPU kernel that dispatches a collective can be listed beside it, as if it were a second call."""
-    types = [number for number in np.unique(calls["op_type"]) if number >= 0]
+    types = [number for number in distinct(calls["op_type"]) if number >= 0]
     is_dispatcher = np.isin(calls["op_type"], [n for n in types if "aicpu" in strings.values[n].lower()])
     if is_dispatcher.all() or not is_dispatcher.any():
         return calls

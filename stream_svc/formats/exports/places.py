@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.formats.exports.parts import LINKS, SHORT_KEYS, Part
+from stream_svc.formats.exports.parts import LINKS, SHORT_KEYS, Part, distinct
 from stream_svc.model.activity import TRANSFERS, LinkType
 from stream_svc.model.columns import UNKNOWN, Rows, run_starts
 from stream_svc.model.job import Group, RankInfo
@@ -18,7 +18,7 @@ _CARDS_IN_SERVER = 8
 def lengthen_keys(calls: Rows, groups: dict[int, Group], links: Rows) -> None:
     """Replace three digits of a hash by the whole, where just one known group has them."""
     known = [key for key in {*groups, *links["group"].tolist()} if key >= SHORT_KEYS]
-    for digits in np.unique(calls["group"][calls["group"] < SHORT_KEYS]).tolist():
+    for digits in distinct(calls["group"][calls["group"] < SHORT_KEYS]).tolist():
         fitting = [key for key in known if key % SHORT_KEYS == digits]
         if len(fitting) == 1:
             calls["group"][calls["group"] == digits] = fitting[0]
@@ -32,7 +32,7 @@ def resolve_places(part: Part, groups: dict[int, Group], strings: list[str]) -> 
     _peers_from_links(calls, part.links)
     links = links[(links["source"] != links["target"]) | (links["source"] == UNKNOWN)]
     links["source"] = UNKNOWN if rank is None else rank
-    keys = np.unique(np.concatenate([calls["group"], links["group"]])).tolist()
+    keys = distinct(np.concatenate([calls["group"], links["group"]])).tolist()
     sizes = np.zeros(len(calls), np.int64)
     for key in keys:
         group = groups.get(key, Group(key=key))
@@ -100,7 +100,7 @@ def _peers_from_links(calls: Rows, links: Rows) -> None:
 
 
 def _fill_bytes(calls: Rows, group_sizes: Rows, strings: list[str]) -> None:
-    for data_type in np.unique(calls["data_type"][calls["data_type"] != UNKNOWN]).tolist():
+    for data_type in distinct(calls["data_type"][calls["data_type"] != UNKNOWN]).tolist():
         rows = (calls["data_type"] == data_type) & (calls["count"] != UNKNOWN)
         if element_bytes := _ELEMENT_BYTES.get(strings[data_type]):
             counted = calls["count"][rows] * element_bytes

@@ -7,6 +7,7 @@ from stream_svc.formats.exports.parts import (
     LINKS,
     Part,
     Source,
+    distinct,
     link_type,
     split_call_name,
     without_dispatchers,
@@ -24,7 +25,7 @@ _MAX_COUNT = 1 << 40
 def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source: Source) -> None:
     names, strings = tables.names, source.strings
     groups = {
-        number: _group(tables, calls, number, source) for number in np.unique(calls["groupName"]).tolist()
+        number: _group(tables, calls, number, source) for number in distinct(calls["groupName"]).tolist()
     }
     split = [split_call_name(names.get(number, "")) for number in calls["opName"].tolist()]
     op_types, ops, _, indexes, runs = zip(*split, strict=True) if split else [()] * 5
@@ -35,7 +36,7 @@ def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source
         end_ns=calls["endNs"],
         group=mapped(calls["groupName"], lambda number: groups[number].key, np.uint64),
         count=within(calls["count"], _MAX_COUNT),
-        algorithm=mapped(calls["algType"], lambda number: strings.number(names.get(number))),
+        algorithm=tables.strings(calls["algType"]),
         data_type=mapped(calls["dataType"], lambda number: strings.number(tables.data_types.get(number))),
         op_type=[type_numbers[op_type] for op_type in op_types],
         op=np.frombuffer(bytes(ops), np.uint8),
@@ -43,7 +44,7 @@ def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source
         run=runs,
     )
     members = _timed_members(tables, tasks, calls)
-    _add_peers(rows, members, _is_of_type(tables, members, "Notify_Wait"))
+    _add_peers(rows, members, tables.is_named(members["taskType"], "Notify_Wait"))
     part.rough_links = _links(tables, rows, members)
     part.collectives = without_dispatchers(rows, strings)
     part.groups += groups.values()
@@ -68,10 +69,6 @@ def _timed_members(tables: Tables, tasks: Columns, calls: Columns) -> Columns:
     return selected_rows(members, (members["duration"] != UNKNOWN) & (members["call"] != UNKNOWN))
 
 
-def _is_of_type(tables: Tables, members: Columns, *types: str) -> Mask:
-    return np.isin(members["taskType"], [number for number, name in tables.names.items() if name in types])
-
-
 def _add_peers(rows: Rows, members: Columns, is_wait: Mask) -> None:
     is_remote = (members["dstRank"] != UNKNOWN) & (members["dstRank"] != members["srcRank"])
     remote = selected_rows(members, is_remote)
@@ -88,7 +85,7 @@ def _add_peers(rows: Rows, members: Columns, is_wait: Mask) -> None:
 def _links(tables: Tables, rows: Rows, members: Columns) -> Rows:
     """A row for each sub-task. An RDMA task only rings a doorbell, so its time says nothing of the link."""
     links = mapped(members["linkType"], lambda number: link_type(tables.link_types.get(number)))
-    copies = _is_of_type(tables, members, "Memcpy", "Reduce_Inline") & (links != LinkType.RDMA)
+    copies = tables.is_named(members["taskType"], "Memcpy", "Reduce_Inline") & (links != LinkType.RDMA)
     return LINKS.rows(
         len(links),
         group=rows["group"][members["call"]],

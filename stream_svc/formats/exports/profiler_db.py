@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.formats.exports.database import Database, look_up, selected_rows
 from stream_svc.formats.exports.metadata import metadata_from_rows
-from stream_svc.formats.exports.parts import Contents, Part, Source
+from stream_svc.formats.exports.parts import Contents, Part, Source, distinct
 from stream_svc.formats.exports.profiler_calls import add_calls
 from stream_svc.formats.exports.profiler_tables import load_tables, within
 from stream_svc.formats.exports.profiler_tasks import step_marks, task_rows
@@ -51,7 +51,7 @@ def parse_profiler_db(database: Database, source: Source) -> Contents:
     task_devices[task_devices == UNKNOWN] = call_devices[call_devices == UNKNOWN] = usual
 
     parts = []
-    for device in np.unique(np.concatenate([task_devices, call_devices, [usual]])).tolist():
+    for device in distinct(np.concatenate([task_devices, call_devices, [usual]])).tolist():
         tasks = selected_rows(tables.tasks, task_devices == device)
         calls = selected_rows(tables.calls, call_devices == device)
         placed = RankInfo(device=device_number(device), rank=ranks.get(device))
@@ -61,7 +61,7 @@ def parse_profiler_db(database: Database, source: Source) -> Contents:
         part = Part(
             info=host.updated(placed),
             groups=list(metadata.groups),
-            tasks=task_rows(tables, tasks, source.strings),
+            tasks=task_rows(tables, tasks),
             step_marks=step_marks(tables, tasks, calls),
         )
         add_calls(part, tables, tasks, calls, source)

@@ -1,14 +1,15 @@
 """The tables of a profiler database that tell of work on the device, as columns."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.formats.exports.database import Columns, Database, selected_rows
+from stream_svc.formats.exports.database import Columns, Database, look_up, mapped, selected_rows
 from stream_svc.formats.exports.numbers import MAX_NS
-from stream_svc.formats.exports.parts import Source
-from stream_svc.model.columns import UNKNOWN, Ints, Mask
+from stream_svc.formats.exports.parts import Source, distinct
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Strings
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.ops import DATA_TYPES
@@ -21,7 +22,7 @@ _CALL = (
 _MEMBER = ("globalTaskId", "opId", "name", "taskType")
 _TRAFFIC = ("srcRank", "dstRank", "size", "linkType")
 
-_NO_NAME = ("N/A", "NA", "INVALID_TYPE", "RESERVED")
+_NO_NAME = frozenset({"", "N/A", "NA", "INVALID_TYPE", "RESERVED"})
 _DEFAULT_LINK_TYPES = ("ON_CHIP", "HCCS", "PCIE", "ROCE", "SIO", "HCCS_SW", "STANDARD_ROCE")
 _STEP_MARKER = re.compile(r"step[ _#]?(\d{1,12})", re.IGNORECASE | re.ASCII)
 
@@ -37,6 +38,16 @@ class Tables:
     names: dict[int, str]
     data_types: dict[int, str]
     link_types: dict[int, str]
+    first_string: int  # where `names` begin, in their order, in the source's strings
+
+    def strings(self, ids: Ints) -> Ints:
+        """The source's numbers for these ids of STRING_IDS."""
+        known = np.fromiter(self.names, np.int64, len(self.names))
+        return look_up(ids, known, self.first_string + np.arange(len(known)))
+
+    def is_named(self, ids: Ints, *names: str) -> Mask:
+        found: Mask = mapped(ids, lambda number: self.names.get(number) in names) != 0
+        return found
 
 
 def load_tables(database: Database, source: Source) -> Tables:
@@ -50,7 +61,9 @@ def load_tables(database: Database, source: Source) -> Tables:
     markers = database.integers("MSTX_EVENTS", "message", "startNs", "endNs", "connectionId")
     named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], members["taskType"]]
     named += [members["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
-    names = _names(database, set(np.unique(np.concatenate(named)).tolist()))
+    names = _names(database, distinct(np.concatenate(named)))
+    first_string = len(source.strings.values)
+    source.strings = Strings([*source.strings.values, *names.values()])
     if not len(steps["id"]):
         steps = _marked_steps(markers, names)
     return Tables(
@@ -61,6 +74,7 @@ def load_tables(database: Database, source: Source) -> Tables:
         steps=selected_rows(steps, (steps["id"] >= 0) & _has_span(steps)),
         launches=database.integers("CANN_API" if len(steps["id"]) else "", "connectionId", "startNs"),
         names=names,
+        first_string=first_string,
         data_types=_enum(
             database, "ENUM_HCCL_DATA_TYPE", {n: name for n, (name, _) in DATA_TYPES.items()}, names
         ),
@@ -88,22 +102,22 @@ def _timed(database: Database, source: Source, table: str, *names: str) -> Colum
     return selected_rows(columns, valid)
 
 
-def _names(database: Database, wanted: set[int]) -> dict[int, str]:
-    # Most of the table can be Python call stacks.
-    return {
-        number: value if len(value) < 200 else clipped(value)
-        for number, value in database.rows("STRING_IDS", "id", "value")
-        if number in wanted and isinstance(value, str) and value not in _NO_NAME
-    }
+def _names(database: Database, wanted: Ints) -> dict[int, str]:
+    """Only those that are wanted: most of the table can be Python call stacks."""
+    ids = database.integers("STRING_IDS", "id")["id"]
+    is_wanted = np.isin(ids, wanted)
+    values = itertools.compress(database.texts("STRING_IDS", "value"), is_wanted.tolist())
+    pairs = zip(ids[is_wanted].tolist(), values, strict=False)
+    return {number: value for number, value in pairs if value not in _NO_NAME}
 
 
 def _enum(database: Database, table: str, usual: dict[int, str], names: dict[int, str]) -> dict[int, str]:
     stored = {number: name for number, name in database.rows(table, "id", "name") if isinstance(name, str)}
     if stored:
         return {number: clipped(name) for number, name in stored.items() if name not in _NO_NAME}
-    # The oldest schema has no such table, and keeps these among the other strings.
-    as_strings = {number: name for number, name in names.items() if name in usual.values()}
-    return as_strings or ({} if database.has("SESSION_TIME_INFO", "baseTimeNs") else usual)
+    if database.has("SESSION_TIME_INFO", "baseTimeNs"):  # the oldest schema keeps them among the strings
+        return {number: name for number, name in names.items() if name in usual.values()}
+    return usual
 
 
 def _marked_steps(markers: Columns, names: dict[int, str]) -> Columns:

@@ -8,7 +8,7 @@ from stream_svc.formats.exports.database import Columns, look_up, mapped
 from stream_svc.formats.exports.parts import is_communication_kernel, marks_around
 from stream_svc.formats.exports.profiler_tables import Tables, within
 from stream_svc.model.activity import NO_CONTEXT, STEP_MARKS, TASKS, TaskClass
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, Strings
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
 
 _CLASS_OF_TYPE = (
     (re.compile(r"^kernel|^ai_?(core|vec|cpu)|^mix_ai|^dsa", re.I), TaskClass.COMPUTE),
@@ -17,10 +17,7 @@ _CLASS_OF_TYPE = (
 )
 
 
-def task_rows(tables: Tables, tasks: Columns, strings: Strings) -> Rows:
-    def string(number: int) -> int:
-        return strings.number(tables.names.get(number))
-
+def task_rows(tables: Tables, tasks: Columns) -> Rows:
     ids = tasks["globalTaskId"]
     kernel_names = look_up(ids, tables.kernels["globalTaskId"], tables.kernels["name"])
     member_names = look_up(ids, tables.members["globalTaskId"], tables.members["name"])
@@ -35,8 +32,8 @@ def task_rows(tables: Tables, tasks: Columns, strings: Strings) -> Rows:
         len(ids),
         start_ns=tasks["startNs"],
         end_ns=tasks["endNs"],
-        name=mapped(np.where(is_kernel, kernel_names, member_names), string),
-        task_type=mapped(tasks["taskType"], string),
+        name=tables.strings(np.where(is_kernel, kernel_names, member_names)),
+        task_type=tables.strings(tasks["taskType"]),
         stream=within(tasks["streamId"], 1 << 31),
         task_id=tasks["taskId"],
         context=tasks["contextId"],
@@ -73,7 +70,7 @@ def _step_at(steps: Columns, times_ns: Ints) -> Ints:
 
 
 def _is_marker(tables: Tables, tasks: Columns) -> Mask:
-    return np.isin(tasks["taskType"], [n for n, name in tables.names.items() if name in ("MsTx", "MSTX")])
+    return tables.is_named(tasks["taskType"], "MsTx", "MSTX")
 
 
 def _is_parent(tasks: Columns) -> Mask:
