@@ -12,7 +12,6 @@ from stream_svc.simulator.capture.script import Script
 from stream_svc.simulator.capture.transfers import Transfer
 
 OP, FLIP, BOUND, TASKS = 10, 11, 12, 13
-FIRST_STAMP = 5  # device ticks into the kernel's run, and before its first task starts
 
 
 class AicpuRecords:
@@ -30,21 +29,19 @@ class AicpuRecords:
         assert plan is not None
         kernel = int(np.searchsorted(self._script.tasks.op, op))  # the operation's first task
         tasks = range(kernel + 1, kernel + 1 + len(plan.transfers))
-        stamp = start_tick + FIRST_STAMP
-        for task in self._flips.intersection(tasks):
-            stream_word, task_word = id_words(self._form.ids, self._script.tasks.stream[task], np.array(0))
-            yield self._record(
-                FLIP, stamp, struct.pack("<HHI", stream_word, task_word, self._ids.batch[task])
-            )
+        stamps = {task: start_tick + 2 * i + 2 for i, task in enumerate(tasks)}  # a flip fits between two
         where = struct.pack("<IHI", plan.call.size, self._stream[kernel], self._task[kernel])
-        yield self._record(OP, stamp + 1, self._host.op_payload(plan.call) + where)
-        yield self._bound(stamp + 2, kernel, tasks[0], last=False)
+        yield self._record(OP, start_tick + 1, self._host.op_payload(plan.call) + where)
+        for task in sorted(self._flips.intersection(tasks)):
+            words = id_words(self._form.ids, self._script.tasks.stream[task], np.array(0))
+            yield self._record(FLIP, stamps[task] - 1, struct.pack("<HHI", *words, self._ids.batch[task]))
+        yield self._bound(stamps[tasks[0]], kernel, tasks[0], last=False)
         if self._form.level:
             described = zip(tasks, plan.transfers, strict=True)
-            entries = [self._entry(stamp + 3, task, plan.call, transfer) for task, transfer in described]
+            entries = [self._entry(stamps[task], task, plan.call, transfer) for task, transfer in described]
             for first in range(0, len(entries), 2):
-                yield self._record(TASKS, stamp + 3, b"".join(entries[first : first + 2]))
-        yield self._bound(stamp + 4, kernel, tasks[-1], last=True)
+                yield self._record(TASKS, stamps[tasks[first]], b"".join(entries[first : first + 2]))
+        yield self._bound(stamps[tasks[-1]], kernel, tasks[-1], last=True)
 
     def _record(self, kind: int, stamp: int, payload: bytes) -> bytes:
         return self._host.framed(ADDITIONAL_BYTES, AICPU, kind, stamp, payload)

@@ -72,8 +72,7 @@ class Tasks:
         self.stream, self.sqe, self.context, self.subtask, from_aicpu = columns[:5]
         self.start_anchor, self.start_offset, self.end_anchor, self.end_offset = columns[5:]
         self.takes_id = self.context == NONE
-        self.from_aicpu = from_aicpu.astype(bool)
-        self.tracked = np.flatnonzero(self.takes_id & ~self.from_aicpu)
+        self.tracked = np.flatnonzero(self.takes_id & (from_aicpu == 0))
 
     def places(self, counter: Ints) -> tuple[Ints, Ints]:
         """Each task's place among the step's tasks that draw on its id counter, and how many those are."""

@@ -139,7 +139,7 @@ class CaptureWriter:
     def _queue_ts_track(
         self, step: Step, line: Timeline, script: Script, ids: Ids, starts: Floats, *, whole: bool
     ) -> None:
-        flips = ids.flips[~script.tasks.from_aicpu[ids.flips]]
+        flips = ids.flips
         due = starts[flips].tolist()
         rows = [
             device.flip_record(tick - 1, script.tasks.stream[task], ids.batch[task])
