@@ -31,6 +31,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
 _ENCODING_BYTES = 4  # enough to tell the encoding
 _UTF16_DECODERS = {"utf-16-le": codecs.utf_16_le_decode, "utf-16-be": codecs.utf_16_be_decode}
+_Signature = tuple[int, int, int]  # inode, size, and time of the last change
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class LineTail:
         self._place = place
         self._inflater: zlib._Decompress | None = None
         self._unpacked = place.position  # lower while unpacking anew what was taken before
-        self._drained: tuple[int, int, int] | None = None  # inode, size and time when it had no more
+        self._drained: _Signature | None = None  # when it had no more to give
 
     @property
     def position(self) -> int:
@@ -137,18 +138,19 @@ class LineTail:
         self._unpacked = 0
 
     def save(self) -> State:
-        return msgspec.structs.asdict(self._place)
+        return msgspec.structs.asdict(self._place) | {"drained": None if self._inflater else self._drained}
 
     def load(self, state: State) -> None:
         place = msgspec.convert(state, _Place)
         self._start(place)
+        self._drained = msgspec.convert(state.get("drained"), _Signature | None)
         if place.head.startswith(GZIP_MAGIC) or not place.head:
             # zlib cannot save its window, so the current member is unpacked again.
             if place.offset != place.member_offset:
                 place.offset, place.mark = place.member_offset, b""
             self._unpacked = place.member_position
 
-    def _signature(self) -> tuple[int, int, int]:
+    def _signature(self) -> _Signature:
         status = self.path.stat()
         return status.st_ino, status.st_size, status.st_ctime_ns
 

@@ -71,7 +71,7 @@ class EventParser(LineParser):
 
     def feed_packed(self, source: str, payload: bytes, tally: Tally) -> None:
         """Take a MessagePack array of the same objects, or lines of JSON."""
-        if payload[:1] not in _ARRAY_MARKS:
+        if not payload or payload[0] not in _ARRAY_MARKS:
             self.feed(source, to_utf8(payload), tally)
             return
         try:
