@@ -1,8 +1,8 @@
 """Event lines a second on one core, from files on disk to summaries.
 
-Eight ranks write a file each: steps of 60 tasks, 40 collectives and a step line. The time is the process's CPU
-time for finding, reading and summarising them, the best of three runs. The baseline only calls `json.loads` on
-each line of the same files.
+Eight ranks write a file each: steps of 60 tasks, 40 collectives and a step line. The time is the process's
+CPU time for finding, reading and summarising them, the best of three runs. The baseline only calls
+`json.loads` on each line of the same files.
 """
 
 import json
