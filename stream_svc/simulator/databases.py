@@ -121,7 +121,8 @@ class _Export:
     def write(self, folder: Path) -> None:
         rank, cluster = self._rank, self._cluster
         metadata = self._metadata()
-        rows = self._rows | {
+        rows: dict[str, list[Any]] = {
+            **self._rows,
             "STRING_IDS": list(enumerate(self._strings.values)),
             "RANK_DEVICE_MAP": [(rank, self._device)],
             "HOST_INFO": [(str(cluster.node[rank]), cluster.node_name(rank))],

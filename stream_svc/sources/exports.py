@@ -179,7 +179,7 @@ def _claim(formats: tuple[Format, ...], companions: tuple[Format, ...], folder: 
     names = [name for name in folder.files if not (folder.whole and is_temporary(name))]
     found = {name: recognise(folder.path / name) for name in names}
     own = [name for name in names if found[name] in (*formats, *companions)]
-    if own:
+    if any(found[name] is not TIMELINE for name in own):  # by its name alone, it could be another tool's
         journals = [journal for name in own for journal in journals_of(name) if journal in folder.files]
         yield Claim(
             path=folder.path if folder.whole else folder.path / own[0],

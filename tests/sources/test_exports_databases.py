@@ -20,7 +20,8 @@ KEY = group_key("group_name_4")
 GROUPS = json.dumps({"group_name_4": {"group_name": "dp", "group_rank": 0, "global_ranks": [1, 9]}})
 
 RECORDED = {
-    "COMMUNICATION_OP(opName, startNs, endNs, connectionId, groupName, opId, dataType, algType, count, deviceId)": [
+    "COMMUNICATION_OP(opName, startNs, endNs, connectionId, groupName, opId, "
+    "dataType, algType, count, deviceId)": [
         (1, T + 500, T + 900, 91, 2, 0, 11, 3, 4096, 1)
     ],
     "TASK(startNs, endNs, deviceId, connectionId, globalTaskId, taskType, contextId, streamId, taskId)": [
@@ -141,7 +142,8 @@ def test_a_cluster_database(tmp_path):
     }
     name = f"hcom_allReduce__{KEY % 1000:03}_0_1"
     tables = {
-        'ClusterStepTraceTime(step, type, "index", computing, communication_not_overlapped, free, pp_index)': [
+        'ClusterStepTraceTime(step, type, "index", computing, '
+        "communication_not_overlapped, free, pp_index)": [
             ("13", "rank", "0", 10.5, 20, 30, 0),
             ("13", "rank", "1", 11.5, 19, 30, 1),
             ("13", "stage", "(0, 1)", 11.5, 20, 30, None),

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_svc.formats.exports.parts import MAX_GROUPS
 from stream_svc.formats.exports.sheets import MAX_LINE_CHARS
 from stream_svc.model.activity import LinkType
 from tests.support import export_samples as samples
@@ -44,6 +45,9 @@ CSV_VARIANTS = {
     "other order": lambda rows: as_csv([row[::-1] for row in rows]).encode(),
     "repeated header": lambda rows: as_csv([*rows[:2], rows[0], *rows[2:]]).encode(),
     "decimal commas": lambda rows: as_csv(cells(rows, swap_marks), ";").encode(),
+    "decimal commas but for timestamps": lambda rows: as_csv(
+        cells(rows, lambda cell: cell + "\t" if len(cell) > 15 else swap_marks(cell)), ";"
+    ).encode(),
     "semicolons with points": lambda rows: as_csv(rows, ";").encode(),
     "thousands": lambda rows: as_csv(cells(rows, grouped)).encode(),
     "german thousands": lambda rows: as_csv(
@@ -193,3 +197,11 @@ def test_whatever_is_done_to_one_file_every_file_is_accounted_for(tmp_path_facto
     next(folder.rglob(name)).write_text("".join(tokens))
     reading = read(folder)
     assert len(reading.tally.inputs) == 6 and len(reading.activities) >= 1
+
+
+def test_a_file_with_endless_communicators_is_refused(tmp_path):
+    entry = next(iter(samples.CALLS.values()))
+    calls = {f"hcom_allReduce__001_0_1@{key}": entry for key in range(MAX_GROUPS + 1)}
+    (tmp_path / "communication.json").write_text(json.dumps({"step": {"collective": calls}}))
+    (notice,) = warnings(read(tmp_path))
+    assert "communicators" in notice.message

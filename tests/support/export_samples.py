@@ -9,7 +9,8 @@ KEY = group_key("group_name_7")
 DIGITS = f"{KEY % 1000:03}"
 
 KERNELS = [
-    ["Step Id", "Device_id", "Task ID", "Name", "Accelerator Core", "Start Time(us)", "Duration(us)", "Input Shapes"],
+    ["Step Id", "Device_id", "Task ID", "Name", "Accelerator Core",
+     "Start Time(us)", "Duration(us)", "Input Shapes"],
     ["7", "5", "11", "矩阵乘_0", "AI_CORE", f"{EPOCH_US}.125", "1200.500", '"32,3;224"'],
     ["7", "5", "N/A", f"hcom_allReduce__{DIGITS}_0_1", "HCCL", f"{EPOCH_US + 1301}.250", "1.250", "N/A"],
     ["8", "5", "12", "=Add", "AI_VECTOR_CORE", f"{EPOCH_US + 5003}.000", "53.741", '"8"'],

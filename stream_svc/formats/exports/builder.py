@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.formats.exports.numbers import DecimalMark, counter, is_absent, plain_number, scaled
+from stream_svc.formats.exports.numbers import counter, is_absent, plain_number, scaled
 from stream_svc.formats.exports.parts import (
     LINKS,
     Part,
+    group_keys,
     link_type,
     marks_around,
     split_call_name,
@@ -31,10 +32,10 @@ TOTAL_COLUMNS = ("computing", "communicationnotoverlapped", "free")
 OPTIONAL_TOTAL_COLUMNS = ("overlapped", "bubble", "preparing")
 
 
-def step_number(value: Any, mark: DecimalMark | None = None) -> int:
+def step_number(value: Any) -> int:
     """From `13` or `step13`. A bare `step` or an empty cell means that no steps were marked."""
     text = value.strip().lower().removeprefix("step") if isinstance(value, str) else value
-    return UNKNOWN if is_absent(text) or text in (-1, "-1") else counter(text, 1 << 40, mark)
+    return UNKNOWN if is_absent(text) or text in (-1, "-1") else counter(text, 1 << 40)
 
 
 def hash_key(value: Any) -> int:
@@ -59,6 +60,7 @@ class _Columns:
         rows = self._table.rows(len(matrix), **dict(zip(self._names, matrix.T, strict=True)))
         if self.groups:
             rows["group"] = self.groups
+            group_keys(rows["group"])  # refuses a file with too many
         return rows
 
 
@@ -107,11 +109,11 @@ class PartBuilder:
             links.values.extend((op, index, *(ends or (UNKNOWN, UNKNOWN)), *amounts, link_type(transport)))
             links.groups.append(group)
 
-    def add_totals(self, row: Mapping[str, Any], mark: DecimalMark | None = None) -> None:
-        step = step_number(row.get("step"), mark)
-        known = [_duration_ns(row.get(name), mark) for name in TOTAL_COLUMNS]
+    def add_totals(self, row: Mapping[str, Any]) -> None:
+        step = step_number(row.get("step"))
+        known = [_duration_ns(row.get(name)) for name in TOTAL_COLUMNS]
         optional = [
-            UNKNOWN if is_absent(row.get(name)) else _duration_ns(row[name], mark)
+            UNKNOWN if is_absent(row.get(name)) else _duration_ns(row[name])
             for name in OPTIONAL_TOTAL_COLUMNS
         ]
         values = (step, *known, *optional)
@@ -151,7 +153,7 @@ class Builders(dict[int | None, PartBuilder]):
         return [self[rank].build(RankInfo(rank=rank), peers_are_ranks=True) for rank in ranks]
 
 
-def _duration_ns(microseconds: Any, mark: DecimalMark | None) -> int:
+def _duration_ns(microseconds: Any) -> int:
     # The profiler finds some of these by subtraction, which can leave them a little below zero.
-    text = plain_number(microseconds, mark)
+    text = plain_number(microseconds)
     return 0 if -1000 < float(text) < 0 else scaled(text, 1000)

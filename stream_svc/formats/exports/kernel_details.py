@@ -34,7 +34,7 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
     def identifier(row: Row, column: str, below: int) -> int:
         cell = row.get(column)
         try:
-            return UNKNOWN if is_absent(cell) else counter(cell, below, sheet.mark)
+            return UNKNOWN if is_absent(cell) else counter(cell, below)
         except InputError:  # older profilers put other figures here, and the task is of use without
             return UNKNOWN
 
@@ -42,9 +42,9 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
         name, core = row["name"], row.get("acceleratorcore", "").upper()
         if not name:
             raise InputError("it has no name")
-        start_ns = timestamp_ns(row["starttimeus"], sheet.mark)
-        span = start_ns, start_ns + scaled(row["durationus"], 1000, sheet.mark)
-        step = step_number(row.get("stepid"), sheet.mark)
+        start_ns = timestamp_ns(row["starttimeus"])
+        span = start_ns, start_ns + scaled(row["durationus"], 1000)
+        step = step_number(row.get("stepid"))
         device = identifier(row, "deviceid", MAX_DEVICES)
         ids = [identifier(row, column, below) for column, below in _IDS.items()]
         builder = builders[None if device == UNKNOWN else device]

@@ -19,7 +19,7 @@ DecimalMark = Literal[".", ","]
 _ABSENT = frozenset({"", "n/a", "na", "nan", "none", "null", "-", "#n/a"})
 _PLAIN = re.compile(r"[-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,3})?", re.ASCII)
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = re.compile(r"[-+]?\d{1,3}([., '’\u00a0\u202f])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([., '’\u00a0\u202f])(?:\d{2,3}\1)*\d{3}((?!\1)[.,]\d*)?")
 _FORCED_TEXT = re.compile(r"""^'|^="|"$""")
 
 
@@ -32,13 +32,12 @@ def is_absent(value: Any) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
-    """The mark that a file uses, judged by the cells that can be read in only one way."""
+    """The mark that these cells use, judged by those that can be read in only one way."""
     votes: dict[DecimalMark, int] = {".": 0, ",": 0}
     for cell in map(str.strip, cells):
         mark: DecimalMark = "," if cell.rfind(",") > cell.rfind(".") else "."
-        if mark in cell and cell[:1].isdigit() and not _EITHER_WAY.fullmatch(cell):
-            other: DecimalMark = "." if mark == "," else ","
-            votes[mark if cell.count(mark) == 1 else other] += 1
+        if cell.count(mark) == 1 and cell[:1].isdigit() and not _EITHER_WAY.fullmatch(cell):
+            votes[mark] += 1
     return max(votes, key=lambda mark: votes[mark]) if any(votes.values()) else None
 
 
@@ -54,6 +53,8 @@ def plain_number(value: Any, mark: DecimalMark | None = None) -> str:
         is_decimal = (mark or ".") in text
         return text.replace(",", ".") if is_decimal else text.replace(",", "").replace(".", "")
     if not _PLAIN.fullmatch(text.replace(",", ".")) and (grouped := _GROUPED.fullmatch(text)):
+        if grouped[1] == (mark or ".") and not grouped[2]:
+            raise InputError(f"{text!r} has several decimal marks, as when a spreadsheet has misread one")
         text = text.replace(grouped[1], "")
     text = text.replace(",", ".")
     if not _PLAIN.fullmatch(text):
@@ -61,32 +62,32 @@ def plain_number(value: Any, mark: DecimalMark | None = None) -> str:
     return text
 
 
-def scaled(value: Any, scale: int, mark: DecimalMark | None = None) -> int:
+def scaled(value: Any, scale: int) -> int:
     """A duration or a size in base units."""
-    result = float(plain_number(value, mark)) * scale
+    result = float(plain_number(value)) * scale
     if not 0 <= result < MAX_NS:
         raise InputError(f"{clipped(str(value), 40)!r} is out of range")
     return round(result)
 
 
-def timestamp_ns(microseconds: Any, mark: DecimalMark | None = None) -> int:
+def timestamp_ns(microseconds: Any) -> int:
     """An epoch time. It has 19 digits, more than a float holds."""
-    text = plain_number(microseconds, mark)
+    text = plain_number(microseconds)
     mantissa, in_exponent_form, _ = text.lower().partition("e")
     if in_exponent_form and sum(map(str.isdigit, mantissa)) < _TIMESTAMP_DIGITS:
         raise PrecisionError(
             f"the timestamp {str(microseconds).strip()} has lost its precision, as when a spreadsheet "
             "saves it; use the profiler's own file"
         )
-    result = int(Decimal(text) * 1000)
+    result = int(Decimal(text).scaleb(3))
     if not 0 < result < MAX_NS:
         raise InputError(f"the timestamp {text} is out of range for microseconds")
     return result
 
 
-def counter(value: Any, below: int = 1 << 31, mark: DecimalMark | None = None) -> int:
+def counter(value: Any, below: int = 1 << 31) -> int:
     """A step, rank or other id, which may be written `13.0`."""
-    result = float(plain_number(value, mark))
+    result = float(plain_number(value))
     if not (0 <= result < below and result.is_integer()):
         raise InputError(f"{clipped(str(value), 40)!r} is not a whole number from 0 to {below - 1}")
     return int(result)

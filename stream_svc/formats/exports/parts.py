@@ -20,6 +20,9 @@ from stream_svc.model.text import clipped
 # whose whole hash no file gives.
 SHORT_KEYS = 1000
 
+# Communicators of one rank. Frameworks create a few dozen.
+MAX_GROUPS = 4096
+
 # Traffic within a group. `source` and `target` are places in it; they are equal for an on-chip copy.
 LINKS = Table(
     group="u8", index="i4", source="i4", target="i4", bytes="i8", duration_ns="i8", link="u1", op="u1"
@@ -78,6 +81,13 @@ def distinct(column: Rows) -> Rows:
     ordered = np.sort(column)
     values: Rows = ordered[run_starts(ordered)]
     return values
+
+
+def group_keys(*columns: Rows) -> list[int]:
+    keys: list[int] = distinct(np.concatenate(columns)).tolist()
+    if len(keys) > MAX_GROUPS:
+        raise InputError(f"one rank has more than the limit of {MAX_GROUPS} communicators")
+    return keys
 
 
 def link_type(name: Any) -> LinkType:

@@ -7,7 +7,7 @@ from stream_svc.formats.exports.parts import (
     LINKS,
     Part,
     Source,
-    distinct,
+    group_keys,
     link_type,
     split_call_name,
     without_dispatchers,
@@ -24,9 +24,7 @@ _MAX_COUNT = 1 << 40
 
 def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source: Source) -> None:
     names, strings = tables.names, source.strings
-    groups = {
-        number: _group(tables, calls, number, source) for number in distinct(calls["groupName"]).tolist()
-    }
+    groups = {number: _group(tables, calls, number, source) for number in group_keys(calls["groupName"])}
     split = [split_call_name(names.get(number, "")) for number in calls["opName"].tolist()]
     op_types, ops, _, indexes, runs = zip(*split, strict=True) if split else [()] * 5
     type_numbers = {op_type: strings.number(op_type) for op_type in dict.fromkeys(op_types)}

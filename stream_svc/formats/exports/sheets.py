@@ -1,12 +1,13 @@
 """CSV files, whichever program saved them last."""
 
+import contextlib
 import csv
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from stream_svc.formats.exports.numbers import DecimalMark, decimal_mark
+from stream_svc.formats.exports.numbers import DecimalMark, decimal_mark, plain_number
 from stream_svc.formats.exports.parts import Source
 from stream_svc.model.errors import InputError
 
@@ -17,6 +18,7 @@ MAX_TITLE_LINES = 50
 # Rows that are looked at to find the decimal mark.
 _SAMPLE_ROWS = 200
 
+_TEXT_COLUMNS = frozenset({"name", "index", "type", "acceleratorcore"})
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
 _NOT_IN_NAME = re.compile(r"[^a-z0-9]")
@@ -66,28 +68,40 @@ class Sheet:
         if repeated := [name for name in required if header.names.count(name) > 1]:
             raise InputError(f"there are two columns named {required[repeated[0]]}")
         self._last_place = max(self._places.values())
-        self.mark: DecimalMark | None = decimal_mark(self._sample()) or (
-            "," if header.delimiter == ";" else None
-        )
+        self._marks = self._decimal_marks()
 
     def each_row(self, source: Source, use: Callable[[Row], None]) -> None:
         """A row that cannot be split, or that `use` refuses, is reported and costs only itself."""
         for number, line in self._body():
             try:
                 if row := self._row(line):
-                    use(row)
+                    use(self._with_points(row))
             except InputError as error:
                 source.reject_row(f"line {number}", error)
 
     def _body(self) -> Iterator[tuple[int, str]]:
         return itertools.dropwhile(lambda numbered: numbered[0] <= self._header.line, _lines(self._text))
 
-    def _sample(self) -> Iterator[str]:
+    def _decimal_marks(self) -> dict[str, DecimalMark | None]:
+        """For each column. A spreadsheet rewrites numbers, but not those that end in a tab."""
+        rows = []
         for _, line in itertools.islice(self._body(), _SAMPLE_ROWS):
-            try:
-                yield from (cell for name, cell in self._row(line).items() if name not in ("name", "index"))
-            except InputError:
-                continue
+            with contextlib.suppress(InputError):
+                rows.append(self._row(line))
+        columns = {name: [row[name] for row in rows if row] for name in self._places.keys() - _TEXT_COLUMNS}
+        usual = decimal_mark(itertools.chain.from_iterable(columns.values()))
+        has_semicolons = self._header.delimiter == ";"
+        return {
+            name: decimal_mark(cells) or ("," if has_semicolons and "," in "".join(cells) else usual)
+            for name, cells in columns.items()
+        }
+
+    def _with_points(self, row: Row) -> Row:
+        for name, mark in self._marks.items():
+            if mark == "," or "," in row[name]:
+                with contextlib.suppress(InputError):  # whoever needs it as a number will say so
+                    row[name] = plain_number(row[name], mark)
+        return row
 
     def _row(self, line: str) -> Row:
         if len(line) > MAX_LINE_CHARS:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stream_svc.formats.exports.builder import OPTIONAL_TOTAL_COLUMNS, TOTAL_COLUMNS, Builders
-from stream_svc.formats.exports.numbers import DecimalMark, counter
+from stream_svc.formats.exports.numbers import counter
 from stream_svc.formats.exports.parts import Contents, Source
 from stream_svc.formats.exports.sheets import Sheet
 from stream_svc.formats.exports.values import device_number, rank_list, rank_number
@@ -22,16 +22,16 @@ OPTIONAL_COLUMNS = ("step", "deviceid", "ppindex", *OPTIONAL_TOTAL_COLUMNS)
 class ClusterSteps:
     """Takes the rows of a cluster's step trace, from its file or its table."""
 
-    def __init__(self, builders: Builders, mark: DecimalMark | None = None) -> None:
-        self._builders, self._mark = builders, mark
+    def __init__(self, builders: Builders) -> None:
+        self._builders = builders
         self._listed_stages: set[tuple[int, ...]] = set()
         self._indexed_stages: dict[int, set[int]] = defaultdict(set)
 
     def add(self, row: Mapping[str, Any]) -> None:
         kind = str(row["type"]).strip().lower()
         if kind == "rank":
-            rank = counter(row["index"], MAX_RANKS, self._mark)
-            self._builders[rank].add_totals(row, self._mark)
+            rank = counter(row["index"], MAX_RANKS)
+            self._builders[rank].add_totals(row)
             if (stage := rank_number(row.get("ppindex"))) is not None:
                 self._indexed_stages[stage].add(rank)
         elif kind == "stage" and (ranks := rank_list(str(row["index"]))):
@@ -57,15 +57,13 @@ class ClusterSteps:
 def parse_step_trace(data: bytes, source: Source) -> Contents:
     sheet = Sheet(decode_text(data), COLUMNS, OPTIONAL_COLUMNS)
     builders = Builders(source.strings)
-    sheet.each_row(
-        source, lambda row: builders[device_number(row.get("deviceid"))].add_totals(row, sheet.mark)
-    )
+    sheet.each_row(source, lambda row: builders[device_number(row.get("deviceid"))].add_totals(row))
     return Contents(builders.by_device())
 
 
 def parse_cluster_step_trace(data: bytes, source: Source) -> Contents:
     sheet = Sheet(decode_text(data), CLUSTER_COLUMNS, OPTIONAL_COLUMNS)
     builders = Builders(source.strings)
-    steps = ClusterSteps(builders, sheet.mark)
+    steps = ClusterSteps(builders)
     sheet.each_row(source, steps.add)
     return Contents(builders.by_rank(), steps.stages())

@@ -27,7 +27,9 @@ def test_spellings_of_a_number(cell, mark, value):
     assert float(plain_number(cell, mark)) == value
 
 
-@pytest.mark.parametrize("cell", ["", "nan", "inf", "1_000", "1.2.3", "12 us", "1,234", "1e9999", None, True])
+@pytest.mark.parametrize(
+    "cell", ["", "nan", "inf", "1_000", "1.2.3", "1.892.920", "12 us", "1,234", "1e9999", None, True]
+)
 def test_what_is_no_number_or_could_be_two_is_refused(cell):
     with pytest.raises(InputError):
         plain_number(cell)
@@ -35,7 +37,7 @@ def test_what_is_no_number_or_could_be_two_is_refused(cell):
 
 def test_the_mark_comes_from_cells_that_leave_no_doubt():
     assert decimal_mark(["1,234", "12,5", "7"]) == ","
-    assert decimal_mark(["1,234", "1,234,567"]) == "."
+    assert decimal_mark(["1,234", "1,234.5"]) == "."
     assert decimal_mark(["1,234", "1.234"]) is None
 
 
