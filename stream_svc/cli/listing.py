@@ -1,0 +1,114 @@
+"""What `tasks` and `collectives` share."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import signal
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+import numpy as np
+
+from stream_svc.analysis.node.coverage import Coverage
+from stream_svc.cli import options
+from stream_svc.cli.progress import progress
+from stream_svc.model.activity import Activity
+from stream_svc.model.errors import InputError
+from stream_svc.model.tally import Notice
+from stream_svc.outputs.rows import CsvWriter, Table, Tables
+from stream_svc.outputs.trace import TraceWriter
+from stream_svc.service.log_once import LogOnce
+from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+_WRITERS: dict[str, type[CsvWriter | TraceWriter]] = {"csv": CsvWriter, "trace": TraceWriter}
+
+listing_options = options.together(
+    click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)),
+    click.option(
+        "--follow", is_flag=True, help="Go on printing rows as they are matched, until interrupted."
+    ),
+    click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(list(_WRITERS)),
+        default="csv",
+        help="`trace` is JSON for Perfetto.",
+    ),
+    options.rank_map_option,
+)
+
+
+class Repeats:
+    """Leaves out what another recording of the same rank has given, as when a capture lies by its export."""
+
+    def __init__(self) -> None:
+        self._coverage: defaultdict[tuple[int | None, str], Coverage] = defaultdict(Coverage)
+
+    def without(self, activity: Activity) -> Activity:
+        if activity.info.rank is None:
+            return activity
+        activity = dataclasses.replace(activity)
+        for kind in ("tasks", "collectives"):
+            rows, coverage = getattr(activity, kind), self._coverage[activity.info.rank, kind]
+            fresh = coverage.claim(
+                activity.origin, rows["start_ns"], np.maximum(rows["end_ns"], rows["start_ns"])
+            )
+            if fresh is not None:
+                setattr(activity, kind, rows[fresh])
+        return activity
+
+
+class Listing:
+    def __init__(
+        self, columns: Sequence[str], table: Callable[[Tables, Activity], Table], output_format: str
+    ) -> None:
+        self._table = table
+        self._writer = _WRITERS[output_format](sys.stdout, columns)
+        self._begun = False
+
+    def print(self, paths: Sequence[Path], *, follow: bool, rank_map: dict[str, int]) -> None:
+        watcher = Watcher(paths, KINDS, ReadOptions(rank_map=rank_map), live=follow)
+        try:
+            if follow:
+                signal.signal(signal.SIGTERM, signal.default_int_handler)
+                self._begin()
+                with contextlib.suppress(KeyboardInterrupt):
+                    self._print_rows(watcher)
+            elif (cause := self._print_rows(watcher)) and not self._begun:
+                raise InputError(f"nothing readable in {', '.join(map(str, paths))}: {cause}")
+            self._writer.end()
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has all it wants. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self._begun = True
+            self._writer.begin()
+            sys.stdout.flush()
+
+    def _print_rows(self, watcher: Watcher) -> str:
+        """Returns what best explains it if there was nothing to read."""
+        tables, log_once, repeats = Tables(), LogOnce(log), Repeats()
+        held: list[Notice] = []  # until something is read: a refusal is one line
+        with progress() as show_progress:
+            for news in watcher.follow():
+                tables.learn(news.poll)
+                for activity in news.poll.activities:
+                    self._begin()
+                    self._writer.write(self._table(tables, repeats.without(activity)))
+                sys.stdout.flush()
+                held += news.poll.tally.notices
+                while self._begun and held:
+                    log_once.notice(held.pop(0))
+                show_progress(watcher)
+        return f"{held[0].path}: {held[0].message}" if held else "no capture, export or event file was found"

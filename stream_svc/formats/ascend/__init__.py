@@ -1,0 +1,1 @@
+"""The raw files of the Ascend profiler, decoded into columns."""

@@ -1,0 +1,77 @@
+"""Tables with one contiguous array for each column, which NumPy works through faster than records."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_svc.model.columns import Ints, Mask, Rows
+
+Records = NDArray[np.uint8]  # one row of bytes for each record
+
+
+class Columns(dict[str, Rows]):
+    """Arrays of one length, by name."""
+
+    @classmethod
+    def empty(cls, **kinds: str) -> "Columns":
+        return cls({name: np.empty(0, kind) for name, kind in kinds.items()})
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.values())))
+
+    def take(self, which: Ints | slice) -> "Columns":
+        return Columns({name: column[which] for name, column in self.items()})
+
+    def where(self, wanted: Mask) -> "Columns":
+        return Columns(self) if wanted.all() else self.take(np.flatnonzero(wanted))
+
+    def rest(self, start: int) -> "Columns":
+        """The rows from `start` on, copied so that the memory of the others is freed."""
+        if start <= 0:
+            return self
+        return Columns({name: column[start:].copy() for name, column in self.items()})
+
+    def newest(self, limit: int) -> "Columns":
+        return self.rest(self.size - limit)
+
+    def plus(self, later: "Columns") -> "Columns":
+        """Both tables end to end, with the columns of this one."""
+        if not later.size:
+            return self
+        if not self.size:
+            return Columns({name: later[name] for name in self})
+        return Columns({name: np.concatenate([column, later[name]]) for name, column in self.items()})
+
+    def sorted_by(self, name: str) -> "Columns":
+        """Stable, and nearly free where the rows are in order already."""
+        column = self[name]
+        if (column[1:] >= column[:-1]).all():
+            return self
+        return self.take(np.argsort(column, kind="stable"))
+
+    def count_through(self, name: str, value: int) -> int:
+        """How many rows have at most `value` in the column that the table is sorted by."""
+        return int(np.searchsorted(self[name], value, "right"))
+
+    def pick(self, name: str, rows: Ints, missing: Any) -> Rows:
+        """A column's values at `rows`, with `missing` where a row is -1."""
+        column = self[name]
+        picked: Rows = np.append(column, np.array(missing, column.dtype))[rows]
+        return picked
+
+
+def field(records: Records, offset: int, kind: str) -> Rows:
+    """One little-endian field of every record, as a view."""
+    dtype = np.dtype("<" + kind)
+    return records[:, offset : offset + dtype.itemsize].view(dtype)[:, 0]
+
+
+def fields(records: Records, **layout: tuple[int, str]) -> Columns:
+    """Copies of the fields that `layout` gives as (offset, type)."""
+    return Columns({name: field(records, *place).copy() for name, place in layout.items()})
+
+
+def no_records(size: int) -> Records:
+    return np.empty((0, size), np.uint8)

@@ -1,0 +1,52 @@
+"""Array operations that several stages share."""
+
+import numpy as np
+
+from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
+
+# Earlier and later than any time, with room to add to them.
+NEVER = -(1 << 62)
+FOREVER = 1 << 62
+
+
+def find(sorted_keys: Rows, keys: Rows) -> Ints:
+    """Where each key is in `sorted_keys`, or -1."""
+    if not len(sorted_keys):
+        return np.full(len(keys), -1)
+    places = np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)
+    return np.where(sorted_keys[places] == keys, places, -1)
+
+
+def stable_sort(keys: Ints, key_bits: int) -> tuple[Ints, Ints]:
+    """The keys in order, and where each came from.
+
+    Sorting words that hold both key and position is several times faster than a stable `argsort`.
+    """
+    position_bits = 64 - key_bits
+    if len(keys) > 1 << position_bits:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    words = keys.view(np.uint64) << position_bits
+    words |= np.arange(len(keys), dtype=np.uint64)
+    words.sort()
+    return (words >> position_bits).view(np.int64), (words & (1 << position_bits) - 1).view(np.int64)
+
+
+def ordinals(sorted_keys: Rows) -> Ints:
+    """How many equal keys precede each."""
+    starts = run_starts(sorted_keys)
+    return np.arange(len(sorted_keys)) - np.repeat(starts, run_lengths(starts, len(sorted_keys)))
+
+
+def latest_before(marked: Mask) -> Ints:
+    """For each position, the last marked one before it, or -1."""
+    latest = np.full(len(marked), -1)
+    latest[1:] = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))[:-1]
+    return latest
+
+
+def largest_in_runs(values: Ints, starts: Ints) -> Ints:
+    """The position of the first largest value in each run."""
+    largest = np.repeat(np.maximum.reduceat(values, starts), run_lengths(starts, len(values)))
+    candidates = np.flatnonzero(values == largest)
+    return candidates[np.searchsorted(candidates, starts)]

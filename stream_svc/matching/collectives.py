@@ -1,0 +1,239 @@
+"""Gathers the device tasks of each run of a collective, and gives the run out once all have ended."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.matching import roles
+from stream_svc.matching.arrays import (
+    FOREVER,
+    NEVER,
+    find,
+    largest_in_runs,
+    latest_before,
+    ordinals,
+    stable_sort,
+)
+from stream_svc.matching.details import DETAIL_COLUMNS, WAIT, pick_details
+from stream_svc.matching.host_tasks import Launched
+from stream_svc.matching.names import Names
+from stream_svc.matching.saved import Saved
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.job import MAX_RANKS
+
+# Ended tasks of unfinished runs. An all-to-all of thousands of ranks has tens of thousands.
+MAX_OPEN_MEMBERS = 1 << 17
+# Groups of one rank. Real jobs have some tens.
+MAX_GROUPS = 4096
+
+# A run is timed by its tasks of the highest tier: the others begin early, or merely enclose them.
+OTHER_TIER, MASTER_TIER, BOUND_TIER = 0, 1, 2
+
+# `serial` identifies a task within a run. `weight` is what its end adds to the count that finishes a run.
+MEMBER_COLUMNS = {
+    "op": "i8",
+    "serial": "i8",
+    "weight": "u1",
+    "tier": "u1",
+    "role": "u1",
+    "start": "i8",
+    "end": "i8",
+    "described": "?",
+    **DETAIL_COLUMNS,
+}
+
+_UNNUMBERED = -2
+_BOUNDS = 2
+
+
+@dataclass
+class Runs:
+    touched: Columns  # every run that has a task so far, with the columns of its collective
+    run_of_new: Ints  # for each new member, its row in `touched`
+    finished: Columns  # those that are given out
+    members: Columns  # of the finished ones, with their row there as `run`
+
+
+class Collectives(Saved):
+    SAVED = ("_ops", "_details", "_open", "_counts", "places")
+
+    def __init__(self, names: Names, begin_ns: int) -> None:
+        self._names, self._begin_ns = names, begin_ns
+        self._ops = Columns.empty(
+            op="i8",
+            op_type="i4",
+            group="u8",
+            count="i8",
+            data_type="u1",
+            algorithm="i4",
+            stream="u2",
+            tasks="i8",  # the host's
+            bounded="?",  # the AICPU has named its first and last task
+            index="i4",
+            runs="i4",
+            ended_ns="i8",
+        )
+        self._details = Columns.empty(key="i8", op="i8", **DETAIL_COLUMNS)
+        self._open = Columns.empty(**MEMBER_COLUMNS)
+        self._counts: dict[int, int] = {}  # by group
+        self.places: dict[int, list[int]] = {}  # by group: this rank's place, and the size
+
+    def add(self, launched: Launched) -> None:
+        count = launched.collectives.size
+        state = {"bounded": False, "index": _UNNUMBERED, "runs": 0, "ended_ns": NEVER}
+        fresh = {name: np.full(count, value, self._ops[name].dtype) for name, value in state.items()}
+        self._ops = self._ops.plus(Columns(launched.collectives, **fresh))
+        self._details = self._details.plus(launched.details)
+        self.add_places(launched.places)
+
+    def add_places(self, records: Columns) -> None:
+        note_places(self.places, records)
+
+    def complete_from_device(self, described: Columns) -> None:
+        """What the AICPU says of collectives whose description on the host is missing."""
+        rows = find(self._ops["op"], described["op"])
+        lacking = self._ops.pick("count", rows, 0) == UNKNOWN
+        described = described.where(lacking)
+        described["algorithm"] = self._names.algorithm_numbers(described["algorithm"])
+        for name in ("group", "count", "data_type", "algorithm"):
+            self._ops[name][rows[lacking]] = described[name]
+
+    def await_bounds(self, ops: Ints) -> Rows:
+        """Note that these end with a task of the AICPU's. Returns their groups."""
+        rows = find(self._ops["op"], ops)
+        self._ops["bounded"][rows[rows >= 0]] = True
+        return self._ops.pick("group", rows, 0)
+
+    def lack_names(self, ops: Ints) -> Mask:
+        """Which of these have a string that the dictionary has yet to give."""
+        awaited = self._names.are_awaited
+        groups = self._names.numbers(self._ops["group"])
+        lacking = awaited(self._ops["op_type"]) | awaited(self._ops["algorithm"]) | awaited(groups)
+        return np.append(lacking, False)[find(self._ops["op"], ops)]
+
+    def details(self, keys: Ints) -> Columns:
+        rows = find(self._details["key"], keys)
+        return Columns(pick_details(self._details, rows), described=rows >= 0)
+
+    @property
+    def has_open_runs(self) -> bool:
+        return self._open.size > 0
+
+    def earliest_open_end(self, since_ns: int) -> int:
+        """The earliest time at which a run that has had a task since then may turn out to have ended."""
+        if not self._open.size:
+            return FOREVER
+        ends = np.maximum.reduceat(self._open["end"], run_starts(self._open["op"]))
+        return int(ends[ends >= since_ns].min(initial=FOREVER))
+
+    def advance(self, new: Columns, *, last: bool) -> Runs:
+        """`new` are members in the order of their ends. With `last`, unfinished runs are given out too."""
+        members = self._open.plus(new)
+        order = np.argsort(members["op"], kind="stable")
+        members = members.take(order)
+        starts = _run_starts(members)
+        lengths = run_lengths(starts, members.size)
+        rows = np.searchsorted(self._ops["op"], members["op"][starts])
+        runs = Columns(self._ops.take(rows), **_measure(members, starts, lengths))
+        runs["index"] = self._number(rows, runs)
+        runs["run"] = runs["runs"] + ordinals(rows) + 1
+
+        over = np.ones(runs.size, bool) if last else _are_over(runs, lengths)
+        # Stragglers of a run that has been given out are no run of their own.
+        given = (
+            over & (runs["start"] >= runs["ended_ns"]) & ((runs["tier"] > OTHER_TIER) | (runs["weight"] > 0))
+        )
+        self._ops["runs"][rows[given]] = runs["run"][given]
+        self._ops["ended_ns"][rows[given]] = runs["end"][given]
+
+        run_of_member = np.empty(members.size, np.int64)
+        run_of_member[order] = np.repeat(np.arange(runs.size), lengths)
+        run_of_new = run_of_member[self._open.size :]
+        self._open = members.where(np.repeat(~over, lengths))
+        done = members.where(np.repeat(given, lengths))
+        done["run"] = np.repeat(np.arange(given.sum()), lengths[given])
+        return Runs(runs, run_of_new, runs.where(given), done)
+
+    def _number(self, rows: Ints, runs: Columns) -> Ints:
+        """Each group's collectives count from 0 in the order of launch, as far as they run at all."""
+        firsts = run_starts(rows)
+        firsts = firsts[runs["index"][firsts] == _UNNUMBERED]
+        for group in np.unique(runs["group"][firsts]).tolist():
+            new = firsts[runs["group"][firsts] == group]
+            counts = self._counts.get(group, 0) + np.cumsum(runs["start"][new] >= self._begin_ns)
+            self._ops["index"][rows[new]] = counts - 1
+            if group in self._counts or len(self._counts) < MAX_GROUPS:
+                self._counts[group] = int(counts[-1])
+        return self._ops["index"][rows]
+
+    def keep_only(self, *ops: Ints) -> None:
+        """Forget the collectives that are none of these and have no run open."""
+        if self._ops.size:
+            wanted = np.concatenate([*ops, self._open["op"]])
+            kept = np.zeros(self._ops.size + 1, bool)
+            kept[find(self._ops["op"], wanted[wanted >= 0])] = True
+            self._details = self._details.where(kept[np.searchsorted(self._ops["op"], self._details["op"])])
+            self._ops = self._ops.where(kept[:-1])
+
+
+def note_places(places: dict[int, list[int]], records: Columns) -> None:
+    """Add the place and size that records of communication tasks state for each group."""
+    records = records.take(run_starts(records["group"]))
+    place, size = records["place"], records["size"]
+    records = records.where((place >= 0) & (place < size) & (size <= MAX_RANKS))
+    for row in np.unique(records["group"], return_index=True)[1][: MAX_GROUPS - len(places)]:
+        places[int(records["group"][row])] = [int(records["place"][row]), int(records["size"][row])]
+
+
+def _run_starts(members: Columns) -> Ints:
+    """A collective of a graph runs anew when one of its tasks does, or its first follows its last."""
+    starts = run_starts(members["op"])
+    serials, order = stable_sort(members["serial"] & (1 << 47) - 1, 47)
+    ended = latest_before(members["weight"][order] > 0)
+    repeats = (ended >= 0) & (serials[ended] == serials) & (members["serial"][order] != UNKNOWN)
+    earlier = np.full(members.size, -1)
+    earlier[order[repeats]] = order[ended[repeats]]
+    # Where a run lost a record, a repeat alone would put all later runs out of step.
+    closers = latest_before((members["role"] & roles.CLOSES > 0) & (members["weight"] > 0))
+    reopens = members["role"] & (roles.OPENS | roles.LASTING) == roles.OPENS | roles.LASTING
+    earlier = np.maximum(earlier, np.where(reopens & (members["op"][closers] == members["op"]), closers, -1))
+    earlier[(members["start"] < members["end"][earlier]) | (members["end"] <= members["end"][earlier])] = -1
+    if earlier.max(initial=-1) < 0:
+        return starts
+    positions = np.arange(members.size)
+    next_op = np.repeat(np.append(starts[1:], members.size), run_lengths(starts, members.size))
+    next_start = np.minimum(np.searchsorted(np.maximum.accumulate(earlier), positions), next_op)
+    found = [0]
+    while (start := next_start.item(found[-1])) < members.size:
+        found.append(start)
+    return np.array(found)
+
+
+def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
+    tier = np.maximum.reduceat(members["tier"], starts)
+    timing = members["tier"] == np.repeat(tier, lengths)
+    on_peer = (members["kind"] == WAIT) & (members["peer"] >= 0)
+    waits = np.where(on_peer, members["end"] - members["start"], UNKNOWN)
+    longest = largest_in_runs(waits, starts)
+    return Columns(
+        tier=tier,
+        weight=np.add.reduceat(members["weight"], starts, dtype=np.int64),
+        start=np.minimum.reduceat(np.where(timing, members["start"], FOREVER), starts),
+        end=np.maximum.reduceat(np.where(timing, members["end"], NEVER), starts),
+        wait=waits[longest],
+        wait_peer=np.where(on_peer[longest], members["peer"][longest], UNKNOWN),
+        peer=np.maximum.reduceat(members["peer"], starts),
+    )
+
+
+def _are_over(runs: Columns, lengths: Ints) -> Mask:
+    """Whole, or short of a lost record: then a later run on its stream has finished."""
+    whole = runs["weight"] >= runs["tasks"] + runs["bounded"] * _BOUNDS
+    over: Mask = whole | np.append(runs["op"][1:] == runs["op"][:-1], False)[: runs.size]
+    lanes = runs["group"] ^ runs["stream"]
+    for lane in np.intersect1d(lanes[~over], lanes[whole]):
+        on_lane = lanes == lane
+        over |= on_lane & (runs["end"] < runs["start"][on_lane & whole].max())
+    open_members = np.cumsum((lengths * ~over)[::-1])[::-1]
+    return over | (open_members > MAX_OPEN_MEMBERS)

@@ -1,0 +1,209 @@
+"""Gathers the host's records, and gives out its tasks and collectives once each is whole."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_svc.formats.ascend import host, streams
+from stream_svc.formats.ascend.columns import Columns, Records, no_records
+from stream_svc.formats.ascend.control import Clock, Control
+from stream_svc.matching import roles
+from stream_svc.matching.arrays import FOREVER, NEVER, ordinals
+from stream_svc.matching.details import describe
+from stream_svc.matching.journal import Journal
+from stream_svc.matching.launches import Launches
+from stream_svc.matching.names import Names
+from stream_svc.matching.progress import Progress
+from stream_svc.matching.saved import Saved
+from stream_svc.model.activity import TaskClass
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
+
+# Rows of each table that wait for the device. The host runs ahead by a burst of 16,384 or 32,768 tasks.
+MAX_BUFFERED_ROWS = 1 << 18
+# Rows of each table that are kept for graphs whose tasks have not come.
+MAX_SPARE_GRAPH_ROWS = 1 << 15
+# A task outside any launch span waits for one until the API stream is this much further.
+LAUNCH_GRACE_NS = 500_000_000
+
+
+@dataclass
+class Launched:
+    """`serial` numbers the tasks of a capture, and `op` its collectives, both in the order of launch."""
+
+    tasks: Columns
+    context_names: Columns
+    collectives: Columns
+    details: Columns
+    places: Columns
+
+
+def member_key(serials: Ints, contexts: Ints) -> Ints:
+    """Identifies a host task, or one of its contexts."""
+    return serials << 17 | (contexts + 1) & 0x1FFFF
+
+
+class HostTasks(Saved):
+    SAVED = ("_tables", "_flips", "_next_serial", "_next_op")
+
+    def __init__(
+        self, control: Control, clock: Clock, names: Names, progress: Progress, journal: Journal
+    ) -> None:
+        self._control, self._clock = control, clock
+        self._names, self._progress, self._journal = names, progress, journal
+        self._tables: dict[str, Columns] = {}
+        for kind in (streams.HOST_TASKS, *host.TABLES):
+            stream = streams.both(kind)[0]
+            self._tables |= self._decode(stream, no_records(streams.framing(stream, v6=False).size))
+        self._flips: dict[int, int] = {}  # by stream
+        self._next_serial = self._next_op = 0
+
+    def _decode(self, stream: str, records: Records) -> dict[str, Columns]:
+        kind = streams.kind_of(stream)
+        if kind == streams.HOST_TASKS:
+            tables = {"tasks": host.tasks(records, device=self._control.device, v6=self._control.v6)}
+        else:
+            tables = {name: decode(records) for name, decode in host.TABLES[kind].items()}
+        for table in tables.values():
+            table["lasting"] = np.full(table.size, streams.is_lasting(stream))
+        return tables
+
+    def add(self, stream: str, records: Records) -> None:
+        for name, table in self._decode(stream, records).items():
+            table = table.where(self._journal.timely(stream, table["stamp"], self._clock))
+            self._tables[name] = self._tables[name].plus(table).newest(MAX_BUFFERED_ROWS)
+
+    def buffered(self, stream: str) -> int:
+        """Rows that the stream's kind has waiting."""
+        return max(self._tables[name].size for name in host.TABLES.get(streams.kind_of(stream), ["tasks"]))
+
+    def take(self, through_ns: int) -> tuple[Launched | None, int]:
+        """What is whole of all that was launched by that time, and the time up to which nothing is left."""
+        horizon = self._progress.host_tasks_through()
+        wanted = min(horizon, self._clock.tick_at(through_ns))
+        stamps = self._tables["tasks"]["stamp"]
+        launched = None
+        if len(stamps) and stamps.min() <= wanted:
+            launches = Launches(self._tables, self._names)
+            begins = launches.begins()
+            grace_ticks = self._clock.ticks_in(LAUNCH_GRACE_NS)
+            lacking = launches.incomplete(
+                self._progress, detailed=self._control.detailed, grace_ticks=grace_ticks
+            )
+            ready = begins <= min(wanted, int(begins[lacking].min(initial=FOREVER)) - 1)
+            horizon = min(horizon, int(begins[~ready].min(initial=FOREVER)) - 1)
+            if ready.any():
+                launched = self._assemble(launches, ready)
+                left = launches.tasks.where(~ready)
+                self._tables["tasks"] = Columns({name: left[name] for name in self._tables["tasks"]})
+        elif len(stamps):
+            horizon = min(horizon, int(stamps.min()) - 1)
+        self._drop_through(min(horizon, wanted))
+        low, high = self._clock.bounds
+        return launched, NEVER if horizon < low else FOREVER if horizon > high else self._clock.ns_at(horizon)
+
+    def _drop_through(self, stamp: int) -> None:
+        """A launch that reaches past `stamp` may have tasks left, so all that it holds stays."""
+        launches = self._tables["launches"]
+        stamp = min(stamp, int(launches["begin"][launches["stamp"] > stamp].min(initial=FOREVER)))
+        graphs_through = self._progress.through(streams.both(streams.HOST_TASKS)[1])
+        for name, table in self._tables.items():
+            if name != "tasks" and table.size:
+                kept = table["stamp"] > stamp
+                if graphs_through < stamp and table["lasting"].any():
+                    spare = np.flatnonzero(~kept & table["lasting"] & (table["stamp"] > graphs_through))
+                    kept[spare[-MAX_SPARE_GRAPH_ROWS:]] = True
+                self._tables[name] = table.where(kept)
+
+    def _assemble(self, launches: Launches, ready: Mask) -> Launched:
+        source = launches.tasks
+        rows = np.flatnonzero(ready)
+        rows = Columns(row=rows, stamp=source["stamp"][rows]).sorted_by("stamp")["row"]
+        serials = np.full(source.size + 1, -1)
+        serials[rows] = np.arange(self._next_serial, self._next_serial + len(rows))
+        self._next_serial += len(rows)
+
+        classes = launches.is_kernel * np.uint8(TaskClass.COMPUTE)
+        classes[launches.span_of_task >= 0] = classes[launches.members] = TaskClass.COMMUNICATION
+        tasks = Columns(
+            id=source["id"],
+            stream=source["stream"],
+            ns=self._clock.to_ns(source["stamp"]),
+            serial=serials[:-1],
+            name=self._names.numbers(launches.name_hashes()),
+            task_class=classes,
+            role=source["lasting"] * roles.LASTING | (source["type"] == host.FFTS_PLUS) * roles.PARENT,
+            op=np.full(source.size, -1),
+        )
+        collectives = self._collectives(launches, ready, tasks)
+        details, places = _details(launches, serials, np.append(tasks["op"], -1))
+        contexts, owners = launches.context_owners()
+        context_names = Columns(
+            key=member_key(serials[owners], contexts["context"].astype(np.int64)),
+            name=self._names.numbers(contexts["name"]),
+        ).where(serials[owners] >= 0)
+        tasks = tasks.take(rows)
+        tasks["batch"] = self._batches(tasks["stream"], source["type"][rows] == host.FLIP)
+        return Launched(tasks, context_names.sorted_by("key"), collectives, details, places)
+
+    def _collectives(self, launches: Launches, ready: Mask, tasks: Columns) -> Columns:
+        """Also gives the member tasks their `op` and `role`."""
+        taken = ready[launches.members]
+        rows, owners = launches.members[taken], launches.collective_of_member[taken]
+        starts = run_starts(owners)
+        counts, spans = run_lengths(starts, len(rows)), owners[starts]
+        numbers = np.empty(len(spans), np.int64)
+        numbers[np.argsort(launches.collectives["begin"][spans], kind="stable")] = np.arange(len(spans))
+        numbers += self._next_op
+        self._next_op += len(spans)
+
+        dispatches = launches.tasks["type"][rows] == host.KERNEL_AICPU
+        master = launches.tables["hccl_spans"].pick("master", launches.span_of_task[rows], True)
+        by_aicpu = np.logical_or.reduceat(dispatches, starts)
+        positions = np.arange(len(rows))
+        first = np.minimum(
+            np.minimum.reduceat(np.where(master, positions, FOREVER), starts), starts + counts - 1
+        )
+        last = np.maximum(np.maximum.reduceat(np.where(master, positions, -1), starts), first)
+        tasks["op"][rows] = np.repeat(numbers, counts)
+        tasks["role"][rows] |= master * roles.MASTER | np.repeat(by_aicpu, counts) * roles.BY_AICPU
+        tasks["role"][rows[first]] |= roles.OPENS
+        tasks["role"][rows[last]] |= roles.CLOSES
+
+        ops, described = launches.tables["ops"], launches.op_of_collective[spans]
+        detail_of_task = np.full(launches.tasks.size + 1, -1)
+        detail_of_task[launches.task_of_detail] = np.arange(len(launches.task_of_detail))
+        detail_groups = launches.tables["members"].pick("group", detail_of_task[rows[first]], 0)
+        return Columns(
+            op=numbers,
+            op_type=self._names.numbers(launches.collectives["item"][spans]),
+            group=np.where(described >= 0, ops.pick("group", described, 0), detail_groups),
+            count=ops.pick("count", described, UNKNOWN),
+            data_type=ops.pick("data_type", described, 255),
+            algorithm=self._names.algorithm_numbers(ops.pick("algorithm", described, 0)),
+            stream=tasks["stream"][rows[last]],
+            tasks=counts,
+        ).sorted_by("op")
+
+    def _batches(self, task_streams: Ints, is_flip: Mask) -> Rows:
+        """The flips on each task's stream up to it."""
+        flipped = np.zeros(int(task_streams.max()) + 1, np.int32)
+        for stream, flips in self._flips.items():
+            flipped[stream : stream + 1] = flips
+        batches: Rows = flipped[task_streams]
+        if is_flip.any():
+            order = np.argsort(task_streams, kind="stable")
+            total = np.cumsum(is_flip[order])
+            run_start = np.arange(len(order)) - ordinals(task_streams[order])
+            batches[order] += total - (total - is_flip[order])[run_start]
+            self._flips.update(zip(task_streams[is_flip].tolist(), batches[is_flip].tolist(), strict=True))
+        return batches
+
+
+def _details(launches: Launches, serials: Ints, ops: Ints) -> tuple[Columns, Columns]:
+    """The details of the tasks that were taken, and the places that they show this rank to have."""
+    owned = ops[launches.task_of_detail] >= 0
+    records, tasks = launches.tables["members"].where(owned), launches.task_of_detail[owned]
+    contexts = records["context"].view(np.int32).astype(np.int64)
+    details = Columns(describe(records), key=member_key(serials[tasks], contexts), op=ops[tasks])
+    places = Columns({name: records[name] for name in ("group", "place", "size")})
+    return details.sorted_by("key"), places

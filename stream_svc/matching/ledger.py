@@ -1,0 +1,136 @@
+"""Host tasks that may yet run, and the search for the one that a device task is a run of.
+
+Ids recur: at a wrap, when a stream is made anew, and at each replay of a graph. So a device task takes the
+latest host task of its id that was launched before it started. The two clocks drift apart, which is made
+up for by the shortest delay seen between a launch and its start.
+"""
+
+import numpy as np
+
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.matching import roles
+from stream_svc.matching.arrays import NEVER, find, stable_sort
+from stream_svc.matching.host_tasks import Launched, member_key
+from stream_svc.matching.saved import Saved
+from stream_svc.model.columns import Ints, Mask, Rows
+
+# Host tasks kept. Graphs, which stay for good, have tens of thousands.
+MAX_HOST_TASKS = 1 << 19
+# Twice the drift that real captures show, which is about 100 ms an hour.
+MAX_DRIFT = 60e-6
+# How much later than its task a launch may seem: before any task has been named, and afterwards.
+FIRST_TOLERANCE_NS = 250_000_000
+TOLERANCE_NS = 20_000_000
+# Noise between the two clocks once their drift is taken off.
+_JITTER_NS = 20_000
+# Streams run in order, so a host task is done with once its stream has run one launched this much later.
+_RAN_MARGIN_NS = 20_000_000
+_NEVER_RAN_MARGIN_NS = 1_000_000_000
+
+_ID_BITS = 32
+
+
+class Index:
+    """Finds rows by id and time. The rows are in the order of their times."""
+
+    def __init__(self, ids: Ints, times: Ints) -> None:
+        self._times = times
+        self._ids, self._rows = stable_sort(ids, _ID_BITS + 1)
+
+    def around(self, ids: Ints, times: Ints) -> tuple[Ints, Ints]:
+        """For each id, its latest row up to that time and its earliest after it, or -1."""
+        shift = 62 - _ID_BITS
+        words = self._ids << shift | self._rows
+        slots = np.searchsorted(words, ids << shift | np.searchsorted(self._times, times, "right"))
+        known, rows = np.append(self._ids, -1), np.append(self._rows, -1)
+        before, after = (np.where(known[at] == ids, rows[at], -1) for at in (slots - 1, slots))
+        return before, after
+
+
+class Ledger(Saved):
+    SAVED = ("rows", "_context_names", "skew_ns", "_measured_ns")
+
+    def __init__(self, anchor_ns: int) -> None:
+        self._anchor_ns = anchor_ns
+        self.rows = Columns.empty(
+            id="i8",
+            stream="u2",
+            ns="i8",
+            serial="i8",
+            name="i4",
+            task_class="u1",
+            role="u1",
+            op="i8",
+            batch="i4",
+            ran_ns="i8",  # when its latest run ended, on the host's clock; NEVER before the first
+            wraps="i4",  # of its stream on the device, at that run
+        )
+        self._context_names = Columns.empty(key="i8", name="i4")
+        self.skew_ns = 0  # the device's clock less the host's, as far as launches show
+        self._measured_ns: int | None = None
+
+    def add(self, launched: Launched) -> None:
+        count = launched.tasks.size
+        tasks = Columns(launched.tasks, ran_ns=np.full(count, NEVER), wraps=np.zeros(count, np.int32))
+        self.rows = self.rows.plus(tasks).sorted_by("ns")
+        if self.rows.size > MAX_HOST_TASKS:
+            eager_first = np.argsort(self.rows["role"] & roles.LASTING, kind="stable")
+            self.rows = self.rows.take(np.sort(eager_first[-MAX_HOST_TASKS:]))
+        self._context_names = self._context_names.plus(launched.context_names).newest(MAX_HOST_TASKS)
+
+    def reach_ns(self, start_ns: int) -> int:
+        """What to add to a start near this time to get the latest launch that it can be a run of."""
+        drift_ns = MAX_DRIFT * abs(start_ns - self._anchor_ns)
+        if self._measured_ns is None:
+            return FIRST_TOLERANCE_NS + int(drift_ns)
+        # A queue that never empties looks like drift, so the skew may be too high by some of that.
+        doubt_ns = min(2 * drift_ns, FIRST_TOLERANCE_NS) + 2 * MAX_DRIFT * abs(start_ns - self._measured_ns)
+        return TOLERANCE_NS + int(doubt_ns) - self.skew_ns
+
+    def locate(self, ids: Ints, starts_ns: Ints, wraps: Ints | None = None) -> tuple[Ints, Mask]:
+        """The row of each device task or -1, and whether that row has not run before."""
+        rows = self.rows
+        found, after = Index(rows["id"], rows["ns"]).around(ids, starts_ns + (_JITTER_NS - self.skew_ns))
+        fresh = rows.pick("ran_ns", found, 0) == NEVER
+        if not fresh.all():
+            rest = np.flatnonzero(~fresh)
+            before, after, starts_ns = found[rest], after[rest], starts_ns[rest]
+            drifted = rows.pick("ran_ns", after, 0) == NEVER
+            drifted &= rows.pick("ns", after, 0) <= starts_ns + self.reach_ns(int(starts_ns[-1]))
+            replayed = rows.pick("role", before, 0) & roles.LASTING > 0
+            replayed |= True if wraps is None else rows.pick("wraps", before, -1) == wraps[rest]
+            found[rest] = np.where(drifted, after, np.where(replayed, before, -1))
+            fresh[rest] = drifted
+        return found, fresh
+
+    def sub_task_names(self, found: Ints, contexts: Ints, names: Rows) -> Rows:
+        """`names`, but for contexts that an operator of their own has."""
+        if not self._context_names.size:
+            return names
+        owned = find(self._context_names["key"], member_key(self.rows.pick("serial", found, -1), contexts))
+        return np.where(owned >= 0, self._context_names["name"][owned], names)
+
+    def note_runs(self, runs: Columns) -> None:
+        """Device tasks that were given out, with the `row` of each, and let go of what cannot run again."""
+        if not runs.size:
+            return
+        rows, found = self.rows, runs["row"]
+        launched_ns = rows["ns"][found]
+        first_runs = runs["fresh"] & (rows["role"][found] & roles.LASTING == 0)
+        self._measure_skew((runs["start"] - launched_ns)[first_runs], int(runs["end"][-1]))
+        whole = runs.where(runs["context"] < 0)
+        rows["ran_ns"][whole["row"]] = whole["end"] - self.skew_ns
+        rows["wraps"][whole["row"]] = whole["wraps"]
+
+        moved_to_ns = np.full(int(rows["stream"].max()) + 1, NEVER)
+        moved_to_ns[rows["stream"][found]] = launched_ns
+        done_ns = np.where(
+            rows["ran_ns"] == NEVER, rows["ns"] + _NEVER_RAN_MARGIN_NS, rows["ran_ns"] + _RAN_MARGIN_NS
+        )
+        self.rows = rows.where((done_ns >= moved_to_ns[rows["stream"]]) | (rows["role"] & roles.LASTING > 0))
+
+    def _measure_skew(self, delays_ns: Ints, now_ns: int) -> None:
+        if len(delays_ns):
+            since_ns = self._anchor_ns if self._measured_ns is None else self._measured_ns
+            self.skew_ns = min(int(delays_ns.min()), self.skew_ns + int(MAX_DRIFT * abs(now_ns - since_ns)))
+            self._measured_ns = now_ns

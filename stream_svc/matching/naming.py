@@ -1,0 +1,230 @@
+"""Holds device tasks until what describes them has come, then names them and hands them to collectives."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stream_svc.formats.ascend import streams, task_log
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.ascend.control import Control
+from stream_svc.matching import roles
+from stream_svc.matching.arrays import FOREVER, NEVER
+from stream_svc.matching.collectives import BOUND_TIER, MASTER_TIER, MEMBER_COLUMNS, Collectives
+from stream_svc.matching.dispatched import Dispatched
+from stream_svc.matching.host_tasks import HostTasks, member_key
+from stream_svc.matching.journal import Journal
+from stream_svc.matching.ledger import Ledger
+from stream_svc.matching.names import ActivityStrings, Names
+from stream_svc.matching.progress import Progress
+from stream_svc.matching.roster import Places, Roster
+from stream_svc.matching.run_rows import add_runs
+from stream_svc.matching.saved import Saved
+from stream_svc.matching.sequence import Sequence
+from stream_svc.model.activity import NO_CONTEXT, TASKS, Activity, TaskClass
+from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
+
+# Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.
+BATCH_TASKS = 40_000
+
+_NO_STREAM = 0xFFFF
+
+# Given the places seen so far: who the ranks are, or None to have the tasks held until that is known.
+Identify = Callable[[Places], Roster | None]
+
+
+class Naming(Saved):
+    SAVED = ("held", "names", "host_tasks", "collectives", "dispatched", "sequence", "_ledger", "_by_aicpu")
+
+    def __init__(self, control: Control, progress: Progress, journal: Journal) -> None:
+        self._control, self._progress = control, progress
+        self._type_classes = task_log.type_classes(v6=control.v6)
+        self.names = Names(task_log.type_names(v6=control.v6), journal)
+        self.host_tasks = HostTasks(
+            control, control.host_clock or control.device_clock, self.names, progress, journal
+        )
+        self.collectives = Collectives(self.names, control.begin_ns)
+        self.dispatched = Dispatched(control, self.collectives, journal)
+        self.sequence = Sequence()
+        self._ledger = Ledger(control.device_clock.unix_ns)
+        self._by_aicpu = False
+        self.held = Columns.empty(
+            id="i8", stream="u2", context="i4", code="u1", start="i8", end="i8", wraps="i4", is_parent="?"
+        )
+
+    def hold(self, paired: Columns) -> None:
+        """Tasks as the device's log gives them."""
+        if not paired.size:
+            return
+        keys, clock = paired["key"], self._control.device_clock
+        tasks = Columns(
+            code=paired["code"], start=clock.to_ns(paired["start"]), end=clock.to_ns(paired["end"])
+        )
+        is_sub_task = paired["code"] >= task_log.SUB_TASK
+        tasks["context"] = np.where(is_sub_task, (keys >> 32).astype(np.int32), UNKNOWN)
+        if self._control.v6:
+            tasks.update(id=keys, stream=np.full(len(keys), _NO_STREAM, np.uint16))
+            tasks.update(wraps=np.zeros(len(keys), np.int32), is_parent=is_sub_task)
+        else:
+            ids = keys & task_log.SUB_TASK_KEY - 1
+            tasks.update(id=ids, stream=(ids >> 16).astype(np.uint16))
+            wraps, is_parent = self.sequence.follow(tasks["stream"], ids.astype(np.uint16), is_sub_task)
+            tasks.update(wraps=wraps, is_parent=is_parent)
+        self.held = self.held.plus(tasks)
+
+    @property
+    def needed_through_ns(self) -> int | None:
+        """The time, on the host's clock, of the latest launch that the next tasks can be runs of."""
+        if not self.held.size:
+            return None
+        end_ns = int(self.held["end"][min(self.held.size, BATCH_TASKS) - 1])
+        return end_ns + self._ledger.reach_ns(end_ns)
+
+    def release(self, origin: str, identify: Identify, *, last: bool) -> Activity | None:
+        """The oldest tasks, as far as they can be named. With `last`, no more will come to be held."""
+        tasks = self._locate_ready()
+        last = last and tasks.size == self.held.size
+        if not (tasks.size or (last and self.collectives.has_open_runs)):
+            return None
+        if (roster := identify(self.collectives.places)) is None:
+            return None
+        self.held = self.held.rest(tasks.size)
+        members, positions = (
+            self._name(tasks) if tasks.size else (Columns.empty(**MEMBER_COLUMNS), np.empty(0, int))
+        )
+        activity = Activity(info=roster.info, origin=origin, strings=self.names.values)
+        if members.size or self.collectives.has_open_runs:
+            runs = self.collectives.advance(members, last=last)
+            activity.strings = strings = ActivityStrings(self.names.values, runs.touched)
+            if members.size:
+                named = np.where(tasks["is_parent"][positions], UNKNOWN, strings.first_run + runs.run_of_new)
+                tasks["name"][positions] = named
+            if runs.finished.size:
+                add_runs(activity, runs, self.names, self.collectives.places, roster)
+        if tasks.size:
+            activity.tasks = self._rows(tasks)
+            self._forget(tasks)
+        return activity
+
+    def _locate_ready(self) -> Columns:
+        """The held tasks before the first that may yet be described, with the `row` of each in the ledger."""
+        tasks = self.held.take(slice(BATCH_TASKS))
+        if (needed_ns := self.needed_through_ns) is None:
+            return tasks
+        launched, host_ns = self.host_tasks.take(needed_ns)
+        if launched is not None:
+            self._ledger.add(launched)
+            self.collectives.add(launched)
+            self._by_aicpu |= bool((launched.tasks["role"] & roles.BY_AICPU).any())
+        covered = tasks["start"] + (needed_ns - int(tasks["end"][-1])) <= host_ns
+        if not self._progress.host_is_read:
+            tasks = tasks.take(slice(_leading(covered)))
+            if not tasks.size:
+                return tasks
+        tasks["row"], tasks["fresh"] = self._ledger.locate(tasks["id"], tasks["start"], tasks["wraps"])
+        ready = covered[: tasks.size] | tasks["fresh"]
+        if not ready.all():
+            ready |= self._are_not_the_hosts(tasks, host_ns)
+        return tasks.take(slice(_leading(ready & ~self._lack_records(tasks))))
+
+    def _are_not_the_hosts(self, tasks: Columns, host_ns: int) -> Mask:
+        """Tasks that need no new host record, although the host has written nothing since they began."""
+        replayed = self._ledger.rows.pick("role", tasks["row"], 0) & roles.LASTING > 0
+        if not self._by_aicpu or host_ns == NEVER:
+            return replayed
+        return replayed | ((tasks["row"] < 0) & self.dispatched.on_known_streams(tasks["stream"]))
+
+    def _lack_records(self, tasks: Columns) -> Mask:
+        rows, found, progress = self._ledger.rows, tasks["row"], self._progress
+        lacking = np.zeros(tasks.size, bool)
+        if self.names.awaited and not progress.is_over(streams.DICTIONARY):
+            lacking |= self.names.are_awaited(rows.pick("name", found, UNKNOWN))
+            lacking |= self.collectives.lack_names(rows.pick("op", found, -1))
+        if (found < 0).any() and not progress.is_over(streams.both(streams.HOST_TASKS)[1]):
+            # A graph's records have old stamps, so only waiting shows that there are none.
+            is_work = (self._type_classes[tasks["code"]] == TaskClass.COMPUTE) | (tasks["context"] >= 0)
+            lacking |= (found < 0) & is_work
+        if self._by_aicpu and not progress.is_over(streams.AICPU):
+            by_aicpu = rows.pick("role", found, roles.BY_AICPU) & roles.BY_AICPU > 0
+            lacking |= by_aicpu & (tasks["end"] >= self.dispatched.complete_ns)
+        return lacking
+
+    def _name(self, tasks: Columns) -> tuple[Columns, Ints]:
+        """Adds the columns that the host's records give. Returns the members of collectives, and where."""
+        rows, found = self._ledger.rows, tasks["row"]
+        role, ops = rows.pick("role", found, 0), rows.pick("op", found, -1)
+        tasks["name"] = self._ledger.sub_task_names(
+            found, tasks["context"], rows.pick("name", found, UNKNOWN)
+        )
+        tasks["is_parent"] = tasks["is_parent"] | ((role & roles.PARENT > 0) & (tasks["context"] < 0))
+        classes, by_type = rows.pick("task_class", found, 0), self._type_classes[tasks["code"]]
+        by_host = (classes == TaskClass.COMMUNICATION) | ((classes > 0) & (by_type == TaskClass.OTHER))
+        tasks["task_class"] = np.where(by_host, classes, by_type) * ~tasks["is_parent"]
+        if self._control.v6:
+            tasks["stream"] = rows.pick("stream", found, _NO_STREAM)
+            tasks["batch"] = tasks["wraps"]
+        else:
+            tasks["batch"] = self.sequence.batches(tasks, rows.pick("batch", found, -1))
+        positions = np.flatnonzero(ops >= 0)
+        members = self._members(tasks.take(positions), ops[positions], role[positions])
+        if self.dispatched.in_use:
+            self.dispatched.link(self._ledger, int(tasks["end"][-1]))
+            more, more_positions = self._dispatched_members(tasks, np.flatnonzero(found < 0))
+            merged = Columns(members.plus(more), position=np.append(positions, more_positions)).sorted_by(
+                "position"
+            )
+            return merged, merged.pop("position")
+        return members, positions
+
+    def _members(self, tasks: Columns, ops: Ints, role: Rows) -> Columns:
+        serials = self._ledger.rows["serial"][tasks["row"]]
+        return Columns(
+            self.collectives.details(member_key(serials, tasks["context"])),
+            op=ops,
+            serial=serials,
+            weight=(tasks["context"] < 0).view(np.uint8),
+            tier=((role & roles.MASTER > 0) & ~tasks["is_parent"]) * np.uint8(MASTER_TIER),
+            role=role,
+            start=tasks["start"],
+            end=tasks["end"],
+        )
+
+    def _dispatched_members(self, tasks: Columns, positions: Ints) -> tuple[Columns, Ints]:
+        unhosted = tasks.take(positions)
+        claimed = Columns(self.dispatched.claim(unhosted), start=unhosted["start"], end=unhosted["end"])
+        tasks["stream"][positions] = claimed["stream"]
+        tasks["task_class"][positions[claimed["communicates"]]] = TaskClass.COMMUNICATION
+        weight = claimed["first"].astype(np.uint8) + claimed["last"]
+        claimed.update(
+            # Numbers that no host task has, so that a replay shows as a repeat of the same task.
+            serial=np.where(weight > 0, -2 - 2 * claimed["op"] - claimed["last"], UNKNOWN),
+            weight=weight,
+            tier=(weight > 0) * np.uint8(BOUND_TIER),
+            role=np.zeros(claimed.size, np.uint8),
+        )
+        return claimed.where(claimed["op"] >= 0), positions[claimed["op"] >= 0]
+
+    def _rows(self, tasks: Columns) -> Rows:
+        rows = np.empty(tasks.size, TASKS.dtype)
+        rows["start_ns"], rows["end_ns"] = tasks["start"], tasks["end"]
+        rows["task_type"] = tasks["code"]
+        rows["task_id"] = tasks["id"] if self._control.v6 else tasks["id"] & 0xFFFF
+        rows["context"] = tasks["context"].view(np.uint32) & NO_CONTEXT
+        for name in ("name", "stream", "batch", "task_class"):
+            rows[name] = tasks[name]
+        return rows
+
+    def _forget(self, given: Columns) -> None:
+        runs = Columns({name: given[name] for name in ("row", "fresh", "start", "end", "context", "wraps")})
+        self._ledger.note_runs(runs.where(runs["row"] >= 0))
+        self.dispatched.forget_before(int(given["end"][-1]))
+        self.collectives.keep_only(self._ledger.rows["op"], self.dispatched.awaited_ops)
+
+    def complete_ns(self, log_ns: int) -> int:
+        """The time by which all has been given out, if the log has been paired up to `log_ns`."""
+        held_ns = min(log_ns, int(self.held["end"].min(initial=FOREVER)) - 1)
+        # A run whose last task is a second overdue is waiting for a peer, or has lost a record.
+        return min(held_ns, self.collectives.earliest_open_end(held_ns - 10**9) - 1)
+
+
+def _leading(flags: Mask) -> int:
+    return len(flags) if flags.all() else int(flags.argmin())

@@ -1,0 +1,154 @@
+"""Pairs start records with end records.
+
+Records of one key are taken in time order. A start replaces the start that is waiting, and an end pairs
+with it. On one tick an end goes first if a start is waiting and last otherwise, so that both back-to-back
+runs and runs of no length come out whole.
+
+Invariant: records added = 2 * tasks + unmatched starts + unmatched ends + `pending`.
+"""
+
+import itertools
+
+import numpy as np
+
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.ascend.control import Clock
+from stream_svc.formats.ascend.task_log import END
+from stream_svc.matching.arrays import FOREVER, NEVER, stable_sort
+from stream_svc.matching.saved import Saved
+from stream_svc.model.columns import Ints, Mask
+
+# A record may come this many records later than its time says. As many are held back until a flush.
+REORDER_RECORDS = 256
+# Records held back. More means that the log is in no order at all, and holding would not mend that.
+MAX_HELD_RECORDS = 1 << 15
+# Starts and ends without a partner. A device runs a few thousand tasks at once at the very most.
+MAX_WAITING_RECORDS = 1 << 16
+# HCCL gives up on a wait after about half an hour, so a start that waits this long has lost its end.
+MAX_TASK_NS = 3600 * 10**9
+# An end waits this long for a start that is further out of order than `REORDER_RECORDS`.
+MAX_END_WAIT_NS = 10**9
+
+_KEY_BITS = 48
+
+
+class PairMatcher(Saved):
+    SAVED = ("_waiting", "_held", "_recent_ticks", "complete_tick")
+
+    def __init__(self, clock: Clock) -> None:
+        self._max_task_ticks = clock.ticks_in(MAX_TASK_NS)
+        self._max_end_wait_ticks = clock.ticks_in(MAX_END_WAIT_NS)
+        self._waiting = Columns.empty(key="i8", tick="i8", code="u1")
+        self._held = self._waiting
+        self._recent_ticks = np.empty(0, np.int64)
+        self.complete_tick = NEVER  # every task that ends by now has been given out
+        self.unmatched_starts = 0
+        self.unmatched_ends = 0
+
+    @property
+    def pending(self) -> int:
+        return self._waiting.size + self._held.size
+
+    @property
+    def holds_back(self) -> bool:
+        return self._held.size > 0
+
+    def add(self, records: Columns) -> Columns:
+        """The tasks that these records complete, in the order of their ends."""
+        recent = np.concatenate([self._recent_ticks, records["tick"][-REORDER_RECORDS:]])
+        self._recent_ticks = recent[-REORDER_RECORDS:]
+        known = len(recent) >= REORDER_RECORDS
+        return self._match(self._held.plus(records), int(self._recent_ticks.min()) - 1 if known else NEVER)
+
+    def flush(self) -> Columns:
+        """The log has paused: wait no longer for records that are out of order."""
+        return self._match(self._held, FOREVER)
+
+    def finish(self) -> Columns:
+        tasks = self.flush()
+        self._keep(self._waiting, np.zeros(self._waiting.size, bool))
+        return tasks
+
+    def _match(self, records: Columns, through_tick: int) -> Columns:
+        records = records.sorted_by("tick")
+        ready = max(records.count_through("tick", through_tick), records.size - MAX_HELD_RECORDS)
+        self._held = records.rest(ready)
+        if ready:
+            self.complete_tick = int(records["tick"][ready - 1])
+        records = self._waiting.plus(records.take(slice(ready))).sorted_by("tick")
+
+        keys, order, is_end = _arrange(records)
+        has_next = keys[:-1] == keys[1:]
+        opens = has_next & ~is_end[:-1] & is_end[1:]
+        tasks = self._tasks(records, order, np.flatnonzero(opens))
+
+        alone = np.flatnonzero(_unpaired(opens, len(keys)))
+        replaced = ~is_end[alone] & np.append(has_next, False)[alone]
+        self.unmatched_starts += int(replaced.sum())
+        self._wait(records.take(np.sort(order[alone[~replaced]])))
+        return tasks
+
+    def _tasks(self, records: Columns, order: Ints, opening: Ints) -> Columns:
+        start_of = np.full(records.size, -1)
+        start_of[order[1:][opening]] = order[opening]
+        ends = np.flatnonzero(start_of >= 0)
+        starts = start_of[ends]
+        ticks = records["tick"]
+        tasks = Columns(
+            key=records["key"][ends], start=ticks[starts], end=ticks[ends], code=records["code"][starts]
+        )
+        if tasks.size and ticks[-1] - ticks[0] > self._max_task_ticks:
+            tasks = tasks.where(tasks["end"] - tasks["start"] <= self._max_task_ticks)
+            self.unmatched_starts += len(ends) - tasks.size
+            self.unmatched_ends += len(ends) - tasks.size
+        return tasks
+
+    def _wait(self, records: Columns) -> None:
+        patience = np.where(records["code"] >= END, self._max_end_wait_ticks, self._max_task_ticks)
+        wanted = records["tick"] + patience >= self.complete_tick
+        wanted[:-MAX_WAITING_RECORDS] = False
+        self._keep(records, wanted)
+
+    def _keep(self, records: Columns, wanted: Mask) -> None:
+        dropped_is_end = records["code"][~wanted] >= END
+        self.unmatched_ends += int(dropped_is_end.sum())
+        self.unmatched_starts += int((~dropped_is_end).sum())
+        self._waiting = records.where(wanted)
+
+
+def _unpaired(opens: Mask, count: int) -> Mask:
+    alone = np.ones(count, bool)
+    alone[:-1] &= ~opens
+    alone[1:] &= ~opens
+    return alone
+
+
+def _arrange(records: Columns) -> tuple[Ints, Ints, Mask]:
+    """Keys, positions and which are ends: key by key, in the order in which the records count."""
+    keys, order = stable_sort(records["key"], _KEY_BITS)
+    is_end = records["code"][order] >= END
+    has_next = keys[:-1] == keys[1:]
+    # Where a key's records alternate from a start, the file has its ties right. That is the usual case.
+    disorderly = is_end.copy()
+    disorderly[1:] = is_end[1:] == (is_end[:-1] | ~has_next)
+    if disorderly.any():
+        ticks = records["tick"][order]
+        tied = has_next & (ticks[:-1] == ticks[1:])
+        for key in np.intersect1d(keys[disorderly], keys[1:][tied]):
+            run = slice(np.searchsorted(keys, key), np.searchsorted(keys, key, "right"))
+            untied = _untie(ticks[run].tolist(), is_end[run].tolist())
+            order[run], is_end[run] = order[run][untied], is_end[run][untied]
+    return keys, order, is_end
+
+
+def _untie(ticks: list[int], is_end: list[bool]) -> list[int]:
+    """An order of one key's records in which those of a tick alternate as far as they can."""
+    order: list[int] = []
+    for _, tied in itertools.groupby(range(len(ticks)), ticks.__getitem__):
+        positions = list(tied)
+        starts = [position for position in positions if not is_end[position]]
+        ends = [position for position in positions if is_end[position]]
+        start_is_waiting = bool(order) and not is_end[order[-1]]
+        turns = itertools.zip_longest(*((ends, starts) if start_is_waiting else (starts, ends)))
+        order += [position for turn in turns for position in turn if position is not None]
+    return order

@@ -1,0 +1,64 @@
+"""How far each stream is known to be whole.
+
+The files of a capture grow in no fixed order, and a stream may never appear. So a task is held until the
+streams that describe it have come far enough, and only for so long: then they count as having no more to
+say, until they grow again.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from stream_svc.formats.ascend import streams
+from stream_svc.matching.arrays import FOREVER, NEVER
+from stream_svc.matching.saved import Saved
+from stream_svc.model.columns import Ints, Mask
+
+# Tasks are held until no stream has grown for this long: a copy of a capture can pause between files.
+QUIET_S = 8.0
+# While other streams keep growing, a task is held this long at most.
+MAX_HOLD_S = 30.0
+
+_AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)
+
+
+class Progress(Saved):
+    SAVED = ("stamps", "_given_up")
+
+    def __init__(self) -> None:
+        self.stamps: dict[str, int] = {}  # of each stream's latest record
+        self.unread: Collection[str] = ()  # streams of which more is ready to be fed
+        self._given_up: set[str] = set()
+
+    def grew(self, stream: str, stamp: int | None = None) -> None:
+        self._given_up.discard(stream)
+        if stamp is not None:
+            self.stamps[stream] = stamp
+
+    def give_up(self) -> None:
+        self._given_up = set(_AWAITABLE).difference(self.unread)
+
+    def is_over(self, stream: str) -> bool:
+        return stream in self._given_up and stream not in self.unread
+
+    def has_come(self, kind: str) -> bool:
+        return any(stream in self.stamps for stream in streams.both(kind))
+
+    def through(self, stream: str) -> int:
+        return FOREVER if self.is_over(stream) else self.stamps.get(stream, NEVER)
+
+    def through_each(self, kind: str, lasting: Mask) -> Ints | int:
+        """For each record, how far its own stream of that kind has come: a graph's, or the other."""
+        eager, graph = map(self.through, streams.both(kind))
+        return np.where(lasting, graph, eager) if lasting.any() else eager
+
+    @property
+    def host_is_read(self) -> bool:
+        return not any(stream in self.unread for stream in streams.HOST_STREAMS)
+
+    def host_tasks_through(self) -> int:
+        """The stamp up to which host tasks have come, and no stream has records that are yet to be fed."""
+        eager, graph = streams.both(streams.HOST_TASKS)
+        only_graphs = eager not in self.stamps and not self.is_over(eager) and graph in self.stamps
+        unread = [self.through(stream) - 1 for stream in streams.HOST_STREAMS if stream in self.unread]
+        return min([self.stamps[graph] if only_graphs else self.through(eager), *unread])

@@ -1,0 +1,74 @@
+"""Finished runs of collectives, as the model's rows."""
+
+import numpy as np
+
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.matching.collectives import Runs
+from stream_svc.matching.details import transfers
+from stream_svc.matching.names import Names
+from stream_svc.matching.roster import Places, Roster
+from stream_svc.model.activity import COLLECTIVES, TRANSFERS, Activity
+from stream_svc.model.columns import UNKNOWN, Rows, run_starts
+from stream_svc.model.ops import DATA_TYPES, IS_POINT_TO_POINT, Op, full_buffer_bytes, parse_op
+from stream_svc.model.text import clipped
+
+# Elements of one call; more is damage, and would overflow as bytes.
+_MAX_COUNT = 1 << 40
+
+_ELEMENT_BYTES = np.zeros(256, np.int64)
+_ELEMENT_BYTES[list(DATA_TYPES)] = [size for _, size in DATA_TYPES.values()]
+
+
+def add_runs(activity: Activity, runs: Runs, names: Names, places: Places, roster: Roster) -> None:
+    """Fills in the activity's collectives, their groups and their transfers."""
+    done = runs.finished
+    keys, group_of_run = np.unique(done["group"], return_inverse=True)
+    activity.groups = [
+        roster.group(key, clipped(names.text(key) or "") or None, places[key][1] if key in places else None)
+        for key in keys.tolist()
+    ]
+    sizes = np.array([group.size or UNKNOWN for group in activity.groups])[group_of_run]
+    op_types, type_of_run = np.unique(done["op_type"], return_inverse=True)
+    spelled = [parse_op(names.values[number]) if number >= 0 else Op.OTHER for number in op_types.tolist()]
+    ops = np.array(spelled, np.uint8)[type_of_run]
+    counts = np.where((done["count"] >= 0) & (done["count"] <= _MAX_COUNT), done["count"], UNKNOWN)
+    element_bytes = _ELEMENT_BYTES[done["data_type"]]
+    has_one_peer = (ops == Op.SEND) | (ops == Op.RECEIVE)
+    activity.collectives = COLLECTIVES.rows(
+        done.size,
+        start_ns=done["start"],
+        end_ns=done["end"],
+        group=done["group"],
+        bytes=full_buffer_bytes(ops, np.where(element_bytes > 0, counts * element_bytes, UNKNOWN), sizes),
+        count=counts,
+        wait_ns=done["wait"],
+        wait_peer=roster.ranks(done["group"], done["wait_peer"]),
+        peer=roster.ranks(done["group"], np.where(has_one_peer, done["peer"], UNKNOWN)),
+        algorithm=done["algorithm"],
+        data_type=names.data_types[done["data_type"]],
+        op_type=done["op_type"],
+        index=done["index"],
+        run=done["run"],
+        op=ops,
+    )
+    moved = transfers(runs.members, IS_POINT_TO_POINT[ops])
+    if moved.size:
+        activity.transfers = _summed(moved, keys, group_of_run[moved["run"]], roster)
+
+
+def _summed(moved: Columns, keys: Rows, groups: Rows, roster: Roster) -> Rows:
+    """One row for each group, peer, link and direction."""
+    routes = groups << 40 | (moved["peer"].astype(np.int64) + 1) << 8 | moved["link"] << 1 | moved["inbound"]
+    order = np.argsort(routes)
+    starts = run_starts(routes[order])
+    sample = moved.take(order[starts])
+    peers = roster.ranks(keys[groups[order[starts]]], sample["peer"])
+    own = UNKNOWN if roster.info.rank is None else roster.info.rank
+    return TRANSFERS.rows(
+        len(starts),
+        source=np.where(sample["inbound"], peers, own),
+        target=np.where(sample["inbound"], own, peers),
+        bytes=np.add.reduceat(moved["bytes"][order], starts),
+        duration_ns=np.add.reduceat((moved["end"] - moved["start"])[order], starts),
+        link=sample["link"],
+    )

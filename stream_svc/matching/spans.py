@@ -1,0 +1,81 @@
+"""Host records carry no links. One belongs to the innermost span of its thread that encloses it."""
+
+import numpy as np
+
+from stream_svc.formats.ascend.columns import Columns
+from stream_svc.matching.arrays import FOREVER, find
+from stream_svc.model.columns import Ints, Mask, run_starts
+
+_STAMP_BITS = 51
+_MAX_THREADS = 2047
+# Earlier siblings stepped over in search of an enclosing span, before settling for the outermost.
+_MAX_SIBLINGS = 16
+
+
+class Timeline:
+    """Lays the threads that launched some tasks end to end on one axis, so that one search serves all."""
+
+    def __init__(self, tasks: Columns) -> None:
+        threads = tasks["thread"]
+        self._threads = np.unique(threads[run_starts(threads)])[:_MAX_THREADS]
+        self._origin = int(tasks["stamp"][tasks.size // 2]) - (1 << _STAMP_BITS - 1)
+
+    def place(self, records: Columns) -> Columns:
+        """The records in the order of `at`, their place on the axis. A span also gets `from`."""
+        if len(self._threads) == 1:
+            lanes = records["thread"] != self._threads[0]
+        else:
+            lanes = find(self._threads, records["thread"]) + 1
+        placed = Columns(records)
+        offsets = lanes.astype(np.int64) << _STAMP_BITS
+        for stamp, place in (("stamp", "at"), ("begin", "from")):
+            if stamp in records:
+                placed[place] = (records[stamp] - self._origin).clip(0, (1 << _STAMP_BITS) - 1) + offsets
+        if (lanes[1:] < lanes[:-1]).any():
+            placed = placed.take(np.argsort(lanes.astype(np.uint16), kind="stable"))
+        return placed.sorted_by("at")
+
+
+def innermost(spans: Columns, at: Ints) -> Ints:
+    """For each place, the innermost of the placed spans that encloses it, or -1."""
+    if not spans.size:
+        return np.full(len(at), -1)
+    begins = np.append(spans["from"], FOREVER)
+    found = np.searchsorted(spans["at"], at)
+    missed = np.flatnonzero(begins[found] >= at)
+    candidates = found[missed]
+    found[missed] = -1
+    if (begins[1:] > begins[:-1]).all():
+        return found  # no span holds another
+    earliest = np.minimum.accumulate(begins[::-1])[::-1]
+    enclosed = earliest[candidates] < at[missed]
+    missed, candidates = missed[enclosed], candidates[enclosed]
+    for _ in range(_MAX_SIBLINGS):
+        candidates += 1
+        hit = begins[candidates] < at[missed]
+        found[missed[hit]] = candidates[hit]
+        missed, candidates = missed[~hit], candidates[~hit]
+        if not len(missed):
+            return found
+    outer = np.flatnonzero(begins == earliest)
+    found[missed] = outer[np.searchsorted(outer, candidates)]
+    return found
+
+
+def outermost(spans: Columns) -> Columns:
+    later_begins = np.append(np.minimum.accumulate(spans["from"][::-1])[::-1][1:], FOREVER)
+    return spans.where(spans["from"] < later_begins[: spans.size])
+
+
+def first_within(spans: Columns, owners: Ints) -> Ints:
+    """For each span, the first record that `owners` gives it, or -1."""
+    first = np.full(spans.size + 1, -1)
+    first[owners[::-1]] = np.arange(len(owners))[::-1]
+    return first[:-1]
+
+
+def is_followed(spans: Columns, at: Ints) -> Mask:
+    """Whether a span begins after each place, on its thread."""
+    begins = np.append(np.sort(spans["from"], kind="stable"), -1)
+    followed: Mask = begins[np.searchsorted(begins[:-1], at)] >> _STAMP_BITS == at >> _STAMP_BITS
+    return followed

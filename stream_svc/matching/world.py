@@ -1,0 +1,73 @@
+"""Works out global ranks from the places that captures have in their groups.
+
+Records do not say which group is the world. A capture's largest group is taken for it unless something
+speaks against that, and the captures that were recorded beside it are the main witnesses.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stream_svc.matching.roster import Places
+from stream_svc.model.job import RankInfo
+
+
+@dataclass
+class Witness:
+    info: RankInfo  # as stated, never as inferred
+    places: Places = field(default_factory=dict)
+
+
+def world_groups(own: Witness, siblings: Sequence[Witness]) -> list[int]:
+    """The groups in which each member's place is its global rank."""
+    if not own.places:
+        return []
+    size = max(size for _, size in own.places.values())
+    largest = [key for key, (_, each) in own.places.items() if each == size]
+    if (
+        size < 2
+        or own.info.world_size not in (None, size)
+        or len({own.places[key][0] for key in largest}) > 1
+    ):
+        return []
+    if any(_contradicts(witness, own, largest, size) for witness in (own, *siblings)):
+        return []
+    if own.info.world_size is None and not _is_plausible(own, siblings, largest[0]):
+        return []
+    return largest
+
+
+def _contradicts(witness: Witness, own: Witness, largest: list[int], size: int) -> bool:
+    sizes = [each for _, each in witness.places.values()]
+    shared = [witness.places[key][0] for key in largest if key in witness.places]
+    if size in sizes and len(shared) < len(largest):
+        return True  # it is in another group of this size, so there are several
+    if max(sizes, default=0) > size and not witness.places.keys().isdisjoint(own.places):
+        return True
+    return any(witness.info.rank not in (None, place) for place in shared)
+
+
+def _is_plausible(own: Witness, siblings: Sequence[Witness], key: int) -> bool:
+    members = [own, *(sibling for sibling in siblings if key in sibling.places)]
+    if own.info.rank == 0 and len(own.places) > 1 and len(members) == 1:
+        return False  # rank 0 is first in every one of its groups
+    if _seats_taken(members, key) < own.places[key][1]:
+        return True
+    # With the whole world at hand, no group can have a member elsewhere.
+    return all(_seats_taken(members, other) == size for other, (_, size) in own.places.items())
+
+
+def _seats_taken(witnesses: Sequence[Witness], key: int) -> int:
+    return len({witness.places[key][0] for witness in witnesses if key in witness.places})
+
+
+def seat_ranks(own: Witness, siblings: Sequence[Witness], world: int | None) -> dict[int, dict[int, int]]:
+    """For each group of a capture, the global rank at each place that a witness has."""
+    seated: dict[int, dict[int, int]] = {key: {} for key in own.places}
+    for witness in (*siblings, own):
+        rank = witness.info.rank
+        if rank is None and world is not None and world in witness.places:
+            rank = witness.places[world][0]
+        for key in witness.places.keys() & seated.keys():
+            if rank is not None and witness.places[key][1] == own.places[key][1]:
+                seated[key][witness.places[key][0]] = rank
+    return seated

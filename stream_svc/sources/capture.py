@@ -1,0 +1,135 @@
+"""Raw captures of the Ascend profiler, finished or being written. Each `device_<N>` folder is one input."""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from stream_svc.formats.ascend import streams
+from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.progress import QUIET_S
+from stream_svc.model.state import State
+from stream_svc.model.tally import InputNote
+from stream_svc.sources.capture_control import ControlError, ControlFiles
+from stream_svc.sources.capture_feed import SETTLE_S, CaptureFeed
+from stream_svc.sources.capture_ranks import RankFinder
+from stream_svc.sources.capture_slices import SliceFolder, age_s
+from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
+from stream_svc.sources.walker import shown
+
+# Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
+CONTROL_WAIT_S = 30.0
+
+_DEVICE_FOLDER = re.compile(r"device_(\d{1,4})", re.ASCII)
+_DEVICE_FILE = re.compile(r"(?:info\.json|dev_start\.log|host_start\.log|start_info)\.(\d{1,4})", re.ASCII)
+
+
+class CaptureReader:
+    def __init__(
+        self, files: ControlFiles, options: ReadOptions, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._files, self._options, self._clock = files, options, clock
+        self._origin = shown(files.folder)
+        self._device = SliceFolder(files.folder / "data", streams.DEVICE_STREAMS)
+        self._host = SliceFolder(files.host / "data", (streams.DICTIONARY, *streams.HOST_STREAMS))
+        self._opened_s = clock()
+        self._capture: CaptureFeed | None = None
+        self._saved: State | None = None
+        self._complained = False
+        self._ended_s: float | None = None
+
+    def poll(self, *, final: bool) -> Poll:
+        now_s = self._clock()
+        ended = final or self._has_ended(now_s)
+        if self._capture is None:
+            return self._start(now_s, ended)
+        return self._capture.poll(now_s, final=final, ended=ended)
+
+    def _has_ended(self, now_s: float) -> bool:
+        marks = self._files.end_marks()
+        if not any(marks):
+            return False
+        if self._ended_s is None:
+            self._ended_s = now_s - min(age_s(mark) for mark in marks if mark)
+        folders = (self._device, self._host)
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                folder.refresh(now_s, final=False)
+        tails = [tail for folder in folders for tail in folder.tails.values()]
+        changed_s = max(
+            self._ended_s, *(each.changed_s for each in folders), *(tail.grew_s for tail in tails)
+        )
+        is_whole = all(marks) and all(tail.all_done for tail in tails)
+        return now_s - changed_s >= (SETTLE_S if is_whole else QUIET_S / 2)
+
+    def _start(self, now_s: float, ended: bool) -> Poll:
+        """Reads no data yet, so that the captures beside this one are known before any names its rank."""
+        poll = Poll()
+        try:
+            control, info, problem = self._files.read(settled=ended or now_s - self._opened_s >= QUIET_S)
+        except ControlError as error:
+            poll.finished = ended or error.reason == "unsupported_chip"
+            if not self._complained and (poll.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
+                self._complained = True
+                poll.tally.reject(shown(error.path), error.reason, f"{error}; the capture is not read")
+                poll.tally.inputs.append(
+                    InputNote(self._origin, KIND.name, "skipped", f"{error.path.name}: {error}")
+                )
+            return poll
+        devices = _devices_beside(self._files.folder) or [control.device]
+        ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
+        matcher = CaptureMatcher(
+            control, origin=self._origin, info=ranks.stated, counts_host=control.device <= devices[0]
+        )
+        self._capture = CaptureFeed(self._files, control, matcher, ranks, self._device, self._host)
+        if self._saved is not None:
+            self._capture.load(self._saved)
+            self._saved = None
+        else:
+            poll.tally.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
+            if problem is not None:
+                poll.tally.reject(
+                    shown(problem.path), problem.reason, f"{problem}; the device's copy is used"
+                )
+        poll.behind_bytes, poll.position_ns = 1, matcher.position_ns
+        return poll
+
+    def save(self) -> State:
+        return {
+            "capture": self._capture.save() if self._capture else self._saved,
+            "complained": self._complained,
+        }
+
+    def load(self, state: State) -> None:
+        self._saved, self._complained = state["capture"], state["complained"]
+
+
+def _devices_beside(folder: Path) -> list[int]:
+    try:
+        names = os.listdir(folder.parent)
+    except OSError:
+        return []
+    return sorted(int(match[1]) for match in map(_DEVICE_FOLDER.fullmatch, names) if match)
+
+
+def _claim(folder: Folder) -> Iterator[Claim]:
+    if not folder.whole:
+        return
+    numbers = [match[1] for match in map(_DEVICE_FILE.fullmatch, folder.files) if match]
+    named = _DEVICE_FOLDER.fullmatch(folder.path.name)
+    if not numbers and named and "data" in folder.folders:
+        numbers = [named[1]]
+    entries = tuple(name for name in (*folder.files, *folder.folders) if not name.endswith(".db"))
+    if numbers:
+        files = ControlFiles(folder.path, int(numbers[0]))
+        yield Claim(path=folder.path, open=functools.partial(CaptureReader, files), covers=entries)
+    elif folder.path.name == "host" and (devices := _devices_beside(folder.path)):
+        # The same input again, only so that the host's files count as read.
+        files = ControlFiles(folder.path.with_name(f"device_{devices[0]}"), devices[0])
+        yield Claim(path=files.folder, open=functools.partial(CaptureReader, files), covers=entries)
+
+
+KIND = InputKind(name="capture", richness=40, claim=_claim)

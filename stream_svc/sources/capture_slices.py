@@ -1,0 +1,197 @@
+"""Follows the streams of a capture's `data` folder, slice after slice."""
+
+import bisect
+import os
+import re
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from stream_svc.formats.ascend.streams import parse_slice_name
+from stream_svc.model.state import State
+
+# A slice that is missing, or not marked as done, is waited for this long once a later one exists.
+SLICE_WAIT_S = 8.0
+# A change within one tick of a coarse file-system clock leaves a folder's time stamp as it was.
+CLOCK_TICK_S = 2.0
+
+_DONE_SIZE = re.compile(rb"filesize\s*:\s*(\d{1,18})\s")
+
+
+def age_s(status: os.stat_result) -> float:
+    return max(0.0, time.time() - status.st_ctime)
+
+
+@dataclass
+class _Slice:
+    path: str
+    seen_s: float
+    size: int
+    has_done: bool = False
+
+
+class SliceTail:
+    """One stream. After `look`, `ready` bytes can be read, unless it is `waiting` for an earlier slice."""
+
+    def __init__(self) -> None:
+        self._number = self._offset = 0
+        self._closed = False  # the current slice has been read to the size that its `.done` states
+        self._slices: dict[int, _Slice] = {}
+        self._numbers: list[int] = []
+        self._later_bytes = 0
+        self._failed = False
+        self.grew_s = -SLICE_WAIT_S
+        self.ready = 0
+        self.waiting = False
+
+    @property
+    def path(self) -> str | None:
+        current = self._slices.get(self._number)
+        return current.path if current else None
+
+    @property
+    def behind_bytes(self) -> int:
+        return self.ready + self._later_bytes
+
+    @property
+    def all_done(self) -> bool:
+        return all(each.has_done for each in self._slices.values())
+
+    def relist(self, paths: dict[int, str], done: set[str], seen_s: float) -> None:
+        known = self._slices
+        self._slices = {
+            number: known.get(number) or _Slice(path, seen_s, _size(path) or 0)
+            for number, path in paths.items()
+            if number >= self._number
+        }
+        for each in self._slices.values():
+            each.has_done = each.path in done
+        self._numbers = sorted(self._slices)
+        self._later_bytes = sum(each.size for number, each in self._slices.items() if number > self._number)
+        self._failed = False
+
+    def look(self, now_s: float, *, ended: bool) -> int:
+        """Move on to the next bytes. Returns how many slices on the way were lost, whole or in part."""
+        lost = 0
+        while True:
+            current = None if self._failed else self._measure(now_s)
+            self.ready, self.waiting = max(0, current.size - self._offset) if current else 0, False
+            if self.ready:
+                return lost
+            stated = _stated_size(current) if current and not self._closed else None
+            self._closed |= stated is not None and self._offset >= stated
+            is_short = not self._closed and (current is None or stated is not None)
+            following = bisect.bisect_right(self._numbers, self._number)
+            if following == len(self._numbers):
+                return lost
+            number = self._numbers[following]
+            missing = number - self._number - 1
+            is_sure = (self._closed and not missing) or (current is None and self._offset > 0) or ended
+            if not is_sure and now_s - max(self._slices[number].seen_s, self.grew_s) < SLICE_WAIT_S:
+                self.waiting = True
+                return lost
+            lost += missing + is_short
+            self._later_bytes -= self._slices[number].size
+            self._number, self._offset, self._closed, self._failed = number, 0, False, False
+
+    def _measure(self, now_s: float) -> _Slice | None:
+        current = self._slices.get(self._number)
+        size = _size(current.path) if current else None
+        if current is None or size is None:
+            return None
+        if size != current.size:
+            current.size, self.grew_s = size, now_s
+        return current
+
+    def missing_bytes(self) -> int:
+        """How much shorter the last slice is than its `.done` states."""
+        current = None if self._failed else self._slices.get(self._number)
+        return max(0, (_stated_size(current) or 0) - current.size) if current else 0
+
+    def read(self, max_bytes: int) -> bytes:
+        try:
+            with open(self._slices[self._number].path, "rb", buffering=0) as file:
+                data = os.pread(file.fileno(), min(self.ready, max_bytes), self._offset)
+        except OSError:
+            self._failed, self.ready = True, 0
+            raise
+        self._offset += len(data)
+        self._failed = not data
+        return data
+
+    def save(self) -> State:
+        return {"number": self._number, "offset": self._offset, "closed": self._closed}
+
+    def load(self, state: State) -> None:
+        self._number, self._offset, self._closed = state["number"], state["offset"], state["closed"]
+
+
+class SliceFolder:
+    def __init__(self, path: Path, streams: Collection[str]) -> None:
+        self.path = path
+        self._streams = streams
+        self.tails: dict[str, SliceTail] = {}
+        self.changed_s = -SLICE_WAIT_S  # when a file last came or went
+        self._stamp: int | None = None
+        self._names: set[str] | None = None
+
+    def refresh(self, now_s: float, *, final: bool) -> None:
+        """List the folder again if it has changed. It need not exist yet."""
+        try:
+            status = os.stat(self.path)
+            if status.st_ctime_ns == self._stamp:
+                return
+            names = set(os.listdir(self.path))
+        except FileNotFoundError:
+            return
+        self._stamp = status.st_ctime_ns if final or age_s(status) > CLOCK_TICK_S else None
+        if names != self._names:
+            self.changed_s = now_s - age_s(status) if self._names is None else now_s
+            self._names = names
+            self._relist(names)
+
+    def _relist(self, names: set[str]) -> None:
+        folder = f"{self.path}{os.sep}"
+        paths: dict[str, dict[int, str]] = {stream: {} for stream in self.tails}
+        for name in names:
+            parsed = parse_slice_name(name)
+            if parsed and parsed[0] in self._streams:
+                paths.setdefault(parsed[0], {})[parsed[1]] = folder + name
+        done = {folder + name.removesuffix(".done") for name in names if name.endswith(".done")}
+        for stream, slices in paths.items():
+            self.tails.setdefault(stream, SliceTail()).relist(slices, done, self.changed_s)
+
+    def save(self) -> State:
+        return {stream: tail.save() for stream, tail in self.tails.items()}
+
+    def load(self, state: State) -> None:
+        for stream, saved in state.items():
+            self.tails.setdefault(stream, SliceTail()).load(saved)
+
+
+def _size(path: str) -> int | None:
+    """A pipe has no size, so it is never opened."""
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return None
+
+
+def read_head(path: str | Path, max_bytes: int) -> bytes:
+    """The first bytes of a file, without blocking should it be a pipe."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, min(max_bytes, os.fstat(descriptor).st_size))
+    finally:
+        os.close(descriptor)
+
+
+def _stated_size(current: _Slice) -> int | None:
+    try:
+        match = (
+            _DONE_SIZE.search(read_head(current.path + ".done", 256) + b"\n") if current.has_done else None
+        )
+    except OSError:
+        return None
+    return int(match[1]) if match else None
