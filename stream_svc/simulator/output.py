@@ -75,7 +75,7 @@ def _write_at_once(step: Step, writers: list[RankWriter]) -> float:
 
 
 def _write_paced(step: Step, writers: list[RankWriter], started: int, stop: threading.Event) -> float:
-    last = max((writer.queue(step) for writer in writers), default=0.0)
+    last = max(writer.queue(step) for writer in writers)
     while True:
         now = min(time.monotonic_ns() - started, last)
         for writer in writers:

@@ -166,6 +166,8 @@ class Job:
         require_range("checkpoint_s", self.checkpoint_s, 0, MAX_SECONDS)
         for rank in self.recording.missing_ranks:
             require_range("a missing rank", rank, 0, self.world_size - 1)
+        if len(set(self.recording.missing_ranks)) == self.world_size:
+            raise InputError("all ranks are missing, so nothing would be written")
         operations = self.world_size * (
             self.microbatches * self.layers * 4 * (self.kernels + 2) + self.buckets
         )

@@ -47,6 +47,7 @@ def test_event_lines_can_be_written_live(tmp_path):
         ("--dp 100000", "the number of ranks must be between"),
         ("--layers 1000000", "over the limit"),
         ("--cards eight", "whole numbers"),
+        ("--dp 2 --missing-ranks 0,1", "all ranks are missing"),
         ("--hccl-algo level1:fast", "fast"),
         ("--steps 0", "needs --live"),
         ("--stars v6 --dispatch ffts", "only for V4"),
