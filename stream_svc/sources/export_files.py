@@ -1,6 +1,7 @@
 """Opens the files of an export without changing them or their folder."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -60,6 +61,11 @@ def journals_of(name: str) -> list[str]:
 
 def recognise(path: Path) -> Format | None:
     """By content; failing that by name, so that a damaged file is reported as what it should have been."""
+    return _recognise(path, stamp_of(path))
+
+
+@functools.lru_cache(maxsize=4096)
+def _recognise(path: Path, _stamp: Stamp | None) -> Format | None:
     by_name = format_by_name(path.name)
     if by_name is TIMELINE:
         return by_name

@@ -128,6 +128,11 @@ def look_up(keys: Ints, table_keys: Ints, values: Ints) -> Ints:
     """For each key the value in the first row that has it, or `UNKNOWN`."""
     if not len(table_keys):
         return np.full(len(keys), UNKNOWN)
+    lowest, highest = int(table_keys.min()), int(table_keys.max())
+    if lowest >= 0 and highest - lowest < 4 * (len(keys) + len(table_keys)):  # ids are mostly counted up
+        direct = np.full(highest - lowest + 2, UNKNOWN)
+        direct[table_keys[::-1] - lowest] = values[::-1]
+        return direct.take(np.where((keys >= lowest) & (keys <= highest), keys - lowest, -1))
     order = np.argsort(table_keys, kind="stable")
     rows = order[np.minimum(np.searchsorted(table_keys[order], keys), len(order) - 1)]
     return np.where((table_keys[rows] == keys) & (keys != UNKNOWN), values[rows], UNKNOWN)

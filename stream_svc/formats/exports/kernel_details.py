@@ -1,5 +1,7 @@
 """`kernel_details.csv`: a row for each kernel and each collective."""
 
+import functools
+
 import numpy as np
 
 from stream_svc.formats.exports.builder import Builders, step_number
@@ -31,13 +33,6 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
     sheet = Sheet(decode_text(data), COLUMNS, _OPTIONAL)
     builders = Builders(source.strings)
 
-    def identifier(row: Row, column: str, below: int) -> int:
-        cell = row.get(column)
-        try:
-            return UNKNOWN if is_absent(cell) else counter(cell, below)
-        except InputError:  # older profilers put other figures here, and the task is of use without
-            return UNKNOWN
-
     def add(row: Row) -> None:
         name, core = row["name"], row.get("acceleratorcore", "").upper()
         if not name:
@@ -45,8 +40,8 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
         start_ns = timestamp_ns(row["starttimeus"])
         span = start_ns, start_ns + scaled(row["durationus"], 1000)
         step = step_number(row.get("stepid"))
-        device = identifier(row, "deviceid", MAX_DEVICES)
-        ids = [identifier(row, column, below) for column, below in _IDS.items()]
+        device = _identifier(row.get("deviceid"), MAX_DEVICES)
+        ids = [_identifier(row.get(column), below) for column, below in _IDS.items()]
         builder = builders[None if device == UNKNOWN else device]
         communicates = core in ("HCCL", "COMMUNICATION") or is_communication_kernel(name)
         if communicates and _is_call(name, has_task_id=ids[1] != UNKNOWN):
@@ -61,6 +56,14 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
         message = "start times are rounded to 10 us, as when a spreadsheet saves them; short gaps are lost"
         source.tally.notices.append(Notice(source.path, "rounded_times", message))
     return Contents(parts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _identifier(cell: str | None, below: int) -> int:
+    try:
+        return UNKNOWN if is_absent(cell) else counter(cell, below)
+    except InputError:  # older profilers put other figures here, and the task is of use without
+        return UNKNOWN
 
 
 def _is_call(name: str, *, has_task_id: bool) -> bool:

@@ -1,5 +1,7 @@
 """Collectives, their waits and their traffic, from the tables of a profiler database."""
 
+import itertools
+
 import numpy as np
 
 from stream_svc.formats.exports.database import Columns, look_up, mapped, selected_rows
@@ -25,7 +27,7 @@ _MAX_COUNT = 1 << 40
 def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source: Source) -> None:
     names, strings = tables.names, source.strings
     groups = {number: _group(tables, calls, number, source) for number in group_keys(calls["groupName"])}
-    split = [split_call_name(names.get(number, "")) for number in calls["opName"].tolist()]
+    split = list(map(split_call_name, map(names.get, calls["opName"].tolist(), itertools.repeat(""))))
     op_types, ops, _, indexes, runs = zip(*split, strict=True) if split else [()] * 5
     type_numbers = {op_type: strings.number(op_type) for op_type in dict.fromkeys(op_types)}
     rows = COLLECTIVES.rows(
@@ -36,10 +38,10 @@ def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source
         count=within(calls["count"], _MAX_COUNT),
         algorithm=tables.strings(calls["algType"]),
         data_type=mapped(calls["dataType"], lambda number: strings.number(tables.data_types.get(number))),
-        op_type=[type_numbers[op_type] for op_type in op_types],
+        op_type=np.fromiter(map(type_numbers.get, op_types), np.int32),
         op=np.frombuffer(bytes(ops), np.uint8),
-        index=indexes,
-        run=runs,
+        index=np.fromiter(indexes, np.int32),
+        run=np.fromiter(runs, np.int32),
     )
     members = _timed_members(tables, tasks, calls)
     _add_peers(rows, members, tables.is_named(members["taskType"], "Notify_Wait"))
