@@ -97,7 +97,7 @@ def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: st
                 event = decode(raw)
             except ValueError:
                 event = _respelled(raw)
-            category = event.cat.lower()
+            category = event.cat.strip().lower()
             spans = _list_for(trace, event, category)
             if spans is not None:
                 start_ns = base_ns + _nanoseconds("ts", event.ts)
@@ -111,7 +111,7 @@ def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: st
 
 
 def _list_for(trace: Trace, event: _Event, category: str) -> list[Span] | None:
-    if event.ph not in ("X", "x"):
+    if event.ph.strip() not in ("X", "x"):
         return None
     if category in DEVICE_CATEGORIES:
         return trace.device

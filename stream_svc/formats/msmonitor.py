@@ -33,7 +33,7 @@ QUIET_NS = 35 * 10**9
 MAX_MARKERS = 256
 
 _FILE_NAME = re.compile(r"msmonitor_(\d{1,9})_\d+_(-?\d{1,9})\b", re.IGNORECASE)
-_STEP_NAME = re.compile(r"\s*step[ _#:]*(\d{1,18})\s*", re.IGNORECASE)
+_STEP_NAME = re.compile(r"\s*step[\s_#:]*(\d{1,18})\s*", re.IGNORECASE)
 _COMMUNICATION_KERNEL = re.compile(
     r"hcom|hccl|lccl|aiv_(all|reduce_scatter|broadcast)|.*AicpuKernel", re.IGNORECASE
 )

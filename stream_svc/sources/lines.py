@@ -56,7 +56,7 @@ class LinesReader:
         if looked:
             self._look(poll.tally, thorough=final)
         had_news = bool(self._busy)
-        piece_bytes = min(PIECE_BYTES, max(FILE_COST_BYTES, ABREAST_BYTES // max(1, len(self._busy))))
+        piece_bytes = self._piece_bytes()
         if self._survey(piece_bytes, final):
             self._read(piece_bytes, poll.tally, final)
         self._busy = [file for file in self._busy if file.busy]
@@ -76,6 +76,11 @@ class LinesReader:
     @property
     def _held_rows(self) -> int:
         return sum(parser.ledger.held_rows for parser in self._parsers)
+
+    def _piece_bytes(self) -> int:
+        if len(self._busy) < 2:
+            return POLL_BYTES  # a lone file may hold a thousand ranks, and each costs a little in every piece
+        return min(PIECE_BYTES, max(FILE_COST_BYTES, ABREAST_BYTES // len(self._busy)))
 
     def _look(self, tally: Tally, *, thorough: bool) -> None:
         self._folder.look(tally, thorough=thorough)

@@ -1,15 +1,32 @@
 import gzip
 import json
+import os
 import pickle
+import subprocess
+import sys
 
 import pytest
 
+from stream_svc.model.ops import Op
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources import documents
 from stream_svc.sources.reader import Folder, ReadOptions
-from tests.support.lines import EPOCH, merged, read_all
+from tests.support.lines import EPOCH, merged, read_all, rows
+from tests.support.needs import python_module
 
 TRACE_HEAD = b'{"schemaVersion": 1, "traceEvents": ['
+GLOO_JOB = """
+import pathlib, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+with torch.profiler.profile(record_shapes=True) as profile:
+    for _ in range(3):
+        dist.all_reduce(torch.ones(100))
+profile.export_chrome_trace("trace.json")
+c10d = torch._C._distributed_c10d
+pathlib.Path("dump_0").write_bytes(c10d._dump_fr_trace(True, True, False))
+pathlib.Path("dump_0.json").write_bytes(c10d._dump_fr_trace_json(True, False))
+dist.destroy_process_group()
+"""
 
 
 def dump(entries):
@@ -77,3 +94,13 @@ def test_a_bad_file_is_named_and_the_others_are_read(tmp_path, data, cause):
     [notice] = reading.tally.notices
     assert (notice.path.endswith("bad.json.gz"), cause in notice.message) == (True, True)
     assert [(activity.info.rank, activity.is_dump) for activity in reading.activities] == [(1, True)]
+
+
+def test_what_pytorch_itself_writes_for_gloo(tmp_path):
+    python_module("torch", "torch")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run([sys.executable, "-c", GLOO_JOB], cwd=tmp_path, env=environment, check=True)
+    for name in ("trace.json", "dump_0", "dump_0.json"):
+        reading = read_all(tmp_path / name)
+        assert rows(reading, "collectives")[["op", "bytes"]].tolist() == 3 * [(Op.ALL_REDUCE, 400)]
+        assert reading.activities[0].info.rank == 0
