@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from stream_svc.formats.text import decode_text, load_json
+from stream_svc.cli.hccl_options import read_text
+from stream_svc.formats.text import load_json
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import MAX_NAME_CHARS
@@ -16,9 +17,6 @@ from stream_svc.service.address import Address, parse_address
 from stream_svc.service.naming import path_pattern
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-# Room for a line for each rank of the largest job.
-MAX_RANK_MAP_BYTES = 32 << 20
 
 
 def parsed_by(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
@@ -52,7 +50,7 @@ def parse_rank_map(text: str) -> dict[str, int]:
     """`KEY=RANK` pairs or a JSON object, given in place or in a file."""
     source = ""
     if text and "=" not in text and not text.lstrip().startswith("{"):
-        source, text = f"{text}: ", _read_rank_map(Path(text))
+        source, text = f"{text}: ", read_text(text)
     try:
         pairs = _json_pairs(text) if text.lstrip().startswith("{") else _listed_pairs(text)
         ranks: dict[str, int] = {}
@@ -64,17 +62,6 @@ def parse_rank_map(text: str) -> dict[str, int]:
     except InputError as error:
         raise InputError(f"{source}{error}") from error
     return ranks
-
-
-def _read_rank_map(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_RANK_MAP_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; expected KEY=RANK,... or a file of those") from error
-    if len(data) > MAX_RANK_MAP_BYTES:
-        raise InputError(f"{path}: larger than {MAX_RANK_MAP_BYTES >> 20} MiB")
-    return decode_text(data)
 
 
 def _json_pairs(text: str) -> list[tuple[str, str]]:

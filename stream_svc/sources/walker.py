@@ -17,7 +17,7 @@ from stream_svc.sources.rota import Rota
 log = logging.getLogger(__name__)
 
 # `stat` calls in one turn: the shallowest folders always, the next within a few turns, the rest slowly.
-TIERS = ((100, 100), (1000, 200), (None, 100))
+TIERS = ((64, 64), (1024, 160), (None, 64))
 # A change within one tick of a coarse file-system clock leaves the time stamp as it was.
 CLOCK_TICK_S = 2.0
 # An unclaimed file that has not been written to for this long is not expected to grow into an input.

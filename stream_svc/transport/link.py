@@ -196,9 +196,11 @@ class Link:
         return connection
 
     def _report(self, error: Exception) -> None:
-        if str(error) != self._problem:
-            self._problem = str(error)
-            log.warning("no connection to %s: %s; trying again", self._broker, error)
+        # paho's words for a socket that was closed.
+        problem = "it was lost" if "Unspecified error" in str(error) else str(error)
+        if problem != self._problem:
+            self._problem = problem
+            log.warning("no connection to %s: %s; trying again", self._broker, problem)
 
 
 def _properties(packet: int, **values: int) -> Properties:
