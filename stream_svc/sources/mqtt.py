@@ -14,7 +14,7 @@ from stream_svc.formats.events.parser import EventParser
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.tally import Tally
-from stream_svc.sources import capture
+from stream_svc.sources.capture import KIND as CAPTURES
 from stream_svc.sources.mqtt_spool import Spool
 from stream_svc.sources.reader import Poll, ReadOptions
 from stream_svc.sources.walker import shown
@@ -46,7 +46,7 @@ class MqttSource:
         folder.mkdir(exist_ok=True)
         self._spool = Spool(folder)
         # The files are rebuilt here, but their processes run elsewhere.
-        self._watcher = Watcher([folder], [capture.KIND], replace(options, node=None), live=True)
+        self._watcher = Watcher([folder], [CAPTURES], replace(options, node=None), live=True)
         self._parsers: dict[_Sender, EventParser] = {}
         self._changed: set[_Sender] = set()
         self.link = Link(

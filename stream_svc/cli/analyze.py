@@ -1,0 +1,60 @@
+import logging
+import sys
+from pathlib import Path
+
+import click
+
+from stream_svc.cli import options
+from stream_svc.cli.hccl_options import hccl_options
+from stream_svc.cli.layout_options import layout_option
+from stream_svc.cli.progress import progress
+from stream_svc.model.job import LayoutHint
+from stream_svc.model.options import AnalysisOptions, HcclOptions
+from stream_svc.outputs.publication import report_json
+from stream_svc.outputs.terminal import print_report
+from stream_svc.service.analyze import analyze
+from stream_svc.service.log_once import LogOnce
+from stream_svc.sources.reader import ReadOptions
+
+log = logging.getLogger(__name__)
+
+
+@click.command("analyze")
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--fail-on-findings", is_flag=True, help="Exit with status 1 if there is a finding.")
+@options.job_option
+@options.node_option
+@options.rank_map_option
+@layout_option
+@hccl_options
+def command(
+    paths: tuple[Path, ...],
+    as_json: bool,
+    fail_on_findings: bool,
+    job: str | None,
+    node: str | None,
+    rank_map: dict[str, int],
+    layout: LayoutHint | None,
+    hccl: HcclOptions,
+) -> None:
+    """Report on finished files, taken as one job. Folders are searched, and files recognised by content."""
+    with progress() as on_round:
+        report = analyze(
+            paths,
+            job=job,
+            reading=ReadOptions(rank_map=rank_map, node=node),
+            options=AnalysisOptions(layout=layout, hccl=hccl),
+            on_round=on_round,
+        ).report
+    if as_json:
+        log_once = LogOnce(log)
+        for notice in report.notices:
+            log_once.notice(notice)
+        click.echo(report_json(report).rstrip())
+    else:
+        print_report(report)
+    if fail_on_findings and report.findings:
+        sys.exit(1)

@@ -1,0 +1,81 @@
+"""Both halves over finished files, at full speed."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from stream_svc.analysis.aggregator import Aggregator, JobResult
+from stream_svc.analysis.summariser import Summariser
+from stream_svc.model.errors import InputError
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.reading import Reading
+from stream_svc.model.tally import Tally
+from stream_svc.model.text import clipped
+from stream_svc.service.naming import DEFAULT_JOB
+from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.watcher import Watcher
+
+LOCAL_SENDER = "local"
+# Lining calls up after this many keeps the aggregator's memory flat on long input.
+CALLS_PER_EVALUATION = 200_000
+
+
+def analyze(
+    paths: Sequence[Path],
+    *,
+    job: str | None = None,
+    reading: ReadOptions | None = None,
+    options: AnalysisOptions | None = None,
+    on_round: Callable[[Watcher], None] = lambda watcher: None,
+) -> JobResult:
+    """All that lies under `paths`, as one job. Raises `InputError` when nothing there is readable."""
+    reading = reading or ReadOptions()
+    watcher = Watcher(paths, KINDS, reading, live=False)
+    summariser = Summariser(clipped(job or DEFAULT_JOB), reading.node or LOCAL_SENDER, 1)
+    aggregator = Aggregator(options or AnalysisOptions(), live=False)
+    problems = Tally()
+    has_data = False
+    calls = 0
+    now_s = time.time()
+    while watcher.busy:
+        for news in watcher.round():
+            summariser.add(news.poll, now_s)
+            job = job or next((each.info.job for each in news.poll.activities if each.info.job), None)
+            has_data = has_data or _has_data(news.poll)
+            if not has_data:
+                problems.add(news.poll.tally)
+        summary = summariser.summary()
+        aggregator.ingest(summary, now_s)
+        calls += len(summary.calls)
+        if calls >= CALLS_PER_EVALUATION:
+            aggregator.evaluate(now_s)
+            calls = 0
+        on_round(watcher)
+    if not has_data:
+        raise InputError(nothing_readable(paths, problems))
+    aggregator.ingest(summariser.summary(final=True), now_s)
+    [result] = aggregator.evaluate(now_s, final=True)
+    result.report.job = clipped(job or DEFAULT_JOB)
+    return result
+
+
+def nothing_readable(paths: Sequence[Path], problems: Tally) -> str:
+    """The cause, in one line."""
+    causes = [f"{notice.path}: {notice.message}" for notice in problems.notices if notice.level == "warning"]
+    causes = causes or [f"{note.path}: {note.detail}" for note in problems.inputs if note.state == "skipped"]
+    if not causes:
+        return (
+            f"nothing readable in {', '.join(map(str, paths))}: no records of a format that stream-svc reads"
+        )
+    return f"nothing readable: {causes[0]}" + (f" (and {len(causes) - 1} more)" if len(causes) > 1 else "")
+
+
+def _has_data(reading: Reading) -> bool:
+    tally = reading.tally
+    if reading.groups or reading.findings or tally.kernel_checks or (+tally.records).keys() - {"skipped"}:
+        return True
+    return any(
+        each.groups or each.is_dump or len(each.tasks) or len(each.collectives) or len(each.step_totals)
+        for each in reading.activities
+    )

@@ -1,0 +1,142 @@
+"""The aggregator's blocking part: it decodes messages, and works out what to ask of their senders."""
+
+import time
+from dataclasses import dataclass
+
+from stream_svc.model.activity import TRANSFERS
+from stream_svc.model.errors import InputError
+from stream_svc.model.summary import CALLS
+from stream_svc.service.cluster import Cluster
+from stream_svc.transport import messages
+from stream_svc.transport.codec import decode_summary
+from stream_svc.transport.inbox import Inbox
+from stream_svc.transport.link import Message
+from stream_svc.transport.messages import VERSION, Heartbeat, Request, Unusable, Versioned
+from stream_svc.transport.topics import Kind, NodeTopic, Topics
+
+# Pairs of a job and a node that are tracked: several jobs on each node of a very large cluster.
+MAX_STREAMS = 100_000
+# The worker returns to the event loop at least this often, so that windows close on time.
+BATCH_S = 0.1
+# A snapshot is asked for again after this many windows. Sooner would add to an overload.
+ASK_AGAIN_WINDOWS = 3
+
+
+@dataclass(slots=True)
+class _Stream:
+    """One node's messages about one job."""
+
+    epoch: int
+    sequence: int = 0
+    # Messages up to this number were missed, and no snapshot has made up for them.
+    missed: int = 0
+    asked_s: float | None = None
+
+
+class Intake:
+    def __init__(self, cluster: Cluster, inbox: Inbox, topics: Topics, window_s: float) -> None:
+        self._cluster = cluster
+        self._inbox = inbox
+        self._topics = topics
+        self._window_s = window_s
+        self._streams: dict[str, dict[str, _Stream]] = {}  # by node, then job
+        self._stream_count = 0
+        self._heard: set[str] = set()  # nodes that spoke for themselves, not through the broker's store
+
+    def take_batch(self) -> None:
+        deadline_s = time.monotonic() + BATCH_S
+        if dropped := self._inbox.take_dropped():
+            self._cluster.drop(
+                "overload", "the broker", "messages come faster than they can be used", dropped
+            )
+        for message in self._inbox.drain():
+            self._take(message, time.time())
+            if time.monotonic() > deadline_s:
+                return
+
+    def evaluate(self) -> list[tuple[str, bytes]]:
+        """Close a window. Gives the messages to publish; an empty one clears a retained message."""
+        now_s = time.time()
+        for node in self._streams.keys() - self._heard:
+            self._cluster.aggregator.node_alive(node, False, now_s)
+        if not self._cluster.evaluate(now_s, {}):
+            return []
+        current = {result.report.job for result in self._cluster.results}
+        outgoing = []
+        for node, streams in list(self._streams.items()):
+            for job, stream in list(streams.items()):
+                is_due = stream.asked_s is None or now_s - stream.asked_s > ASK_AGAIN_WINDOWS * self._window_s
+                # A job known only by its heartbeats is missing from the results without having expired.
+                if job not in current and (not stream.missed or node not in self._heard):
+                    outgoing += self._expire(node, job, stream)
+                elif stream.missed and is_due and node in self._heard:
+                    stream.asked_s = now_s
+                    outgoing.append(self._request("snapshot", node, job, stream))
+        return outgoing
+
+    def _take(self, message: Message, now_s: float) -> None:
+        if not message.payload:
+            return  # a retained message is being cleared
+        sender = "an unknown node"
+        try:
+            topic = self._topics.parse_node_topic(message.topic)
+            sender = topic.node
+            if topic.kind == Kind.OFFLINE:
+                messages.decode(message.payload, Versioned)
+                self._heard.discard(sender)
+            elif topic.kind == Kind.HEARTBEAT:
+                self._take_heartbeat(topic, messages.decode(message.payload, Heartbeat))
+            else:
+                self._take_summary(topic, message, now_s)
+        except Unusable as error:
+            self._cluster.drop(error.reason, sender, str(error))
+        except InputError as error:
+            self._cluster.drop("bad_topic", sender, f"{message.topic[:200]}: {error}")
+        else:
+            if topic.kind != Kind.OFFLINE and not message.retained:
+                self._heard.add(sender)
+                self._cluster.aggregator.node_alive(sender, True, now_s)
+
+    def _take_heartbeat(self, topic: NodeTopic, beat: Heartbeat) -> None:
+        stream = self._stream(topic, beat.epoch)
+        if stream.epoch == beat.epoch and beat.sequence > stream.sequence:
+            stream.sequence = stream.missed = beat.sequence
+
+    def _take_summary(self, topic: NodeTopic, message: Message, now_s: float) -> None:
+        summary = decode_summary(topic, message.payload)
+        stream = self._stream(topic, summary.epoch)
+        if message.retained and topic.kind == Kind.SUMMARY:
+            # Its totals are the latest. Its calls may have been counted before a restart.
+            summary.is_snapshot, summary.calls, summary.transfers = True, CALLS.rows(), TRANSFERS.rows()
+        self._cluster.ingest(summary, now_s)
+        if stream.epoch != summary.epoch:
+            return
+        if topic.kind == Kind.SNAPSHOT:
+            if summary.sequence >= stream.missed:
+                stream.missed = 0
+        elif summary.sequence > stream.sequence + 1:
+            stream.missed = summary.sequence - 1
+        stream.sequence = max(stream.sequence, summary.sequence)
+
+    def _stream(self, topic: NodeTopic, epoch: int) -> _Stream:
+        stream = self._streams.get(topic.node, {}).get(topic.job)
+        if stream is None:
+            if self._stream_count >= MAX_STREAMS:
+                raise Unusable("too_many_senders", f"over {MAX_STREAMS} pairs of a job and a node")
+            self._stream_count += 1
+        if stream is None or epoch > stream.epoch:
+            stream = self._streams.setdefault(topic.node, {})[topic.job] = _Stream(epoch)
+        return stream
+
+    def _expire(self, node: str, job: str, stream: _Stream) -> list[tuple[str, bytes]]:
+        del self._streams[node][job]
+        self._stream_count -= 1
+        if not self._streams[node]:
+            del self._streams[node]
+            self._heard.discard(node)
+        cleared = [(self._topics.of_job(kind, node, job), b"") for kind in (Kind.SUMMARY, Kind.SNAPSHOT)]
+        return [*cleared, self._request("expire", node, job, stream)]
+
+    def _request(self, action: str, node: str, job: str, stream: _Stream) -> tuple[str, bytes]:
+        request = Request(v=VERSION, action=action, job=job, epoch=stream.epoch, sequence=stream.sequence)
+        return self._topics.requests(node), messages.encode(request)

@@ -1,0 +1,104 @@
+"""What every service needs: a worker thread, an HTTP listener, and an orderly end on a signal."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+import os
+import queue
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from stream_svc.model.errors import InputError
+from stream_svc.service.address import Address
+
+log = logging.getLogger(__name__)
+
+# From a signal to giving up on unfinished work. Supervisors are promised an exit within 5 s.
+DRAIN_S = 3.5
+HTTP_SHUTDOWN_S = 0.3
+
+Result = TypeVar("Result")
+
+
+class Worker:
+    """Runs calls in order on one thread. Unlike an executor's, a thread stuck on a dead disk lets us exit."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="worker", daemon=True).start()
+
+    async def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+
+        def call() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._calls.put(call)
+        return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _work(self) -> None:
+        while (call := self._calls.get()) is not None:
+            call()
+
+
+def run_until_signalled(service: Callable[[asyncio.Event], Coroutine[Any, Any, object]]) -> None:
+    """Run `service(stop)`. SIGTERM or SIGINT sets `stop`; what is not done within `DRAIN_S` is cancelled."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        deadline = asyncio.timeout(None)
+
+        def on_signal() -> None:
+            if not stop.is_set():
+                stop.set()
+                deadline.reschedule(loop.time() + DRAIN_S)
+                _exit_after(DRAIN_S + 1)
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, on_signal)
+        try:
+            async with deadline:
+                await service(stop)
+        except TimeoutError:
+            log.warning("stopped before all work was done")
+
+    asyncio.run(main())
+
+
+def _exit_after(seconds: float) -> None:
+    """Python waits at exit for a thread that is still connecting to a broker that does not answer."""
+    timer = threading.Timer(seconds, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, address: Address) -> AsyncIterator[Address]:
+    """Serve `app`. Gives the address in use, which differs where port 0 was asked for."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=HTTP_SHUTDOWN_S)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host, address.port).start()
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else str(error)
+            raise InputError(f"cannot listen on {address}: {cause}; choose another with --listen") from error
+        bound = Address(address.host, runner.addresses[0][1])
+        log.info("listening on http://%s/", bound)
+        yield bound
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,27 @@
+"""Logs a problem the first time it is seen, so that a lasting one does not fill the disk."""
+
+import logging
+from collections.abc import Hashable
+
+from stream_svc.model.tally import Notice
+
+# Problems that are remembered; past it the oldest may be logged again.
+MAX_REMEMBERED = 10_000
+
+
+class LogOnce:
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._seen: dict[Hashable, None] = {}
+
+    def log(self, key: Hashable, message: str, level: int = logging.WARNING) -> None:
+        if key in self._seen:
+            return
+        if len(self._seen) >= MAX_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        self._seen[key] = None
+        self._logger.log(level, "%s", message)
+
+    def notice(self, notice: Notice) -> None:
+        level = logging.WARNING if notice.level == "warning" else logging.INFO
+        self.log((notice.path, notice.reason), f"{notice.path}: {notice.message}", level)

@@ -1,0 +1,211 @@
+"""The node's half: what the watcher reads goes to the summariser of its job."""
+
+import logging
+import time
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stream_svc.analysis.summariser import Summariser
+from stream_svc.model.activity import IN_FLIGHT, Activity
+from stream_svc.model.reading import Reading
+from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.summary import Summary
+from stream_svc.model.tally import Notice, Tally
+from stream_svc.service.log_once import LogOnce
+from stream_svc.service.naming import JobNaming
+from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.mqtt import MqttSource
+from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.walker import shown
+from stream_svc.sources.watcher import News, Watcher
+from stream_svc.transport.broker import Broker
+from stream_svc.transport.store import Changes, section
+
+log = logging.getLogger(__name__)
+
+# Jobs that a node remembers. One more displaces the job that has been quiet for longest.
+MAX_JOBS = 64
+# After a stop, what has been written meanwhile is still read for this long.
+LAST_READ_S = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSettings:
+    paths: tuple[Path, ...]
+    brokers: tuple[Broker, ...] = ()  # `mqtt://` sources
+    node: str
+    naming: JobNaming = field(default_factory=JobNaming)
+    rank_map: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Job:
+    summariser: Summariser
+    sender: str
+    epoch: int
+    sequence: int = 0  # of its latest summary
+    news_s: float = 0.0
+    # Since its latest summary:
+    calls: int = 0
+    may_be_stuck: bool = False
+
+
+class Node:
+    def __init__(self, settings: NodeSettings, state_dir: Path | None) -> None:
+        options = ReadOptions(rank_map=settings.rank_map, node=settings.node)
+        self.watcher = Watcher(settings.paths, KINDS, options, live=True)
+        self._subscribed = [MqttSource(broker, options, state_dir) for broker in settings.brokers]
+        self._feeds: dict[str, Watcher | MqttSource] = {"input": self.watcher}
+        self._feeds |= {source.name: source for source in self._subscribed}
+        self.jobs: dict[str, Job] = {}
+        self._settings = settings
+        self._job_of_input: dict[str, str] = {}
+        self._changed_jobs: set[str] = set()
+        self._last_epoch = 0
+        self._log_once = LogOnce(log)
+
+    @property
+    def busy(self) -> bool:
+        return any(feed.busy for feed in self._feeds.values())
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed_jobs) or self.watcher.has_changes
+
+    @property
+    def sources_unconnected(self) -> int:
+        return sum(not source.link.connected for source in self._subscribed)
+
+    def subscriptions(self) -> list[Coroutine[Any, Any, None]]:
+        """To be run on the event loop for as long as the node reads."""
+        return [source.subscribe() for source in self._subscribed]
+
+    def read(self, now_s: float) -> None:
+        """One round of each source."""
+        for feed in self._feeds.values():
+            for news in feed.round():
+                self._take(news, now_s)
+
+    def read_what_is_left(self) -> None:
+        deadline_s = time.monotonic() + LAST_READ_S
+        for feed in self._feeds.values():
+            feed.hurry()
+        self.read(time.time())
+        while self.busy and time.monotonic() < deadline_s:
+            self.read(time.time())
+
+    def _take(self, news: News, now_s: float) -> None:
+        for notice in news.poll.tally.notices:
+            self._log_once.notice(notice)
+        for name, reading in self._by_job(news).items():
+            job = self.jobs.get(name) or self._open_job(name, now_s)
+            self._add(job, reading, news, now_s)
+            job.news_s = now_s
+            job.calls += sum(len(activity.collectives) for activity in reading.activities)
+            job.may_be_stuck |= any(map(_may_be_stuck, reading.activities))
+            self._changed_jobs.add(name)
+
+    def summaries(self) -> list[Summary]:
+        """One for each job that has news."""
+        summaries = []
+        for name, job in self.jobs.items():
+            if job.summariser.has_news:
+                summaries.append(job.summariser.summary())
+                job.sequence = summaries[-1].sequence
+                self._changed_jobs.add(name)
+            job.calls, job.may_be_stuck = 0, False
+        return summaries
+
+    def take_changes(self) -> Changes:
+        """What must be stored, all at once, to go on from here."""
+        changes: Changes = {}
+        for prefix, feed in self._feeds.items():
+            for key, state in feed.take_changes().items():
+                if state is None:
+                    self._job_of_input.pop(key, None)
+                owner = self._job_of_input.get(key)
+                changes[f"{prefix}/{key}"] = state
+                changes[f"job_of/{key}"] = owner.encode() if owner else None
+        for name in self._changed_jobs:
+            changes[f"job/{name}"] = _save_job(self.jobs[name]) if name in self.jobs else None
+        self._changed_jobs.clear()
+        return changes
+
+    def load(self, saved: Mapping[str, bytes]) -> None:
+        for prefix, feed in self._feeds.items():
+            feed.load(section(saved, f"{prefix}/"))
+        self._job_of_input = {key: name.decode() for key, name in section(saved, "job_of/").items()}
+        self.jobs = {name: _load_job(name, state) for name, state in section(saved, "job/").items()}
+        self._last_epoch = max((job.epoch for job in self.jobs.values()), default=0)
+
+    def _by_job(self, news: News) -> dict[str, Reading]:
+        poll, naming = news.poll, self._settings.naming
+        chosen = naming.fixed or news.job or naming.by_path(news.path)
+        owner = chosen or self._job_of_input.get(news.key or "")
+        readings: dict[str, Reading] = {}
+        for activity in poll.activities:
+            owner = chosen or naming.by_data(activity.info.job)
+            readings.setdefault(owner, Reading()).activities.append(activity)
+        if poll.activities and news.key and owner:
+            self._job_of_input[news.key] = owner
+        if owner is None and len(self.jobs) == 1:
+            [owner] = self.jobs
+        tally = poll.tally
+        if owner is None and (poll.groups or poll.findings or _counts_anything(tally)):
+            owner = naming.by_data(None)
+        if owner is not None and (poll.groups or poll.findings or any(vars(tally).values())):
+            reading = readings.setdefault(owner, Reading())
+            reading.groups, reading.findings, reading.tally = poll.groups, poll.findings, tally
+        return readings
+
+    def _add(self, job: Job, reading: Reading, news: News, now_s: float) -> None:
+        try:
+            job.summariser.add(reading, now_s)
+        except Exception as error:  # one input must not end the service
+            log.debug("%s: summarising", news.path, exc_info=True)
+            notice = Notice(shown(news.path or ""), "summary_failed", f"skipped after an error: {error!r}")
+            self._log_once.notice(notice)
+            failure = Reading()
+            failure.tally.reject(notice.path, notice.reason, notice.message)
+            job.summariser.add(failure, now_s)
+
+    def _open_job(self, name: str, now_s: float) -> Job:
+        if len(self.jobs) >= MAX_JOBS:
+            quietest = min(self.jobs, key=lambda other: self.jobs[other].news_s)
+            del self.jobs[quietest]
+            self._changed_jobs.add(quietest)
+        # Each job has its own epoch, since one that was displaced comes back without its totals.
+        epoch = self._last_epoch = max(int(now_s * 1000), self._last_epoch + 1)
+        sender = self._settings.node
+        self.jobs[name] = Job(summariser=Summariser(name, sender, epoch), sender=sender, epoch=epoch)
+        log.info("following job %s", name)
+        return self.jobs[name]
+
+
+def _counts_anything(tally: Tally) -> bool:
+    return bool(tally.records or tally.rejected or tally.unmatched or tally.kernel_checks)
+
+
+def _may_be_stuck(activity: Activity) -> bool:
+    unfinished = (activity.collectives["end_ns"] == IN_FLIGHT).any()
+    return bool(unfinished or activity.is_dump or activity.exit or activity.stack)
+
+
+def _save_job(job: Job) -> bytes:
+    fields = {"sender": job.sender, "epoch": job.epoch, "sequence": job.sequence, "news_s": job.news_s}
+    return pack_state({**fields, "summariser": job.summariser.save()})
+
+
+def _load_job(name: str, saved: bytes) -> Job:
+    state = unpack_state(saved)
+    summariser = Summariser(name, state["sender"], state["epoch"])
+    summariser.load(state["summariser"])
+    return Job(
+        summariser=summariser,
+        sender=state["sender"],
+        epoch=state["epoch"],
+        sequence=state["sequence"],
+        news_s=state["news_s"],
+    )

@@ -1,0 +1,110 @@
+"""Both halves in one process."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.report import Report
+from stream_svc.outputs.http import make_app
+from stream_svc.service.address import Address
+from stream_svc.service.cluster import Cluster
+from stream_svc.service.lifecycle import Worker, listening
+from stream_svc.service.node import Node, NodeSettings
+from stream_svc.service.own_metrics import OwnMetrics
+from stream_svc.sources.watcher import TICK_S
+from stream_svc.transport.store import Store
+from stream_svc.transport.tasks import alongside, pause
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    node: NodeSettings
+    listen: Address
+    analysis: AnalysisOptions = field(default_factory=AnalysisOptions)
+    state_dir: Path | None = None
+
+
+class Pipeline:
+    """The blocking part of `run`."""
+
+    def __init__(self, settings: RunSettings, store: Store) -> None:
+        saved = store.read()
+        self.node = Node(settings.node, store.folder)
+        self.node.load(saved)
+        self.cluster = Cluster(settings.analysis, store, saved)
+        self._window_s = settings.analysis.window_s
+        self._due_s = time.monotonic() + self._window_s
+        self._has_evaluated = False
+        for job in self.node.jobs.values():
+            self.cluster.ingest(job.summariser.snapshot(), time.time())
+
+    @property
+    def reports(self) -> list[Report]:
+        return [result.report for result in self.cluster.results]
+
+    def idle_s(self) -> float:
+        return 0 if self.node.busy else min(TICK_S, self._due_s - time.monotonic())
+
+    def step(self) -> bool:
+        """Read a round. Says whether there are new results."""
+        self.node.read(time.time())
+        self._hand_over()
+        first_chance = not (self._has_evaluated or self.node.busy or self.node.sources_unconnected)
+        if not first_chance and time.monotonic() < self._due_s:
+            return False
+        self._due_s = time.monotonic() + self._window_s
+        self._evaluate()
+        return True
+
+    def finish(self) -> None:
+        self.node.read_what_is_left()
+        self._hand_over()
+        self._evaluate()
+
+    def _hand_over(self) -> None:
+        for summary in self.node.summaries():
+            self.cluster.ingest(summary, time.time())
+
+    def _evaluate(self) -> None:
+        self._has_evaluated = True
+        for sender in {job.sender for job in self.node.jobs.values()}:
+            self.cluster.aggregator.node_alive(sender, True, time.time())
+        self.cluster.evaluate(time.time(), self.node.take_changes())
+
+
+async def serve(
+    settings: RunSettings,
+    stop: asyncio.Event,
+    *,
+    on_listening: Callable[[Address], None] = lambda address: None,
+    on_reports: Callable[[list[Report]], None] = lambda reports: None,
+) -> list[Report]:
+    """Follow and serve until `stop` is set; then read what is left and give the last reports.
+
+    The callbacks run on the event loop; `on_reports` once a window.
+    """
+    with (
+        contextlib.closing(Store(settings.state_dir, "run")) as store,
+        contextlib.closing(Worker()) as worker,
+    ):
+        pipeline = await worker(store.restore, lambda store: Pipeline(settings, store))
+        metrics = OwnMetrics("stream_svc_")
+        metrics.describe_node(pipeline.node)
+        pipeline.cluster.describe(metrics)
+
+        async def follow() -> list[Report]:
+            while not stop.is_set():
+                if await worker(pipeline.step):
+                    on_reports(pipeline.reports)
+                await pause(stop, pipeline.idle_s())
+            await worker(pipeline.finish)
+            return pipeline.reports
+
+        app = make_app(lambda: pipeline.cluster.latest, metrics.render)
+        async with listening(app, settings.listen) as address:
+            on_listening(address)
+            return await alongside(follow(), *pipeline.node.subscriptions())

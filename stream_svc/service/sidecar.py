@@ -1,0 +1,87 @@
+"""The node's half as a service."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from stream_svc.outputs.http import make_probe_app
+from stream_svc.service.address import Address
+from stream_svc.service.courier import Courier
+from stream_svc.service.lifecycle import Worker, listening
+from stream_svc.service.node import NodeSettings
+from stream_svc.service.own_metrics import OwnMetrics
+from stream_svc.service.shipper import Shipper
+from stream_svc.transport.broker import Broker
+from stream_svc.transport.store import Store
+from stream_svc.transport.tasks import alongside, pause
+
+log = logging.getLogger(__name__)
+
+# After a stop, how long the outbox may take to empty. What is left stays in the state folder.
+SEND_S = 1.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class SidecarSettings:
+    node: NodeSettings
+    broker: Broker
+    listen: Address
+    window_s: float
+    outbox_bytes: int
+    state_dir: Path | None
+
+
+async def serve(settings: SidecarSettings, stop: asyncio.Event) -> None:
+    name = settings.node.node
+    with (
+        contextlib.closing(Store(settings.state_dir, f"sidecar --node {name}")) as store,
+        contextlib.closing(Worker()) as worker,
+    ):
+
+        def build(store: Store) -> Shipper:
+            return Shipper(
+                settings.node, store, window_s=settings.window_s, outbox_bytes=settings.outbox_bytes
+            )
+
+        shipper = await worker(store.restore, build)
+        courier = Courier(shipper, settings.broker, name, settings.window_s)
+        delivered = asyncio.Event()
+
+        async def deliver() -> None:
+            await courier.run()
+            delivered.set()
+
+        async def follow() -> None:
+            while not stop.is_set():
+                await worker(shipper.step)
+                courier.wake()
+                await pause(stop, shipper.idle_s())
+            await worker(shipper.finish)
+            courier.close()
+            await pause(delivered, SEND_S)
+            await worker(shipper.outbox.commit, {})
+
+        def is_ready() -> bool:
+            is_connected = courier.link.connected and not shipper.node.sources_unconnected
+            return is_connected and shipper.healthy and not courier.refused
+
+        app = make_probe_app(is_ready, _metrics(shipper, courier, store).render)
+        async with listening(app, settings.listen):
+            if settings.state_dir is None:
+                log.warning("without --state-dir, a restart reads all files again and counts them twice")
+            await alongside(follow(), deliver(), *shipper.node.subscriptions())
+
+
+def _metrics(shipper: Shipper, courier: Courier, store: Store) -> OwnMetrics:
+    outbox = shipper.outbox
+    metrics = OwnMetrics("stream_svc_sidecar_")
+    metrics.describe_node(shipper.node)
+    metrics.describe_link(courier.link)
+    metrics.describe_store(store)
+    metrics.gauge("outbox_bytes", "Room taken by summaries that wait to be sent.", lambda: outbox.bytes)
+    metrics.gauge("outbox_messages", "Summaries that wait to be sent.", lambda: len(outbox))
+    metrics.counter("messages_sent", "Messages that the broker took for a subscriber.", lambda: courier.sent)
+    metrics.counter_by_reason("messages_shed", "Messages whose detail was given up.", outbox.shed)
+    return metrics
