@@ -1,7 +1,6 @@
 """The node's half of the analysis, for one job: readings in, summaries out."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +9,7 @@ from stream_svc.analysis.node.own_time import KERNELS
 from stream_svc.analysis.node.rank import RankTracker
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, UNTIMED, Activity, TaskClass
+from stream_svc.model.bounded import remember
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
@@ -29,8 +29,6 @@ MAX_NOTES = 256
 REINTRODUCE_AFTER_S = 15
 
 _ELEMENT_BYTES = dict(DATA_TYPES.values())
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
 
 
 class Summariser:
@@ -64,10 +62,12 @@ class Summariser:
         for activity in reading.activities:
             self._add_activity(activity)
         news = self._news
-        news.findings += _remember(self._findings, ((item.id, item) for item in reading.findings))
-        news.inputs += _remember(self._inputs, ((item.path, item) for item in tally.inputs))
+        news.findings += remember(self._findings, ((item.id, item) for item in reading.findings), MAX_NOTES)
+        news.inputs += remember(self._inputs, ((item.path, item) for item in tally.inputs), MAX_NOTES)
         unseen = (item for item in tally.notices if (item.path, item.reason) not in self._notices)
-        news.notices += _remember(self._notices, (((item.path, item.reason), item) for item in unseen))
+        news.notices += remember(
+            self._notices, (((item.path, item.reason), item) for item in unseen), MAX_NOTES
+        )
         self.has_news |= has_data or any(
             (news.groups, news.findings, news.inputs, news.notices, tally.rejected, tally.unmatched)
         )
@@ -295,18 +295,6 @@ def _is_second_device(tracker: RankTracker, activity: Activity) -> bool:
     known, info = tracker.info, activity.info
     same_process = info.attempt is not None and info.attempt == known.attempt
     return same_process and None not in (known.device, info.device) and known.device != info.device
-
-
-def _remember(memory: dict[_Key, _Value], items: Iterable[tuple[_Key, _Value]]) -> list[_Value]:
-    """Store the items, and return those that changed something."""
-    changed = []
-    for key, value in items:
-        if memory.get(key) != value:
-            memory[key] = value
-            changed.append(value)
-        if len(memory) > MAX_NOTES:
-            del memory[next(iter(memory))]
-    return changed
 
 
 def _compact(column: Rows, strings: Strings, source: Sequence[str], *, label: bool = False) -> None:

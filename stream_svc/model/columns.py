@@ -33,6 +33,9 @@ class Table:
             rows[name] = value
         return rows
 
+    def copy(self, rows: Rows) -> Rows:
+        return rows.view(self._opaque).copy().view(self.dtype)
+
     def join(self, parts: Sequence[Rows]) -> Rows:
         """The parts end to end. NumPy copies opaque records several times faster than structured ones."""
         filled = [part for part in parts if len(part)]

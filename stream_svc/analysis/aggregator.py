@@ -1,0 +1,97 @@
+"""The cluster's half of the analysis: summaries in, a result for each job out, once a window."""
+
+import logging
+
+from stream_svc.analysis.job.job import Job
+from stream_svc.analysis.job.result import JobResult, result_of
+from stream_svc.analysis.validation import validate
+from stream_svc.model.bounded import remember
+from stream_svc.model.errors import InputError
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.state import State
+from stream_svc.model.summary import Summary
+
+__all__ = ["Aggregator", "JobResult"]
+
+log = logging.getLogger(__name__)
+
+MAX_JOBS = 2048
+MAX_NODES = 65_536
+# Senders of expired jobs that are remembered, so that an old message does not bring a job back.
+MAX_EXPIRED = 16_384
+# A stalled job gives no data, yet is not over. Nobody lets one hang for longer than this.
+LONGEST_STALL_S = 24 * 3600
+
+
+class Aggregator:
+    def __init__(self, options: AnalysisOptions, *, live: bool) -> None:
+        self._options, self._live = options, live
+        self._jobs: dict[str, Job] = {}
+        self._up_until_s: dict[str, float] = {}
+        self._expired: dict[tuple[str, str], float | None] = {}  # the last data of a job's sender
+        self._saved: dict[str, State] = {}
+
+    def ingest(self, summary: Summary, now_s: float) -> None:
+        """Raises `InputError` for a summary that breaks a limit."""
+        validate(summary)
+        job = self._jobs.get(summary.job)
+        if job is None:
+            key = (summary.job, summary.node)
+            if key in self._expired and (summary.last_data_s or 0) <= (self._expired[key] or 0):
+                return
+            if len(self._jobs) >= MAX_JOBS:
+                raise InputError(f"more than {MAX_JOBS} jobs")
+            job = self._jobs[summary.job] = Job(summary.job, self._options, now_s, live=self._live)
+            if summary.job in self._saved:
+                job.load(self._saved.pop(summary.job))
+        self.node_alive(summary.node, True, now_s)
+        job.ingest(summary, now_s)
+
+    def node_alive(self, node: str, alive: bool, now_s: float) -> None:
+        if node in self._up_until_s or len(self._up_until_s) < MAX_NODES:
+            self._up_until_s[node] = now_s + 3 * self._options.window_s + 5 if alive else -1.0
+
+    def evaluate(self, now_s: float, *, final: bool = False) -> list[JobResult]:
+        """`final` says that no more data will come."""
+        self._up_until_s = {node: until_s for node, until_s in self._up_until_s.items() if until_s >= now_s}
+        results = []
+        for job in sorted(self._jobs.values(), key=lambda job: job.name):
+            try:
+                view, findings = job.evaluate(
+                    now_s, job.senders.keys() - self._up_until_s.keys(), final=final
+                )
+                result = result_of(job, view, findings, now_s)
+            except Exception:
+                if not self._live:
+                    raise
+                log.exception("job %s could not be evaluated, and begins anew", job.name)
+                self._saved[job.name] = self._jobs.pop(job.name).save()
+                continue
+            if not self._expire(job, result, now_s):
+                results.append(result)
+        return results
+
+    def _expire(self, job: Job, result: JobResult, now_s: float) -> bool:
+        pulse = job.pulse
+        if result.report.status in ("finished", "failed", "lost"):
+            pulse.over_since_s = pulse.over_since_s or now_s
+        else:
+            pulse.over_since_s = None
+        over_s = now_s - (pulse.over_since_s or now_s)
+        if (
+            not over_s > self._options.expire_s
+            and now_s - pulse.data_s < LONGEST_STALL_S + self._options.expire_s
+        ):
+            return False
+        del self._jobs[job.name]
+        last_data = (((job.name, node), sender.last_data_s) for node, sender in job.senders.items())
+        remember(self._expired, last_data, MAX_EXPIRED)
+        return True
+
+    def save(self) -> State:
+        """The totals that no sender can repeat."""
+        return {"jobs": {name: job.save() for name, job in self._jobs.items()}}
+
+    def load(self, state: State) -> None:
+        """Each job takes its totals back when it is next heard of."""
+        self._saved = dict(state["jobs"])

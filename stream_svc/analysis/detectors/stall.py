@@ -1,0 +1,165 @@
+"""`stall`: the job has stopped in a collective, and who it is waiting for."""
+
+from collections import Counter
+from typing import Any
+
+from stream_svc.analysis.detectors.wait_graph import Blockage, Call, find_blockage
+from stream_svc.analysis.job.members import Member
+from stream_svc.analysis.view import JobView, listed, timestamp, where
+from stream_svc.model.findings import Cause, Finding
+from stream_svc.model.ops import Op
+
+MIN_STALL_S = 7.0
+STALL_STEPS = 4
+# Start-up and declared phases take minutes. HCCL itself gives up after half an hour.
+LONGEST_EXCUSE_S = 1800.0
+# Ranks with heartbeats that all fall silent for this long were killed, and do not hang.
+KILLED_AFTER_S = 20.0
+# A job with no steps is past its start-up after this many calls in a group.
+CALLS_OF_START_UP = 32
+MAX_CULPRITS = 256
+
+_ACTIONS = {
+    "host": "Look at the rank's stack (py-spy dump) and its log: its host has not launched the call.",
+    "device": "Look at the card and its log: the call was launched, and the device has not got through it.",
+    "unreachable": "Check whether the node is up: nothing is heard from it, and its peers are blocked on it.",
+    "unknown": "Look at the rank's stack (py-spy dump), its log and its card.",
+}
+
+
+def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
+    threshold_s = max(MIN_STALL_S, STALL_STEPS * (view.step_ns or 0) / 1e9)
+    heard = {
+        rank: member
+        for rank, member in view.members.items()
+        if member.sender not in view.silent_senders and not member.progress.exit
+    }
+    blocked = [member for member in heard.values() if len(member.pending_table) and len(member.pending())]
+    if not blocked or any(
+        member.progress.exit and member.progress.exit.code for member in view.members.values()
+    ):
+        return []
+    is_dump = all(member.progress.is_dump for member in blocked)
+    proven_s = max(_stuck_s(member) for member in blocked)
+    has_heartbeats = any(member.progress.heartbeat_ns for member in blocked)
+    idle_s = _idle_s(view, proven_s)
+    if not is_dump:
+        # Finished files with no heartbeats cannot tell how long, only who.
+        timed = view.idle_s is not None or has_heartbeats
+        killed = has_heartbeats and (proven_s < threshold_s / 2 or view.silent_s > KILLED_AFTER_S)
+        if killed or (timed and idle_s < threshold_s) or (_is_excused(view) and idle_s < LONGEST_EXCUSE_S):
+            return []
+
+    blockage = find_blockage(heard, view.groups)
+    culprits, cause = _culprits(view, heard, blockage)
+    exited = {rank for rank in blockage.absent if rank in view.members and view.members[rank].progress.exit}
+    everyone_waits = len(blockage.heads.keys() | set(culprits)) >= len(heard)
+    if not culprits and (exited or not (is_dump or has_heartbeats or view.idle_s is not None)):
+        return []
+    if blockage.behind and not blockage.first_waiters and not has_heartbeats:
+        # Nobody waits for it: the record of its call's end may just be missing.
+        return []
+    sure = is_dump or has_heartbeats or (bool(culprits) and (everyone_waits or view.idle_s is not None))
+    sure = sure and sum(rank not in view.members for rank in culprits) <= max(len(view.members) // 2, 1)
+    return [_finding(view, blockage, culprits, cause, idle_s, sure)]
+
+
+def _stuck_s(member: Member) -> float:
+    """How long the rank's own clock proves that it has stood still."""
+    progress = member.progress
+    alive_ns = max(progress.heartbeat_ns or 0, progress.stack.time_ns if progress.stack else 0)
+    return max(alive_ns - (progress.progress_ns or alive_ns), 0) / 1e9
+
+
+def _idle_s(view: JobView, proven_s: float) -> float:
+    if view.idle_s is None:
+        return proven_s
+    # Summaries come late, so the ranks' own heartbeats can prove more than our clock has seen.
+    return max(view.idle_s, min(_stuck_s(member) for member in view.members.values()))
+
+
+def _is_excused(view: JobView) -> bool:
+    if any(member.progress.phase for member in view.members.values()):
+        return True
+    return not view.steps_seen and not any(
+        seq >= CALLS_OF_START_UP for member in view.members.values() for seq in member.positions().values()
+    )
+
+
+def _culprits(view: JobView, heard: dict[int, Member], blockage: Blockage) -> tuple[list[int], Cause]:
+    absent = blockage.absent & heard.keys()
+    if absent or blockage.behind or blockage.deadlocked:
+        culprits = sorted(absent | blockage.behind | blockage.deadlocked)
+        if not absent:
+            return culprits, "device" if blockage.behind else "host"
+        if _nodes_fell_silent(view, heard, absent):
+            return culprits, "unreachable"
+        on_the_host = all(heard[rank].progress.is_dump or heard[rank].progress.stack for rank in absent)
+        return culprits, "host" if on_the_host and not blockage.behind else "unknown"
+    senders = {
+        view.members[rank].sender for rank in blockage.absent if rank in view.members
+    } & view.silent_senders
+    if senders:
+        return [rank for rank, member in view.members.items() if member.sender in senders], "unreachable"
+    return sorted(blockage.absent - view.members.keys()), "unreachable"
+
+
+def _nodes_fell_silent(view: JobView, heard: dict[int, Member], absent: set[int]) -> bool:
+    """On a shared file system, a dead node shows as ranks whose heartbeats stop while the others' go on."""
+    nodes = {heard[rank].info.node for rank in absent}
+    on_them = [member for member in heard.values() if member.info.node in nodes]
+    longest_s = max(_stuck_s(member) for member in heard.values())
+    return len(on_them) < len(heard) and all(
+        m.progress.heartbeat_ns and _stuck_s(m) < longest_s / 2 for m in on_them
+    )
+
+
+def _finding(
+    view: JobView, blockage: Blockage, ranks: list[int], cause: Cause, idle_s: float, sure: bool
+) -> Finding:
+    call = _stuck_call(blockage, ranks)
+    group = view.groups[call.group].label if call.group in view.groups else str(call.group)
+    op = Op(call.op).label if call.op <= max(Op) else Op.OTHER.label
+    culprits = [view.culprit(rank) for rank in ranks[:MAX_CULPRITS]]
+    who = listed([where(culprit) for culprit in culprits], 3)
+    evidence: dict[str, Any] = {
+        "op": op,
+        "seq": call.seq if call.seq >= 0 else None,
+        "waiting_ranks": len(blockage.heads.keys() - set(ranks)),
+        "not_arrived": sorted(blockage.absent & set(ranks))[:MAX_CULPRITS],
+        "furthest_behind": sorted(blockage.behind)[:MAX_CULPRITS],
+        "stacks": {
+            str(rank): list(stack.frames[:16])
+            for rank in ranks[:8]
+            if rank in view.members and (stack := view.members[rank].progress.stack)
+        },
+    }
+    if idle_s:
+        evidence["stalled_seconds"] = round(idle_s, 1)
+    no_culprit = (
+        "Every member has entered the call: check the network, and that all ranks make the same calls."
+    )
+    return Finding(
+        id="stall/job",
+        kind="stall",
+        subject=str(ranks[0]) if len(ranks) == 1 else group,
+        group=group,
+        culprits=culprits,
+        cause=cause if culprits else "unknown",
+        confidence="high" if sure else "low",
+        since=timestamp(call.start_ns),
+        lost_ratio=1.0,
+        summary=f"The job has stopped in {op} of group {group}"
+        + (f", waiting for {who}." if culprits else "."),
+        action=_ACTIONS[cause] if culprits else no_culprit,
+        evidence=evidence,
+    )
+
+
+def _stuck_call(blockage: Blockage, ranks: list[int]) -> Call:
+    """The call in which most of those who wait directly for a culprit stand."""
+    heads = blockage.heads
+    waiters = [blockage.first_waiters[rank] for rank in ranks if rank in blockage.first_waiters]
+    nearest = [heads[rank] for rank in waiters or [rank for rank in ranks if rank in heads] or heads]
+    commonest, _ = Counter(call[:2] for call in nearest).most_common(1)[0]
+    return next(call for call in nearest if call[:2] == commonest)

@@ -1,0 +1,40 @@
+"""`slow_rank` for a rank that sent no data, from the waits that name it.
+
+It may itself be waiting for someone else, so the confidence is always low.
+"""
+
+import numpy as np
+
+from stream_svc.analysis.view import JobView, cost_clause
+from stream_svc.model.findings import Culprit, Finding
+
+MIN_SHARE_OF_WAITS = 0.6
+MIN_SHARE_OF_STEP = 0.15
+
+
+def detect(view: JobView, found: list[Finding]) -> list[Finding]:
+    waited, comparison = view.waited_ns, view.comparison
+    if found or waited is None or not view.step_ns or comparison.peers.is_pipeline or not waited.any():
+        return []
+    rank = int(np.argmax(waited))
+    lost_ratio = round(min(float(waited[rank]) / len(view.members) / view.step_ns, 1.0), 4)
+    if (
+        rank in view.members
+        or waited[rank] < MIN_SHARE_OF_WAITS * waited.sum()
+        or lost_ratio < MIN_SHARE_OF_STEP
+    ):
+        return []
+    return [
+        Finding(
+            id=f"slow_rank/{rank}",
+            kind="slow_rank",
+            subject=str(rank),
+            culprits=[Culprit(rank)],
+            cause="unknown",
+            confidence="low",
+            lost_ratio=lost_ratio,
+            summary=f"Rank {rank} sent no data, but the recorded ranks mostly wait for it{cost_clause(lost_ratio)}.",
+            action=f"Record rank {rank} too before you act: it may be waiting for another rank, or be a ring's neighbour.",
+            evidence={"waited_for_seconds_per_step": round(float(waited[rank]) / 1e9, 6)},
+        )
+    ]

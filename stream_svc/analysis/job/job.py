@@ -1,0 +1,218 @@
+"""All that the aggregator holds of one job."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS
+from stream_svc.analysis.job.calls import Calls
+from stream_svc.analysis.job.comparison import Comparison
+from stream_svc.analysis.job.ledger import Ledger
+from stream_svc.analysis.job.members import Members
+from stream_svc.analysis.job.notes import Notes
+from stream_svc.analysis.job.peers import find_peers
+from stream_svc.analysis.job.pulse import Pulse
+from stream_svc.analysis.job.roster import Roster, make_roster
+from stream_svc.analysis.job.senders import Sender
+from stream_svc.analysis.job.step_history import StepHistory, make_grid
+from stream_svc.analysis.view import Detector, JobView, timestamp
+from stream_svc.model.findings import Finding
+from stream_svc.model.job import Group
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.state import State
+from stream_svc.model.summary import Summary
+from stream_svc.topology.hccl.audit import Audit, audit
+
+MAX_GROUPS = 131_072
+MAX_SENDERS = 32_768
+# Members listed in all of a job's groups: 64 groups for each of 262,144 ranks.
+MAX_GROUP_MEMBERS = 1 << 24
+# A large job's audit takes a good part of a window, and changes slowly: one window for so many seats.
+SEATS_PER_AUDIT_WINDOW = 8192
+# Points at which the steps of finished files are judged, so that a fault that has passed is seen too.
+REPLAYS = 12
+
+
+class Job:
+    def __init__(self, name: str, options: AnalysisOptions, now_s: float, *, live: bool) -> None:
+        self.name, self.options, self.live = name, options, live
+        self.senders: dict[str, Sender] = {}
+        self.members, self.calls, self.ledger, self.notes = Members(), Calls(), Ledger(), Notes()
+        self.pulse = Pulse(now_s, options.window_s)
+        self.roster = make_roster({}, {}, self.calls, options.layout)
+        self.audit = Audit([], [], [], [], [])
+        self._groups: dict[int, Group] = {}
+        self._group_members = 0
+        self._groups_changed = False
+        self._roster_version: tuple[int, ...] = ()
+        self._history = StepHistory()
+        self._step_ns: float | None = None
+        self._steps_counted = 0.0
+        self._windows_until_audit = 0
+
+    def ingest(self, summary: Summary, now_s: float) -> None:
+        if summary.node not in self.senders and len(self.senders) >= MAX_SENDERS:
+            return
+        sender = self.senders.get(summary.node) or Sender(epoch=summary.epoch)
+        self.senders[summary.node] = sender
+        last_data_s = sender.last_data_s
+        if not sender.accept(summary):
+            return
+        if sender.last_data_s != last_data_s:
+            self.pulse.data_came(now_s)
+        changes = self.members.update(summary, now_s)
+        if changes.advanced or changes.restarted:
+            self.pulse.progress_s = now_s
+        if changes.restarted:
+            self._restart(now_s)
+        for rank in changes.recut:
+            self._history.forget(rank)
+        self._add_groups(summary.groups)
+        self._add_steps(summary)
+        self.notes.add(summary)
+        calls = summary.calls
+        if changes.ignored:
+            calls = calls.compress(~np.isin(calls["rank"], changes.ignored))
+        if len(calls) and self.calls.queue(calls, summary.strings):
+            self._process_calls(now_s)
+
+    def _restart(self, now_s: float) -> None:
+        self._process_calls(now_s, final=True)
+        self.calls.close_window(self._groups, 0)
+        self.calls.restart()
+        self._history, self._steps_counted, self._windows_until_audit = StepHistory(), 0, 0
+        self.ledger.update([], timestamp(now_s * 1e9))
+
+    def _add_groups(self, groups: list[Group]) -> None:
+        for group in groups:
+            known = self._groups.get(group.key)
+            if known == group or (known is None and len(self._groups) >= MAX_GROUPS):
+                continue
+            merged = known.updated(group) if known else group
+            grown = len(merged.ranks) - (len(known.ranks) if known else 0)
+            if merged != known and self._group_members + grown <= MAX_GROUP_MEMBERS:
+                self._groups[group.key], self._groups_changed = merged, True
+                self._group_members += grown
+                self._roster_version = ()
+
+    def _add_steps(self, summary: Summary) -> None:
+        steps = summary.steps
+        if not len(steps):
+            return
+        members = self.members.by_rank
+        current = [
+            (member := members.get(rank)) is not None
+            and member.sender == summary.node
+            and member.progress.generation == generation
+            for rank, generation in zip(steps["rank"].tolist(), steps["generation"].tolist(), strict=True)
+        ]
+        self._history.add(steps if all(current) else steps.compress(current))
+        self._step_ns = self._step_ns or float(np.median(steps["span_ns"]))
+        if self._history.is_full:
+            self._history.compact()
+
+    def _process_calls(self, now_s: float, *, final: bool = False) -> None:
+        self.calls.process(
+            self._groups,
+            now_s,
+            groups_changed=self._groups_changed,
+            step_ns=self._step_ns,
+            all_ranks_seen=self.roster.all_ranks_seen,
+            grace_s=max(1.5 * self.options.window_s, 2) if self.live else np.inf,
+            final=final,
+        )
+        self._groups_changed = False
+
+    def evaluate(
+        self, now_s: float, silent_senders: set[str], *, final: bool
+    ) -> tuple[JobView, list[Finding]]:
+        self._process_calls(now_s)
+        roster = self._current_roster()
+        if final:
+            self._process_calls(now_s, final=True)
+        steps = self._history.compact()
+        steps = steps.compress(np.isin(steps["rank"], list(roster.members)))
+        grid = make_grid(steps, self.calls.clocks)
+        self._step_ns = grid.step_ns() or self._step_ns
+        steps_seen = int(steps["serial"].max(initial=-1)) + 1
+        self.calls.close_window(self._groups, max(steps_seen - self._steps_counted, 0))
+        self._steps_counted = steps_seen
+        self._review_algorithms(final)
+        over = [member.progress.ended or member.progress.exit for member in roster.members.values()]
+        view = JobView(
+            members=roster.members,
+            groups=roster.groups,
+            world_size=roster.world_size,
+            comparison=Comparison(
+                grid, find_peers(grid, roster.trusted_layout, roster.groups, roster.sending, roster.edges)
+            ),
+            steps_seen=steps_seen,
+            step_ns=grid.step_ns(),
+            waited_ns=self.calls.recent_waited_ns(),
+            lanes=self.calls.lanes.lanes.values,
+            transfers=self.calls.transfers.recent(),
+            link_totals=self.notes.links,
+            is_over=final or all(over),
+            idle_s=now_s - self.pulse.progress_s if self.live else None,
+            silent_s=now_s - self.pulse.data_s,
+            silent_senders=silent_senders,
+            previous=self.ledger.open,
+        )
+        if not self.live:
+            self._replay(view)
+        found = _detect(
+            DETECTORS if self.live or final else STEP_DETECTORS, replace(view, previous=self.ledger.open)
+        )
+        now = timestamp(now_s * 1e9 if self.live else grid.end_ns.max(initial=0))
+        return view, self.ledger.update([*found, *self.audit.findings, *self.notes.findings.values()], now)
+
+    def _replay(self, view: JobView) -> None:
+        grid, peers = view.comparison.grid, view.comparison.peers
+        stride = max(len(grid.steps) // REPLAYS, 6)
+        if self.ledger.open or self.ledger.cleared:
+            return
+        for column in range(stride, len(grid.steps) - stride // 2, stride):
+            past = grid.until(column)
+            then = replace(view, comparison=Comparison(past, peers), is_over=False, previous=self.ledger.open)
+            self.ledger.update(_detect(STEP_DETECTORS, then), timestamp(past.end_ns.max()))
+
+    def _current_roster(self) -> Roster:
+        version = (self.members.version, len(self.calls.lanes.seats), len(self.calls.sending_groups()))
+        if version != self._roster_version:
+            self.roster = make_roster(self.members.current(), self._groups, self.calls, self.options.layout)
+            self._roster_version = version
+        return self.roster
+
+    def _review_algorithms(self, final: bool) -> None:
+        self._windows_until_audit -= 1
+        if final or (self.live and self._windows_until_audit < 0):
+            infos = [member.info for member in self.roster.members.values()]
+            self.audit = audit(infos, self.roster.groups.values(), self.calls.stats(), self.options.hccl)
+            self._windows_until_audit = len(self.calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
+
+    def save(self) -> State:
+        return {
+            "senders": self.senders,
+            "waited_ns": self.calls.waited_ns,
+            "bus_totals": [[*key, *total] for key, total in self.calls.bus_totals.items()],
+            "link_totals": [[link, *total] for link, total in self.notes.link_totals.items()],
+            "lost_messages": self.notes.lost_messages,
+        }
+
+    def load(self, state: State) -> None:
+        self.senders = msgspec.convert(state["senders"], dict[str, Sender])
+        self.calls.waited_ns = state["waited_ns"]
+        self.calls.bus_totals = {
+            (op, algorithm, role, size): total for op, algorithm, role, size, *total in state["bus_totals"]
+        }
+        self.calls.restart()
+        self.notes.link_totals = {link: total for link, *total in state["link_totals"]}
+        self.notes.lost_messages = state["lost_messages"]
+
+
+def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding]:
+    found: list[Finding] = []
+    for detector in detectors:
+        found += detector(view, found)
+    return found

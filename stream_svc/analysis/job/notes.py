@@ -1,0 +1,36 @@
+"""What the aggregator passes on from a job's nodes without judging it."""
+
+from stream_svc.model.activity import LinkType
+from stream_svc.model.bounded import remember
+from stream_svc.model.findings import Finding
+from stream_svc.model.summary import Summary
+from stream_svc.model.tally import InputNote, Notice
+
+MAX_NOTES = 512
+# Pairs of ranks whose link is followed: every pair within each node of a 4,096-rank job.
+MAX_LINKS = 32_768
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.findings: dict[str, Finding] = {}
+        self.notices: dict[tuple[str, str], Notice] = {}
+        self.inputs: dict[str, InputNote] = {}
+        self.links: dict[tuple[int, int, int], list[int]] = {}  # bytes and ns
+        self.link_totals: dict[int, list[int]] = {}
+        self.lost_messages: dict[str, int] = {}
+
+    def add(self, summary: Summary) -> None:
+        remember(self.findings, ((item.id, item) for item in summary.findings), MAX_NOTES)
+        remember(self.notices, (((item.path, item.reason), item) for item in summary.notices), MAX_NOTES)
+        remember(self.inputs, ((item.path, item) for item in summary.inputs), MAX_NOTES)
+        for source, target, size, time_ns, link in summary.transfers.tolist():
+            link = link if link < len(LinkType) else LinkType.OTHER.value
+            totals = [self.link_totals.setdefault(link, [0, 0])]
+            if (source, target, link) in self.links or (
+                min(source, target) >= 0 and len(self.links) < MAX_LINKS
+            ):
+                totals.append(self.links.setdefault((source, target, link), [0, 0]))
+            for total in totals:
+                total[0] += max(size, 0)
+                total[1] += max(time_ns, 0)

@@ -1,0 +1,114 @@
+"""One window's outcome for one job."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from stream_svc.analysis.job.calls import BusKey
+from stream_svc.analysis.job.job import Job
+from stream_svc.analysis.job.rank_times import RankHistory, rank_table, vendor_view_of
+from stream_svc.analysis.job.senders import sum_totals
+from stream_svc.analysis.job.status import HOST_CLOCK_ADVICE, condition, ending, uses_host_clock
+from stream_svc.analysis.view import JobView
+from stream_svc.model.activity import LinkType
+from stream_svc.model.columns import Floats
+from stream_svc.model.findings import Finding
+from stream_svc.model.report import Counts, LinkRow, NodeRow, Report, WaitedFor
+from stream_svc.model.summary import Totals
+from stream_svc.model.tally import DEVICE_RECORD_KINDS
+
+MAX_WAITED_FOR = 64
+
+
+@dataclass(frozen=True)
+class JobResult:
+    report: Report
+    history: RankHistory
+    totals: Totals
+    node_totals: dict[str, Totals]
+    waited_seconds: Floats  # by rank
+    bus_totals: dict[BusKey, list[float]]
+    unaligned_calls: int
+
+
+def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
+    node_totals = {node: sender.all_totals() for node, sender in sorted(job.senders.items())}
+    totals = sum_totals(node_totals.values())
+    patience_s = job.pulse.patience_s(view.step_ns)
+    all_down = len(view.silent_senders) == len(job.senders)
+    ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s) if job.live else None
+    status, verdict = ended or condition(view, findings, totals)
+    if ended and findings:
+        verdict += f" Before that: {findings[0].summary}"
+    waited = job.calls.waited_ns / 1e9
+    longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
+    progress_ns = max((member.progress.progress_ns or 0 for member in view.members.values()), default=0)
+    advice = [*job.audit.advice, *job.audit.problems, *job.roster.resolution.contradictions]
+    report = Report(
+        job=job.name,
+        status=status,
+        verdict=verdict,
+        world_size=view.world_size,
+        ranks_seen=len(view.members),
+        steps_seen=view.steps_seen,
+        step_seconds=view.step_ns and view.step_ns / 1e9,
+        last_progress_timestamp=(job.pulse.progress_s if job.live else progress_ns / 1e9)
+        if progress_ns
+        else None,
+        counts=_counts(totals),
+        waited_for=[WaitedFor(rank, round(float(waited[rank]), 9)) for rank in longest if waited[rank] > 0],
+        findings=[_public(finding) for finding in findings],
+        cleared_findings=[_public(finding) for finding in job.ledger.cleared],
+        layout=job.roster.resolution.as_json(),
+        vendor_view=vendor_view_of(view, job.roster, job.calls),
+        ranks=rank_table(view, now_s, patience_s),
+        algorithms=job.audit.algorithms,
+        bandwidth=job.audit.bandwidth,
+        links=[
+            LinkRow(link=LinkType(link).name, bytes=size, seconds=time_ns / 1e9, gb_per_second=size / time_ns)
+            for link, (size, time_ns) in sorted(job.notes.link_totals.items())
+            if time_ns
+        ],
+        advice=[HOST_CLOCK_ADVICE, *advice] if uses_host_clock(view) else advice,
+        nodes=[_node_row(job, view, node, each) for node, each in node_totals.items()],
+        inputs=list(job.notes.inputs.values()),
+        notices=list(job.notes.notices.values()),
+    )
+    history = RankHistory(view.comparison)
+    return JobResult(
+        report, history, totals, node_totals, waited, dict(job.calls.bus_totals), job.calls.unaligned
+    )
+
+
+def _public(finding: Finding) -> Finding:
+    """A detector's notes to itself begin with an underscore."""
+    if not any(key.startswith("_") for key in finding.evidence):
+        return finding
+    evidence = {key: value for key, value in finding.evidence.items() if not key.startswith("_")}
+    return msgspec.structs.replace(finding, evidence=evidence)
+
+
+def _counts(totals: Totals) -> Counts:
+    return Counts(
+        records=sum(totals.records.get(kind, 0) for kind in DEVICE_RECORD_KINDS),
+        tasks=sum(totals.tasks.values()),
+        collectives=sum(total.calls for total in totals.collectives),
+        unmatched_starts=totals.unmatched.get("start", 0),
+        unmatched_ends=totals.unmatched.get("end", 0),
+        rejected=sum(totals.rejected.values()),
+    )
+
+
+def _node_row(job: Job, view: JobView, node: str, totals: Totals) -> NodeRow:
+    lost = job.notes.lost_messages
+    lost[node] = job.senders[node].settle_gaps(lost.get(node, 0))
+    return NodeRow(
+        node=node,
+        up=node not in view.silent_senders,
+        last_data_timestamp=job.senders[node].last_data_s,
+        records=sum(totals.records.values()),
+        rejected=sum(totals.rejected.values()),
+        unmatched=sum(totals.unmatched.values()),
+        lost_messages=lost[node],
+    )

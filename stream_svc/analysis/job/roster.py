@@ -1,0 +1,71 @@
+"""What is worked out from a job's ranks and groups alone, and so changes seldom."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from stream_svc.analysis.job.calls import Calls
+from stream_svc.analysis.job.members import Member
+from stream_svc.model.columns import Ints
+from stream_svc.model.job import MAX_RANKS, Group, LayoutHint
+from stream_svc.topology.parallel.layout import Layout
+from stream_svc.topology.parallel.resolve import Resolution, resolve_layout
+
+
+@dataclass(frozen=True)
+class Roster:
+    members: dict[int, Member]
+    groups: dict[int, Group]
+    world_size: int | None
+    resolution: Resolution
+    sending: set[int]  # groups that carry sends
+    edges: Ints  # pairs of ranks that exchange them
+
+    @property
+    def trusted_layout(self) -> Layout | None:
+        return self.resolution.layout if self.resolution.fits_groups else None
+
+    @property
+    def all_ranks_seen(self) -> bool:
+        return len(self.members) == self.world_size
+
+
+def make_roster(
+    members: dict[int, Member], stated: Mapping[int, Group], calls: Calls, option: LayoutHint | None
+) -> Roster:
+    world_size = _world_size(members, stated)
+    groups = dict(stated)
+    for key, ranks in calls.lanes.reporters().items():
+        group = groups.get(key, Group(key=key))
+        if not group.whole:
+            group = group.updated(Group(key=key, ranks=tuple(ranks)))
+        if group.size is None and len(members) == world_size and len(group.ranks) > 1:
+            group = msgspec.structs.replace(group, size=len(group.ranks))
+        groups[key] = group
+    hints = Counter(member.info.layout for member in members.values() if member.info.layout)
+    metadata = hints.most_common(1)[0][0] if hints else None
+    sending = calls.sending_groups()
+    knows_sends = sending if len(calls.lanes.lanes) else None
+    resolution = resolve_layout(option, metadata, groups.values(), world_size, knows_sends)
+    if resolution.layout is not None:
+        world_size = world_size or resolution.layout.world_size
+    lanes = calls.lanes.lanes.values
+    lanes = lanes[lanes["source"] >= 0]
+    return Roster(
+        members, groups, world_size, resolution, sending, np.stack((lanes["source"], lanes["target"]), 1)
+    )
+
+
+def _world_size(members: dict[int, Member], groups: Mapping[int, Group]) -> int | None:
+    """As the ranks state it; else the least that holds every rank and group, if a group is that large."""
+    stated = Counter(member.info.world_size for member in members.values() if member.info.world_size)
+    if stated:
+        return min(stated.most_common(1)[0][0], MAX_RANKS)
+    highest = max([*members, *(max(group.ranks) for group in groups.values() if group.ranks)], default=-1)
+    largest = max((group.size or 0 for group in groups.values()), default=0)
+    if largest > highest >= 0:
+        return min(largest, MAX_RANKS)
+    return highest + 1 if len(members) == highest + 1 > 1 else None

@@ -1,0 +1,67 @@
+"""The read-only HTTP routes."""
+
+from collections.abc import Callable
+
+import msgspec
+from aiohttp import web
+
+from stream_svc.outputs.publication import Publication
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def make_probe_app(ready: Callable[[], bool], metrics: Callable[[], bytes]) -> web.Application:
+    """The routes that every service has."""
+
+    async def serve_metrics(_request: web.Request) -> web.Response:
+        return web.Response(body=metrics(), headers={"Content-Type": _METRICS_TYPE})
+
+    async def serve_health(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def serve_readiness(_request: web.Request) -> web.Response:
+        return web.Response(text="ready\n") if ready() else web.Response(status=503, text="not ready\n")
+
+    app = web.Application()
+    app.router.add_get("/metrics", serve_metrics)
+    app.router.add_get("/healthz", serve_health)
+    app.router.add_get("/readyz", serve_readiness)
+    return app
+
+
+def make_app(latest: Callable[[], Publication | None], own_metrics: Callable[[], bytes]) -> web.Application:
+    """While `latest` gives None, no job has series."""
+
+    def metrics() -> bytes:
+        publication = latest()
+        return own_metrics() + (publication.metrics if publication else b"")
+
+    async def serve_jobs(_request: web.Request) -> web.Response:
+        publication = latest()
+        return _json(publication.jobs if publication else b'{"jobs":[]}')
+
+    async def serve_job(request: web.Request) -> web.Response:
+        publication = latest()
+        report = publication.reports.get(request.match_info["job"]) if publication else None
+        return _json(report) if report else _not_found("no such job")
+
+    async def serve_rank(request: web.Request) -> web.Response:
+        publication = latest()
+        history = publication.histories.get(request.match_info["job"]) if publication else None
+        steps = history.of(int(request.match_info["rank"])) if history else None
+        return _json(msgspec.json.encode(steps)) if steps else _not_found("no steps of such a job and rank")
+
+    app = make_probe_app(lambda: latest() is not None, metrics)
+    app.router.add_get("/api/v1/jobs", serve_jobs)
+    app.router.add_get("/api/v1/jobs/{job:[^/]+}/ranks/{rank:[0-9]{1,9}}", serve_rank)
+    app.router.add_get("/api/v1/jobs/{job:.+}", serve_job)
+    return app
+
+
+def _json(body: bytes, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+
+
+def _not_found(error: str) -> web.Response:
+    return _json(msgspec.json.encode({"error": error}), 404)

@@ -1,0 +1,42 @@
+"""A window's results, rendered once, so that a request costs only the sending."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from stream_svc.analysis.aggregator import JobResult
+from stream_svc.analysis.job.rank_times import RankHistory
+from stream_svc.model.report import Report
+from stream_svc.outputs.prometheus import render_metrics
+
+_LISTED_FIELDS = ("job", "status", "verdict", "world_size", "ranks_seen", "step_seconds", "counts")
+# The list of jobs is polled often, so it carries each job's costliest findings only.
+MAX_LISTED_FINDINGS = 16
+
+
+@dataclass(frozen=True)
+class Publication:
+    metrics: bytes
+    jobs: bytes
+    reports: dict[str, bytes]
+    histories: dict[str, RankHistory]
+
+
+def publish(results: Sequence[JobResult]) -> Publication:
+    reports = [result.report for result in results]
+    listed = [
+        {name: getattr(report, name) for name in _LISTED_FIELDS}
+        | {"findings": report.findings[:MAX_LISTED_FINDINGS]}
+        for report in reports
+    ]
+    return Publication(
+        metrics=render_metrics(results),
+        jobs=msgspec.json.encode({"jobs": listed}),
+        reports={report.job: report_json(report) for report in reports},
+        histories={result.report.job: result.history for result in results},
+    )
+
+
+def report_json(report: Report) -> bytes:
+    return msgspec.json.encode(report)

@@ -1,0 +1,119 @@
+"""The report for a person: verdict, cost, evidence, and what to check next."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from stream_svc.model.findings import Finding
+from stream_svc.model.report import Report
+from stream_svc.model.text import printable
+
+MAX_FINDINGS = 8
+MAX_LINES = 6
+
+_STATUS_STYLES = {"healthy": "bold green", "degraded": "bold yellow", "stalled": "bold red"}
+
+
+def print_report(report: Report) -> None:
+    console = Console(highlight=False)
+
+    def say(text: str, style: str = "", indent: int = 0) -> None:
+        line = Text(printable(text), style)
+        if console.is_terminal:
+            console.print(Padding(line, (0, 0, 0, indent), expand=False))
+        else:
+            console.print(" " * indent, line, sep="", soft_wrap=True)
+
+    def section(title: str, lines: list[str]) -> None:
+        if lines:
+            console.print()
+            say(title, "bold")
+            for line in lines[:MAX_LINES]:
+                say(line, indent=2)
+            if len(lines) > MAX_LINES:
+                say(f"... and {len(lines) - MAX_LINES} more; --json has them all", indent=2)
+
+    say(f"{report.job}: {report.status.replace('_', ' ')}", _STATUS_STYLES.get(report.status, "bold"))
+    say(_scope(report))
+    if not report.findings:
+        say(report.verdict)
+    for number, finding in enumerate(report.findings[:MAX_FINDINGS], 1):
+        console.print()
+        say(f"{number}. {finding.summary}", "bold")
+        for line in _details(finding):
+            say(line, indent=3)
+    if len(report.findings) > MAX_FINDINGS:
+        say(f"... and {len(report.findings) - MAX_FINDINGS} more findings; --json has them all")
+    section("Earlier, and now over", [f"{item.since}: {item.summary}" for item in report.cleared_findings])
+    waits = ", ".join(f"rank {each.rank}: {_duration(each.seconds)}" for each in report.waited_for[:4])
+    section("Others waited for (evidence, not a verdict)", [waits] if waits else [])
+    section("Collectives, by transfer time", _bandwidth(report))
+    advice = dict.fromkeys(notice.message for notice in report.notices if notice.level == "advice")
+    section("Advice", [*report.advice, *advice])
+    section(
+        "Problems with the input", [f"{n.path}: {n.message}" for n in report.notices if n.level == "warning"]
+    )
+    read = Counter(note.kind for note in report.inputs if note.state == "read")
+    section("Read", [", ".join(f"{kind} ({count})" for kind, count in read.items())] if read else [])
+    section("Skipped", [f"{note.path}: {note.detail}" for note in report.inputs if note.state == "skipped"])
+
+
+def _scope(report: Report) -> str:
+    counts = report.counts
+    parts = [f"{report.ranks_seen} of {report.world_size or 'an unknown number of'} ranks"]
+    if report.layout:
+        parts[0] += (
+            " (" + ", ".join(f"{axis} {report.layout[axis]}" for axis in ("tp", "cp", "dp", "pp")) + ")"
+        )
+    if report.step_seconds:
+        parts.append(
+            f"{report.steps_seen} step{'s' * (report.steps_seen != 1)} of {_duration(report.step_seconds)}"
+        )
+    parts += [f"{counts.tasks:,} tasks", f"{counts.collectives:,} collectives"]
+    unmatched = counts.unmatched_starts + counts.unmatched_ends
+    parts += [
+        f"{count:,} {what}"
+        for count, what in ((unmatched, "unmatched"), (counts.rejected, "rejected"))
+        if count
+    ]
+    return ", ".join(parts) + "."
+
+
+def _details(finding: Finding) -> Iterator[str]:
+    evidence = finding.evidence
+    since = f", since {finding.since}" if finding.since else ""
+    yield f"{finding.kind}, {finding.confidence} confidence{since}"
+    if "excess_seconds" in evidence:
+        usual = evidence.get("peers_own_seconds") or evidence.get("past_own_seconds", 0)
+        yield (
+            f"Evidence: {_duration(usual + evidence['excess_seconds'])} of own work in a step, against "
+            f"{_duration(usual)}; steps compared: {evidence['steps']}."
+        )
+    for operator in evidence.get("operators", [])[:3]:
+        yield f"  {operator['name']}: {_duration(operator['seconds'])} against {_duration(operator['peers_seconds'])}"
+    for rank, frames in evidence.get("stacks", {}).items():
+        yield f"Rank {rank} stands at:"
+        yield from (f"  {frame}" for frame in frames[:4])
+    if finding.action:
+        yield f"Next: {finding.action}"
+
+
+def _bandwidth(report: Report) -> list[str]:
+    return [
+        f"{row.op} ({row.group_role} groups, {row.reported_algorithm}, size class {row.size_class}): "
+        f"{row.calls:,} calls, {row.bus_gb_per_second:.1f} GB/s bus bandwidth"
+        for row in sorted(report.bandwidth, key=lambda row: -row.transfer_seconds)[:3]
+    ]
+
+
+def _duration(seconds: float) -> str:
+    return (
+        f"{seconds:,.1f} s"
+        if seconds >= 10
+        else f"{seconds:.2f} s"
+        if seconds >= 1
+        else f"{seconds * 1e3:.3g} ms"
+    )
