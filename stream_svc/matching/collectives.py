@@ -186,6 +186,11 @@ def note_places(places: dict[int, list[int]], records: Columns) -> None:
         places[int(records["group"][row])] = [int(records["place"][row]), int(records["size"][row])]
 
 
+def _closes(members: Columns) -> Mask:
+    closes: Mask = (members["role"] & roles.CLOSES > 0) & (members["weight"] > 0)
+    return closes
+
+
 def _run_starts(members: Columns) -> Ints:
     """A collective of a graph runs anew when one of its tasks does, or its first follows its last."""
     starts = run_starts(members["op"])
@@ -195,7 +200,7 @@ def _run_starts(members: Columns) -> Ints:
     earlier = np.full(members.size, -1)
     earlier[order[repeats]] = order[ended[repeats]]
     # Where a run lost a record, a repeat alone would put all later runs out of step.
-    closers = latest_before((members["role"] & roles.CLOSES > 0) & (members["weight"] > 0))
+    closers = latest_before(_closes(members))
     reopens = members["role"] & (roles.OPENS | roles.LASTING) == roles.OPENS | roles.LASTING
     earlier = np.maximum(earlier, np.where(reopens & (members["op"][closers] == members["op"]), closers, -1))
     earlier[(members["start"] < members["end"][earlier]) | (members["end"] <= members["end"][earlier])] = -1
@@ -218,6 +223,7 @@ def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
     longest = largest_in_runs(waits, starts)
     return Columns(
         tier=tier,
+        closed=np.logical_or.reduceat(_closes(members), starts),
         weight=np.add.reduceat(members["weight"], starts, dtype=np.int64),
         start=np.minimum.reduceat(np.where(timing, members["start"], FOREVER), starts),
         end=np.maximum.reduceat(np.where(timing, members["end"], NEVER), starts),
@@ -232,8 +238,9 @@ def _are_over(runs: Columns, lengths: Ints) -> Mask:
     whole = runs["weight"] >= runs["tasks"] + runs["bounded"] * _BOUNDS
     over: Mask = whole | np.append(runs["op"][1:] == runs["op"][:-1], False)[: runs.size]
     lanes = runs["group"] ^ runs["stream"]
-    for lane in np.intersect1d(lanes[~over], lanes[whole]):
+    finished = whole | (runs["closed"] & ~runs["bounded"])
+    for lane in np.intersect1d(lanes[~over], lanes[finished]):
         on_lane = lanes == lane
-        over |= on_lane & (runs["end"] < runs["start"][on_lane & whole].max())
+        over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max())
     open_members = np.cumsum((lengths * ~over)[::-1])[::-1]
     return over | (open_members > MAX_OPEN_MEMBERS)

@@ -9,8 +9,8 @@ import numpy as np
 from stream_svc.formats.ascend import aicpu, host, streams
 from stream_svc.formats.ascend.columns import Columns, Records, no_records
 from stream_svc.formats.ascend.control import Control
-from stream_svc.matching.arrays import FOREVER, NEVER, find
-from stream_svc.matching.collectives import Collectives
+from stream_svc.matching.arrays import FOREVER, NEVER
+from stream_svc.matching.collectives import MAX_GROUPS, Collectives
 from stream_svc.matching.details import describe, pick_details
 from stream_svc.matching.journal import Journal
 from stream_svc.matching.ledger import Index, Ledger
@@ -26,13 +26,14 @@ _NO_STREAM = 0xFFFF
 
 
 class Dispatched(Saved):
-    SAVED = ("_ops", "_bounds", "_linked", "_entries", "_stream_groups", "_running", "complete_ns")
+    SAVED = ("_ops", "_bounds", "_linked", "_entries", "_streams", "_listed", "_running", "complete_ns")
 
     def __init__(self, control: Control, collectives: Collectives, journal: Journal) -> None:
         self._control, self._collectives, self._journal = control, collectives, journal
         self._ops, self._bounds, self._entries = self._decode(no_records(256))
-        self._linked = Columns(self._bounds, op=np.empty(0, np.int64))  # bounds whose collective is known
-        self._stream_groups: dict[int, int] = {}
+        self._linked = Columns(self._bounds, **Columns.empty(op="i8", group="u8"))  # with their collective
+        self._streams: dict[int, list[int]] = {}  # by group
+        self._listed: dict[int, bool] = {}  # by group in use: whether the host has listed its streams
         self._running: dict[int, int] = {}  # by group: the collective whose first task has ended
         self.complete_ns = NEVER  # tasks that end before this time are described, if they ever will be
 
@@ -65,11 +66,24 @@ class Dispatched(Saved):
     def add_streams(self, records: Records) -> None:
         listed = host.aicpu_streams(records)
         self._collectives.add_places(listed)
-        self._note_streams(listed["stream"] & 0xFFFF, listed["group"])
+        self._note_streams(listed["stream"], listed["group"])
+        self._listed |= dict.fromkeys(self._streams.keys() & set(listed["group"].tolist()), True)
+
+    def expect(self, groups: Rows) -> None:
+        """These have launched collectives that the AICPU dispatches."""
+        for group in np.unique(groups)[: MAX_GROUPS - len(self._listed)].tolist():
+            self._listed.setdefault(group, False)
 
     def _note_streams(self, task_streams: Rows, groups: Rows) -> None:
-        distinct, first = np.unique(task_streams[::-1], return_index=True)
-        self._stream_groups.update(zip(distinct.tolist(), groups[::-1][first].tolist(), strict=True))
+        for group in np.unique(groups).tolist():
+            if group in self._streams or len(self._streams) < MAX_GROUPS:
+                known = {*self._streams.get(group, ()), *np.unique(task_streams[groups == group]).tolist()}
+                self._streams[group] = sorted(known)
+
+    def may_be_unlisted(self, task_streams: Rows) -> Mask:
+        """Which of these streams may belong to a group by a record of the host's that is yet to come."""
+        is_unknown = ~self.on_known_streams(task_streams) & (not self._control.v6)
+        return is_unknown | (not all(self._listed.values()))
 
     @property
     def buffered(self) -> int:
@@ -77,17 +91,18 @@ class Dispatched(Saved):
 
     @property
     def in_use(self) -> bool:
-        return bool(self._stream_groups or self._bounds.size or self._linked.size)
+        return bool(self._listed)
 
     def on_known_streams(self, task_streams: Rows) -> Mask:
-        return np.isin(task_streams, list(self._stream_groups))
+        return np.isin(task_streams, [stream for known in self._streams.values() for stream in known])
 
     def link(self, ledger: Ledger, through_ns: int) -> None:
         """Find the collective of each record up to that time, by way of its kernel."""
         self._ops, ops = _linked(self._ops, ledger, through_ns)
         self._collectives.complete_from_device(ops)
         self._bounds, bounds = _linked(self._bounds, ledger, through_ns)
-        self._note_streams(bounds["stream"], self._collectives.await_bounds(bounds["op"]))
+        bounds["group"] = self._collectives.await_bounds(bounds["op"])
+        self._note_streams(bounds["stream"], bounds["group"])
         self._linked = self._linked.plus(bounds).sorted_by("ns").newest(MAX_WAITING_ROWS)
 
     def claim(self, tasks: Columns) -> Columns:
@@ -101,17 +116,12 @@ class Dispatched(Saved):
         if self._control.v6:
             task_streams = np.minimum(self._entries.pick("stream", entries, _NO_STREAM), first["stream"])
             task_streams = np.minimum(task_streams, last["stream"])
-        known = np.array(sorted(self._stream_groups), np.int64)
-        groups = Columns(
-            group=np.array([self._stream_groups[stream] for stream in known.tolist()], np.uint64)
-        )
-        listed = find(known, task_streams)
         claimed = Columns(
             pick_details(self._entries, entries),
             described=entries >= 0,
             stream=task_streams,
-            communicates=listed >= 0,
-            op=self._ops_running(groups.pick("group", listed, 0), first["op"], last["op"]),
+            communicates=self.on_known_streams(task_streams),
+            op=self._ops_running(task_streams, self._entries.pick("group", entries, 0), first, last),
             first=first["op"] >= 0,
             last=last["op"] >= 0,
         )
@@ -126,22 +136,24 @@ class Dispatched(Saved):
             0
         ]
         found = np.append(rows, -1)[found]
-        bounds = Columns(
-            op=self._linked.pick("op", found, -1), stream=self._linked.pick("stream", found, _NO_STREAM)
-        )
+        missing = {"op": -1, "group": 0, "stream": _NO_STREAM}
+        bounds = Columns({name: self._linked.pick(name, found, value) for name, value in missing.items()})
         self._linked = _without(self._linked, found)
         return bounds
 
-    def _ops_running(self, groups: Rows, opened: Ints, closed: Ints) -> Ints:
-        ops = np.maximum(opened, closed)
-        for group in np.unique(groups[groups != 0]).tolist():
-            rows = np.flatnonzero(groups == group)
-            is_bound = ops[rows] >= 0
-            afterwards = np.where(closed[rows] >= 0, -1, opened[rows])[is_bound]
+    def _ops_running(self, task_streams: Rows, groups: Rows, first: Columns, last: Columns) -> Ints:
+        """A task of no stated group goes to the latest collective that runs in any group of its stream."""
+        bounds = np.maximum(first["op"], last["op"])
+        groups = np.where(bounds >= 0, np.maximum(first["group"], last["group"]), groups)
+        ops = np.full(len(bounds), -1)
+        for group, known in self._streams.items():
+            rows = np.flatnonzero((groups == group) | ((groups == 0) & np.isin(task_streams, known)))
+            is_bound = bounds[rows] >= 0
+            afterwards = np.where(last["op"][rows] >= 0, -1, bounds[rows])[is_bound]
             running = np.append(self._running.get(group, -1), afterwards)
-            ops[rows] = np.where(is_bound, ops[rows], running[np.cumsum(is_bound)])
+            ops[rows] = np.maximum(ops[rows], running[np.cumsum(is_bound)])
             self._running[group] = int(running[-1])
-        return ops
+        return np.where(bounds >= 0, bounds, ops)
 
     def forget_before(self, time_ns: int) -> None:
         """Records whose kernel has not turned up by now never will."""
@@ -170,5 +182,5 @@ def _linked(records: Columns, ledger: Ledger, through_ns: int) -> tuple[Columns,
     due = records.take(slice(records.count_through("ns", min(FOREVER, through_ns + MAX_REPORT_DELAY_NS))))
     if not due.size:
         return records, Columns(due, op=np.empty(0, np.int64))
-    ops = ledger.rows.pick("op", ledger.locate(due["kernel"], due["ns"])[0], -1)
+    ops = ledger.rows.pick("op", ledger.launches_of(due["kernel"], due["ns"]), -1)
     return _without(records, np.flatnonzero(ops >= 0)), Columns(due, op=ops).where(ops >= 0)

@@ -182,6 +182,7 @@ class HostTasks(Saved):
             algorithm=self._names.algorithm_numbers(ops.pick("algorithm", described, 0)),
             stream=tasks["stream"][rows[last]],
             tasks=counts,
+            by_aicpu=by_aicpu,
         ).sorted_by("op")
 
     def _batches(self, task_streams: Ints, is_flip: Mask) -> Rows:

@@ -32,6 +32,8 @@ class Launches:
             self._launch_of_task
         ]
         self.span_of_task = innermost(self.tables["hccl_spans"], self.tasks["at"])
+        # The runtime slips these in among the tasks of any launch.
+        self.span_of_task[(self.tasks["type"] == host.FLIP) | (self.tasks["type"] == host.MAINTENANCE)] = -1
         self._find_collectives(names)
         self._attach_details()
 

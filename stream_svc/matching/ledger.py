@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_svc.formats.ascend.columns import Columns
 from stream_svc.matching import roles
-from stream_svc.matching.arrays import NEVER, find, stable_sort
+from stream_svc.matching.arrays import FOREVER, NEVER, find, stable_sort
 from stream_svc.matching.host_tasks import Launched, member_key
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask, Rows
@@ -28,6 +28,7 @@ _RAN_MARGIN_NS = 20_000_000
 _NEVER_RAN_MARGIN_NS = 1_000_000_000
 
 _ID_BITS = 32
+_UNUSED, _NO_ROW = np.int32(-(1 << 30)), np.int32(1 << 30)
 
 
 class Index:
@@ -87,18 +88,48 @@ class Ledger(Saved):
         doubt_ns = min(2 * drift_ns, FIRST_TOLERANCE_NS) + 2 * MAX_DRIFT * abs(start_ns - self._measured_ns)
         return TOLERANCE_NS + int(doubt_ns) - self.skew_ns
 
-    def locate(self, ids: Ints, starts_ns: Ints, wraps: Ints | None = None) -> tuple[Ints, Mask]:
+    def locate(self, ids: Ints, starts_ns: Ints, wraps: Rows) -> tuple[Ints, Mask]:
         """The row of each device task or -1, and whether that row has not run before."""
-        rows = self.rows
-        found, after = Index(rows["id"], rows["ns"]).around(ids, starts_ns + (_JITTER_NS - self.skew_ns))
-        fresh = rows.pick("ran_ns", found, 0) == NEVER
+        before, after = self._around(ids, starts_ns)
+        used_in = np.append(np.where(self.rows["ran_ns"] == NEVER, _UNUSED, self.rows["wraps"]), _NO_ROW)
+        found, fresh = self._choose(before, after, starts_ns, wraps, used_in)
+        claimed_in = np.empty_like(used_in)
+        claimed_in[found] = wraps
+        if ((claimed_in[found] != wraps) & fresh).any():
+            # Tasks of several wraps claim one row, so each wrap must see what the earlier ones took.
+            for wrap in np.unique(wraps):
+                part = np.flatnonzero(wraps == wrap)
+                chosen = self._choose(before[part], after[part], starts_ns[part], wraps[part], used_in)
+                found[part], fresh[part] = chosen
+                used_in[found[part][fresh[part]]] = wrap
+        return found, fresh
+
+    def launches_of(self, ids: Ints, times_ns: Ints) -> Ints:
+        """The row of each task that was running at that time, or -1. It may have been located already."""
+        before, after = self._around(ids, times_ns)
+        is_over = self.rows.pick("ran_ns", before, 0) != NEVER
+        return np.where(is_over & self._seem_early(after, times_ns), after, before)
+
+    def _around(self, ids: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
+        return Index(self.rows["id"], self.rows["ns"]).around(ids, times_ns + (_JITTER_NS - self.skew_ns))
+
+    def _seem_early(self, launches: Ints, starts_ns: Ints) -> Mask:
+        """Whether drift can explain that these tasks started before those launches."""
+        early: Mask = self.rows.pick("ns", launches, FOREVER) <= starts_ns + self.reach_ns(int(starts_ns[-1]))
+        return early
+
+    def _choose(
+        self, before: Ints, after: Ints, starts_ns: Ints, wraps: Rows, used_in: Rows
+    ) -> tuple[Ints, Mask]:
+        """`used_in` has, for each row, the wrap of its stream in which it ran."""
+        found, fresh = before.copy(), used_in[before] == _UNUSED
         if not fresh.all():
             rest = np.flatnonzero(~fresh)
-            before, after, starts_ns = found[rest], after[rest], starts_ns[rest]
-            drifted = rows.pick("ran_ns", after, 0) == NEVER
-            drifted &= rows.pick("ns", after, 0) <= starts_ns + self.reach_ns(int(starts_ns[-1]))
-            replayed = rows.pick("role", before, 0) & roles.LASTING > 0
-            replayed |= True if wraps is None else rows.pick("wraps", before, -1) == wraps[rest]
+            before, after = before[rest], after[rest]
+            drifted = (used_in[after] == _UNUSED) & self._seem_early(after, starts_ns[rest])
+            replayed = (used_in[before] == wraps[rest]) | (
+                self.rows.pick("role", before, 0) & roles.LASTING > 0
+            )
             found[rest] = np.where(drifted, after, np.where(replayed, before, -1))
             fresh[rest] = drifted
         return found, fresh

@@ -33,7 +33,7 @@ Identify = Callable[[Places], Roster | None]
 
 
 class Naming(Saved):
-    SAVED = ("held", "names", "host_tasks", "collectives", "dispatched", "sequence", "_ledger", "_by_aicpu")
+    SAVED = ("held", "names", "host_tasks", "collectives", "dispatched", "sequence", "_ledger")
 
     def __init__(self, control: Control, progress: Progress, journal: Journal) -> None:
         self._control, self._progress = control, progress
@@ -46,7 +46,6 @@ class Naming(Saved):
         self.dispatched = Dispatched(control, self.collectives, journal)
         self.sequence = Sequence()
         self._ledger = Ledger(control.device_clock.unix_ns)
-        self._by_aicpu = False
         self.held = Columns.empty(
             id="i8", stream="u2", context="i4", code="u1", start="i8", end="i8", wraps="i4", is_parent="?"
         )
@@ -55,6 +54,7 @@ class Naming(Saved):
         """Tasks as the device's log gives them."""
         if not paired.size:
             return
+        paired = _sub_tasks_first(paired)
         keys, clock = paired["key"], self._control.device_clock
         tasks = Columns(
             code=paired["code"], start=clock.to_ns(paired["start"]), end=clock.to_ns(paired["end"])
@@ -114,7 +114,7 @@ class Naming(Saved):
         if launched is not None:
             self._ledger.add(launched)
             self.collectives.add(launched)
-            self._by_aicpu |= bool((launched.tasks["role"] & roles.BY_AICPU).any())
+            self.dispatched.expect(launched.collectives["group"][launched.collectives["by_aicpu"]])
         covered = tasks["start"] + (needed_ns - int(tasks["end"][-1])) <= host_ns
         if not self._progress.host_is_read:
             tasks = tasks.take(slice(_leading(covered)))
@@ -129,7 +129,7 @@ class Naming(Saved):
     def _are_not_the_hosts(self, tasks: Columns, host_ns: int) -> Mask:
         """Tasks that need no new host record, although the host has written nothing since they began."""
         replayed = self._ledger.rows.pick("role", tasks["row"], 0) & roles.LASTING > 0
-        if not self._by_aicpu or host_ns == NEVER:
+        if not self.dispatched.in_use or host_ns == NEVER:
             return replayed
         return replayed | ((tasks["row"] < 0) & self.dispatched.on_known_streams(tasks["stream"]))
 
@@ -143,9 +143,11 @@ class Naming(Saved):
             # A graph's records have old stamps, so only waiting shows that there are none.
             is_work = (self._type_classes[tasks["code"]] == TaskClass.COMPUTE) | (tasks["context"] >= 0)
             lacking |= (found < 0) & is_work
-        if self._by_aicpu and not progress.is_over(streams.AICPU):
+        if self.dispatched.in_use and not progress.is_over(streams.AICPU):
             by_aicpu = rows.pick("role", found, roles.BY_AICPU) & roles.BY_AICPU > 0
             lacking |= by_aicpu & (tasks["end"] >= self.dispatched.complete_ns)
+        if self.dispatched.in_use and not all(map(progress.is_over, streams.both(streams.AICPU_STREAMS))):
+            lacking |= (found < 0) & self.dispatched.may_be_unlisted(tasks["stream"])
         return lacking
 
     def _name(self, tasks: Columns) -> tuple[Columns, Ints]:
@@ -224,6 +226,12 @@ class Naming(Saved):
         held_ns = min(log_ns, int(self.held["end"].min(initial=FOREVER)) - 1)
         # A run whose last task is a second overdue is waiting for a peer, or has lost a record.
         return min(held_ns, self.collectives.earliest_open_end(held_ns - 10**9) - 1)
+
+
+def _sub_tasks_first(paired: Columns) -> Columns:
+    """Of tasks that end on one tick, a parent must come last: its end closes the launch."""
+    turns = paired["end"] * 2 + (paired["code"] < task_log.SUB_TASK)
+    return Columns(paired, turn=turns).sorted_by("turn")
 
 
 def _leading(flags: Mask) -> int:

@@ -115,20 +115,24 @@ def _devices_beside(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in map(_DEVICE_FOLDER.fullmatch, names) if match)
 
 
+def _device_of(folder: Folder) -> ControlFiles | None:
+    """The device that the folder is of. The host's folders go with the first device."""
+    number = next((match[1] for match in map(_DEVICE_FILE.fullmatch, folder.files) if match), None)
+    if number is not None:
+        return ControlFiles(folder.path, int(number))
+    side = folder.path.parent if folder.path.name == "data" else folder.path
+    named = _DEVICE_FOLDER.fullmatch(side.name)
+    if named and any(map(streams.parse_slice_name, folder.files)):
+        return ControlFiles(side, int(named[1]))
+    if side.name == "host" and (devices := _devices_beside(side)):
+        return ControlFiles(side.with_name(f"device_{devices[0]}"), devices[0])
+    return None
+
+
 def _claim(folder: Folder) -> Iterator[Claim]:
-    if not folder.whole:
-        return
-    numbers = [match[1] for match in map(_DEVICE_FILE.fullmatch, folder.files) if match]
-    named = _DEVICE_FOLDER.fullmatch(folder.path.name)
-    if not numbers and named and "data" in folder.folders:
-        numbers = [named[1]]
-    entries = tuple(name for name in (*folder.files, *folder.folders) if not name.endswith(".db"))
-    if numbers:
-        files = ControlFiles(folder.path, int(numbers[0]))
-        yield Claim(path=folder.path, open=functools.partial(CaptureReader, files), covers=entries)
-    elif folder.path.name == "host" and (devices := _devices_beside(folder.path)):
-        # The same input again, only so that the host's files count as read.
-        files = ControlFiles(folder.path.with_name(f"device_{devices[0]}"), devices[0])
+    """Each of a capture's folders makes the same claim, so that no other kind searches their files."""
+    if folder.whole and (files := _device_of(folder)):
+        entries = tuple(name for name in (*folder.files, *folder.folders) if not name.endswith(".db"))
         yield Claim(path=files.folder, open=functools.partial(CaptureReader, files), covers=entries)
 
 

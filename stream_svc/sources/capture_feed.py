@@ -1,5 +1,7 @@
 """Feeds the files of one device of a capture to its matcher, keeping the streams abreast."""
 
+import numpy as np
+
 from stream_svc.formats.ascend import streams
 from stream_svc.formats.ascend.control import Control
 from stream_svc.matching.capture import CaptureMatcher
@@ -21,6 +23,10 @@ SETTLE_S = 1.0
 MAX_EXPANSION_WAIT_S = 5.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
 HOST_PAUSE_S = 1.0
+
+# glibc returns freed memory to the system, to be faulted in again by the next batch, until it has seen a
+# block as large as a batch freed. This one is never touched, so it takes no memory.
+np.empty(24 << 20, np.uint8)
 
 
 class CaptureFeed:
