@@ -20,7 +20,7 @@ from stream_svc.formats.ascend.streams import STREAMS
 from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.device_log import DeviceLog
 from stream_svc.matching.journal import Journal
-from stream_svc.matching.naming import Identify, Naming
+from stream_svc.matching.naming import BATCH_TASKS, Identify, Naming
 from stream_svc.matching.progress import MAX_HOLD_S, QUIET_S, Progress
 from stream_svc.matching.roster import Places, Roster
 from stream_svc.matching.saved import Saved
@@ -31,7 +31,7 @@ from stream_svc.model.job import RankInfo
 from stream_svc.model.reading import Reading
 
 # The log is wanted until this many tasks are held: enough to spread the fixed cost of naming them.
-WANTED_TASKS = 1 << 14
+WANTED_TASKS = 30_000
 # Held tasks beyond which none waits for its name, should a source feed what is not wanted.
 MAX_HELD_TASKS = 1 << 19
 # Rows of a stream that are read before any task needs them, lest the profiler age them away.
@@ -265,12 +265,11 @@ class CaptureMatcher(Saved):
 
         activities = []
         while True:
-            held = self._naming.held.size
             activity = self._naming.release(self._origin, roster, last=last)
             if activity is None:
                 break
             activities.append(self._dated(activity))
-            if not self._naming.held.size or len(activity.tasks) < min(held, WANTED_TASKS * 2):
+            if not self._naming.held.size or len(activity.tasks) < BATCH_TASKS:
                 break
         self._stuck = self._naming.held.size > 0 and not activities and not undecided
         return activities

@@ -132,7 +132,9 @@ class Collectives(Saved):
         members = self._open.plus(new)
         order = np.argsort(members["op"], kind="stable")
         members = members.take(order)
-        starts = _run_starts(members)
+        starts = run_starts(members["op"])
+        if self._may_replay(members, starts):
+            starts = _replay_starts(members, starts)
         lengths = run_lengths(starts, members.size)
         rows = np.searchsorted(self._ops["op"], members["op"][starts])
         runs = Columns(self._ops.take(rows), **_measure(members, starts, lengths))
@@ -155,6 +157,11 @@ class Collectives(Saved):
         done["run"] = np.repeat(np.arange(given.sum()), lengths[given])
         return Runs(runs, run_of_new, runs.where(given), done)
 
+    def _may_replay(self, members: Columns, starts: Ints) -> bool:
+        due = _due(self._ops)[np.searchsorted(self._ops["op"], members["op"][starts])]
+        ended = np.add.reduceat(members["weight"], starts, dtype=np.int64)
+        return bool((ended > due).any() or (members["role"] & roles.LASTING).any())
+
     def _number(self, rows: Ints, runs: Columns) -> Ints:
         """Each group's collectives count from 0 in the order of launch, as far as they run at all."""
         firsts = run_starts(rows)
@@ -173,7 +180,11 @@ class Collectives(Saved):
             wanted = np.concatenate([*ops, self._open["op"]])
             kept = np.zeros(self._ops.size + 1, bool)
             kept[find(self._ops["op"], wanted[wanted >= 0])] = True
-            self._details = self._details.where(kept[np.searchsorted(self._ops["op"], self._details["op"])])
+            starts = run_starts(self._details["op"])
+            owners = np.searchsorted(self._ops["op"], self._details["op"][starts])
+            self._details = self._details.where(
+                np.repeat(kept[owners], run_lengths(starts, self._details.size))
+            )
             self._ops = self._ops.where(kept[:-1])
 
 
@@ -186,14 +197,18 @@ def note_places(places: dict[int, list[int]], records: Columns) -> None:
         places[int(records["group"][row])] = [int(records["place"][row]), int(records["size"][row])]
 
 
+def _due(ops: Columns) -> Ints:
+    """The weight of a whole run."""
+    return ops["tasks"] + ops["bounded"] * _BOUNDS
+
+
 def _closes(members: Columns) -> Mask:
     closes: Mask = (members["role"] & roles.CLOSES > 0) & (members["weight"] > 0)
     return closes
 
 
-def _run_starts(members: Columns) -> Ints:
+def _replay_starts(members: Columns, starts: Ints) -> Ints:
     """A collective of a graph runs anew when one of its tasks does, or its first follows its last."""
-    starts = run_starts(members["op"])
     serials, order = stable_sort(members["serial"] & (1 << 47) - 1, 47)
     ended = latest_before(members["weight"][order] > 0)
     repeats = (ended >= 0) & (serials[ended] == serials) & (members["serial"][order] != UNKNOWN)
@@ -235,12 +250,12 @@ def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
 
 def _are_over(runs: Columns, lengths: Ints) -> Mask:
     """Whole, or short of a lost record: then a later run on its stream has finished."""
-    whole = runs["weight"] >= runs["tasks"] + runs["bounded"] * _BOUNDS
+    whole = runs["weight"] >= _due(runs)
     over: Mask = whole | np.append(runs["op"][1:] == runs["op"][:-1], False)[: runs.size]
     lanes = runs["group"] ^ runs["stream"]
     finished = whole | (runs["closed"] & ~runs["bounded"])
-    for lane in np.intersect1d(lanes[~over], lanes[finished]):
+    for lane in np.unique(lanes[~over]):
         on_lane = lanes == lane
-        over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max())
+        over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max(initial=NEVER))
     open_members = np.cumsum((lengths * ~over)[::-1])[::-1]
     return over | (open_members > MAX_OPEN_MEMBERS)

@@ -59,7 +59,9 @@ class DeviceLog(Saved):
         records = decoded.where(used)
         counters = records["counter"]
         before = (int(counters[0]) - 1 if self._last_counter is None else self._last_counter) & _COUNTER_MASK
-        missed = (np.diff(counters, prepend=np.uint8(before)) - 1) & _COUNTER_MASK
+        missed = (
+            counters - np.concatenate([np.array([before], np.uint8), counters[:-1]]) - 1
+        ) & _COUNTER_MASK
         if records.size == len(used) and not (self._passed_over or self._after_gap):
             lost = jumped = missed > 0
         else:

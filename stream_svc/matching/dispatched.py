@@ -26,14 +26,14 @@ _NO_STREAM = 0xFFFF
 
 
 class Dispatched(Saved):
-    SAVED = ("_ops", "_bounds", "_linked", "_entries", "_streams", "_listed", "_running", "complete_ns")
+    SAVED = ("_ops", "_bounds", "_linked", "_entries", "_streams", "in_use", "_running", "complete_ns")
 
     def __init__(self, control: Control, collectives: Collectives, journal: Journal) -> None:
         self._control, self._collectives, self._journal = control, collectives, journal
         self._ops, self._bounds, self._entries = self._decode(no_records(256))
         self._linked = Columns(self._bounds, **Columns.empty(op="i8", group="u8"))  # with their collective
         self._streams: dict[int, list[int]] = {}  # by group
-        self._listed: dict[int, bool] = {}  # by group in use: whether the host has listed its streams
+        self.in_use = False  # the host has launched such a collective
         self._running: dict[int, int] = {}  # by group: the collective whose first task has ended
         self.complete_ns = NEVER  # tasks that end before this time are described, if they ever will be
 
@@ -67,12 +67,6 @@ class Dispatched(Saved):
         listed = host.aicpu_streams(records)
         self._collectives.add_places(listed)
         self._note_streams(listed["stream"], listed["group"])
-        self._listed |= dict.fromkeys(self._streams.keys() & set(listed["group"].tolist()), True)
-
-    def expect(self, groups: Rows) -> None:
-        """These have launched collectives that the AICPU dispatches."""
-        for group in np.unique(groups)[: MAX_GROUPS - len(self._listed)].tolist():
-            self._listed.setdefault(group, False)
 
     def _note_streams(self, task_streams: Rows, groups: Rows) -> None:
         for group in np.unique(groups).tolist():
@@ -80,18 +74,9 @@ class Dispatched(Saved):
                 known = {*self._streams.get(group, ()), *np.unique(task_streams[groups == group]).tolist()}
                 self._streams[group] = sorted(known)
 
-    def may_be_unlisted(self, task_streams: Rows) -> Mask:
-        """Which of these streams may belong to a group by a record of the host's that is yet to come."""
-        is_unknown = ~self.on_known_streams(task_streams) & (not self._control.v6)
-        return is_unknown | (not all(self._listed.values()))
-
     @property
     def buffered(self) -> int:
         return max(self._bounds.size, self._entries.size)
-
-    @property
-    def in_use(self) -> bool:
-        return bool(self._listed)
 
     def on_known_streams(self, task_streams: Rows) -> Mask:
         return np.isin(task_streams, [stream for known in self._streams.values() for stream in known])

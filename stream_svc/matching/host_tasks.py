@@ -17,6 +17,7 @@ from stream_svc.matching.progress import Progress
 from stream_svc.matching.saved import Saved
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.state import State
 
 # Rows of each table that wait for the device. The host runs ahead by a burst of 16,384 or 32,768 tasks.
 MAX_BUFFERED_ROWS = 1 << 18
@@ -24,6 +25,8 @@ MAX_BUFFERED_ROWS = 1 << 18
 MAX_SPARE_GRAPH_ROWS = 1 << 15
 # A task outside any launch span waits for one until the API stream is this much further.
 LAUNCH_GRACE_NS = 500_000_000
+# Pieces of a table that are kept apart, since joining them one by one would copy it again and again.
+_MAX_ARRIVALS = 32
 
 
 @dataclass
@@ -54,6 +57,7 @@ class HostTasks(Saved):
         for kind in (streams.HOST_TASKS, *host.TABLES):
             stream = streams.both(kind)[0]
             self._tables |= self._decode(stream, no_records(streams.framing(stream, v6=False).size))
+        self._arrivals: dict[str, list[Columns]] = {name: [] for name in self._tables}
         self._flips: dict[int, int] = {}  # by stream
         self._next_serial = self._next_op = 0
 
@@ -69,23 +73,43 @@ class HostTasks(Saved):
 
     def add(self, stream: str, records: Records) -> None:
         for name, table in self._decode(stream, records).items():
-            table = table.where(self._journal.timely(stream, table["stamp"], self._clock))
-            self._tables[name] = self._tables[name].plus(table).newest(MAX_BUFFERED_ROWS)
+            self._arrivals[name].append(
+                table.where(self._journal.timely(stream, table["stamp"], self._clock))
+            )
+            if len(self._arrivals[name]) > _MAX_ARRIVALS or self._rows(name) > MAX_BUFFERED_ROWS:
+                self._gather()
+
+    def _gather(self) -> None:
+        for name, arrivals in self._arrivals.items():
+            self._tables[name] = self._tables[name].plus(*arrivals).newest(MAX_BUFFERED_ROWS)
+            arrivals.clear()
+
+    def _rows(self, name: str) -> int:
+        return sum(part.size for part in (self._tables[name], *self._arrivals[name]))
 
     def buffered(self, stream: str) -> int:
         """Rows that the stream's kind has waiting."""
-        return max(self._tables[name].size for name in host.TABLES.get(streams.kind_of(stream), ["tasks"]))
+        return max(map(self._rows, host.TABLES.get(streams.kind_of(stream), ["tasks"])))
+
+    def save(self) -> State:
+        self._gather()
+        return super().save()
 
     def take(self, through_ns: int) -> tuple[Launched | None, int]:
         """What is whole of all that was launched by that time, and the time up to which nothing is left."""
+        self._gather()
         horizon = self._progress.host_tasks_through()
         wanted = min(horizon, self._clock.tick_at(through_ns))
-        stamps = self._tables["tasks"]["stamp"]
+        # A launch that has begun by then is read whole.
+        spans, tasks = self._tables["launches"], self._tables["tasks"]
+        cut = int(spans["stamp"][spans["begin"] <= wanted].max(initial=wanted))
+        due = tasks["stamp"] <= cut
+        horizon = min(horizon, int(tasks["stamp"][~due].min(initial=FOREVER)) - 1)
         launched = None
-        if len(stamps) and stamps.min() <= wanted:
-            launches = Launches(self._tables, self._names)
-            begins = launches.begins()
-            grace_ticks = self._clock.ticks_in(LAUNCH_GRACE_NS)
+        if due.any():
+            tables = {name: _through(table, cut) for name, table in self._tables.items()}
+            launches = Launches(tables | {"launches": spans}, self._names)
+            begins, grace_ticks = launches.begins(), self._clock.ticks_in(LAUNCH_GRACE_NS)
             lacking = launches.incomplete(
                 self._progress, detailed=self._control.detailed, grace_ticks=grace_ticks
             )
@@ -93,10 +117,7 @@ class HostTasks(Saved):
             horizon = min(horizon, int(begins[~ready].min(initial=FOREVER)) - 1)
             if ready.any():
                 launched = self._assemble(launches, ready)
-                left = launches.tasks.where(~ready)
-                self._tables["tasks"] = Columns({name: left[name] for name in self._tables["tasks"]})
-        elif len(stamps):
-            horizon = min(horizon, int(stamps.min()) - 1)
+                self._tables["tasks"] = launches.tasks.only(*tasks).where(~ready).plus(tasks.where(~due))
         self._drop_through(min(horizon, wanted))
         low, high = self._clock.bounds
         return launched, NEVER if horizon < low else FOREVER if horizon > high else self._clock.ns_at(horizon)
@@ -198,6 +219,13 @@ class HostTasks(Saved):
             batches[order] += total - (total - is_flip[order])[run_start]
             self._flips.update(zip(task_streams[is_flip].tolist(), batches[is_flip].tolist(), strict=True))
         return batches
+
+
+def _through(table: Columns, stamp: int) -> Columns:
+    """The rows up to the stamp. Mostly they are the first ones, which need no copy."""
+    due = table["stamp"] <= stamp
+    count = int(np.count_nonzero(due))
+    return table.take(slice(count)) if due[:count].all() else table.where(due)
 
 
 def _details(launches: Launches, serials: Ints, ops: Ints) -> tuple[Columns, Columns]:

@@ -80,10 +80,11 @@ class Launches:
     def context_owners(self) -> tuple[Columns, Ints]:
         """Contexts named apart from their task, as in a launch of several operators, and that task."""
         contexts = self.tables["context_names"]
-        if not contexts.size:
-            return contexts, np.empty(0, np.int64)
+        owners = self._launch_of_operator
+        if not (contexts.size and (owners[1:] <= owners[:-1]).any()):
+            return contexts.take(slice(0)), np.empty(0, np.int64)
         launches = innermost(self._launches, contexts["at"])
-        operators = np.bincount(self._launch_of_operator + 1, minlength=self._launches.size + 1)
+        operators = np.bincount(owners + 1, minlength=self._launches.size + 1)
         kernels = first_within(self._launches, np.where(self.is_kernel, self._launch_of_task, -1))
         tasks = np.append(kernels, -1)[launches]
         apart = (tasks >= 0) & (operators[launches + 1] > 1)
@@ -93,8 +94,9 @@ class Launches:
         """Tasks for which a record may be yet to come."""
         lacking = self._lack_spans(progress, grace_ticks)
         if detailed or progress.has_come(streams.OPERATORS):
-            rows = np.flatnonzero((self._operator_of_task < 0) & self.is_kernel & (self._launch_of_task >= 0))
-            rows = rows[~np.isin(rows, self.members)]
+            undescribed = (self._operator_of_task < 0) & self.is_kernel & (self._launch_of_task >= 0)
+            undescribed[self.members] = False
+            rows = np.flatnonzero(undescribed)
             through = progress.through_each(streams.OPERATORS, self.tasks["lasting"][rows])
             lacking[rows] |= through < self._launches["stamp"][self._launch_of_task[rows]]
         lasting, ends = (

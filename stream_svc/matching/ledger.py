@@ -40,11 +40,19 @@ class Index:
 
     def around(self, ids: Ints, times: Ints) -> tuple[Ints, Ints]:
         """For each id, its latest row up to that time and its earliest after it, or -1."""
-        shift = 62 - _ID_BITS
-        words = self._ids << shift | self._rows
-        slots = np.searchsorted(words, ids << shift | np.searchsorted(self._times, times, "right"))
-        known, rows = np.append(self._ids, -1), np.append(self._rows, -1)
-        before, after = (np.where(known[at] == ids, rows[at], -1) for at in (slots - 1, slots))
+        known, rows = np.append(self._ids, [-1, -1]), np.append(self._rows, -1)
+        slots = np.searchsorted(self._ids, ids)
+        first = np.where(known.take(slots) == ids, rows.take(slots), -1)
+        is_later = np.append(self._times, NEVER).take(first) > times
+        before, after = np.where(is_later, -1, first), np.where(is_later, first, -1)
+        if (self._ids[1:] == self._ids[:-1]).any():
+            several = np.flatnonzero(known.take(slots + 1) == ids)
+            ids, shift = ids[several], 62 - _ID_BITS
+            earlier = np.searchsorted(self._times, times[several], "right")
+            slots = np.searchsorted(self._ids << shift | self._rows, ids << shift | earlier)
+            before[several], after[several] = (
+                np.where(known[at] == ids, rows[at], -1) for at in (slots - 1, slots)
+            )
         return before, after
 
 
@@ -143,13 +151,14 @@ class Ledger(Saved):
 
     def note_runs(self, runs: Columns) -> None:
         """Device tasks that were given out, with the `row` of each, and let go of what cannot run again."""
+        runs = runs.only("row", "fresh", "start", "end", "context", "wraps").where(runs["row"] >= 0)
         if not runs.size:
             return
         rows, found = self.rows, runs["row"]
         launched_ns = rows["ns"][found]
         first_runs = runs["fresh"] & (rows["role"][found] & roles.LASTING == 0)
         self._measure_skew((runs["start"] - launched_ns)[first_runs], int(runs["end"][-1]))
-        whole = runs.where(runs["context"] < 0)
+        whole = runs.only("row", "end", "wraps").where(runs["context"] < 0)
         rows["ran_ns"][whole["row"]] = whole["end"] - self.skew_ns
         rows["wraps"][whole["row"]] = whole["wraps"]
 

@@ -20,7 +20,7 @@ from stream_svc.matching.roster import Places, Roster
 from stream_svc.matching.run_rows import add_runs
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.sequence import Sequence
-from stream_svc.model.activity import NO_CONTEXT, TASKS, Activity, TaskClass
+from stream_svc.model.activity import TASKS, Activity, TaskClass
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
 
 # Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.
@@ -114,7 +114,7 @@ class Naming(Saved):
         if launched is not None:
             self._ledger.add(launched)
             self.collectives.add(launched)
-            self.dispatched.expect(launched.collectives["group"][launched.collectives["by_aicpu"]])
+            self.dispatched.in_use |= bool(launched.collectives["by_aicpu"].any())
         covered = tasks["start"] + (needed_ns - int(tasks["end"][-1])) <= host_ns
         if not self._progress.host_is_read:
             tasks = tasks.take(slice(_leading(covered)))
@@ -146,8 +146,9 @@ class Naming(Saved):
         if self.dispatched.in_use and not progress.is_over(streams.AICPU):
             by_aicpu = rows.pick("role", found, roles.BY_AICPU) & roles.BY_AICPU > 0
             lacking |= by_aicpu & (tasks["end"] >= self.dispatched.complete_ns)
-        if self.dispatched.in_use and not all(map(progress.is_over, streams.both(streams.AICPU_STREAMS))):
-            lacking |= (found < 0) & self.dispatched.may_be_unlisted(tasks["stream"])
+        if self.dispatched.in_use and not self._control.detailed:
+            # At level 0 only the host's lists of streams show who is a member, and nothing marks their end.
+            lacking |= (found < 0) & (not all(map(progress.is_over, streams.both(streams.AICPU_STREAMS))))
         return lacking
 
     def _name(self, tasks: Columns) -> tuple[Columns, Ints]:
@@ -167,7 +168,7 @@ class Naming(Saved):
         else:
             tasks["batch"] = self.sequence.batches(tasks, rows.pick("batch", found, -1))
         positions = np.flatnonzero(ops >= 0)
-        members = self._members(tasks.take(positions), ops[positions], role[positions])
+        members = self._members(tasks, positions, ops[positions], role[positions])
         if self.dispatched.in_use:
             self.dispatched.link(self._ledger, int(tasks["end"][-1]))
             more, more_positions = self._dispatched_members(tasks, np.flatnonzero(found < 0))
@@ -177,7 +178,8 @@ class Naming(Saved):
             return merged, merged.pop("position")
         return members, positions
 
-    def _members(self, tasks: Columns, ops: Ints, role: Rows) -> Columns:
+    def _members(self, tasks: Columns, positions: Ints, ops: Ints, role: Rows) -> Columns:
+        tasks = tasks.only("row", "context", "is_parent", "start", "end").take(positions)
         serials = self._ledger.rows["serial"][tasks["row"]]
         return Columns(
             self.collectives.details(member_key(serials, tasks["context"])),
@@ -210,14 +212,13 @@ class Naming(Saved):
         rows["start_ns"], rows["end_ns"] = tasks["start"], tasks["end"]
         rows["task_type"] = tasks["code"]
         rows["task_id"] = tasks["id"] if self._control.v6 else tasks["id"] & 0xFFFF
-        rows["context"] = tasks["context"].view(np.uint32) & NO_CONTEXT
+        rows["context"] = tasks["context"].view(np.uint32)  # UNKNOWN becomes NO_CONTEXT
         for name in ("name", "stream", "batch", "task_class"):
             rows[name] = tasks[name]
         return rows
 
     def _forget(self, given: Columns) -> None:
-        runs = Columns({name: given[name] for name in ("row", "fresh", "start", "end", "context", "wraps")})
-        self._ledger.note_runs(runs.where(runs["row"] >= 0))
+        self._ledger.note_runs(given)
         self.dispatched.forget_before(int(given["end"][-1]))
         self.collectives.keep_only(self._ledger.rows["op"], self.dispatched.awaited_ops)
 
@@ -230,8 +231,11 @@ class Naming(Saved):
 
 def _sub_tasks_first(paired: Columns) -> Columns:
     """Of tasks that end on one tick, a parent must come last: its end closes the launch."""
-    turns = paired["end"] * 2 + (paired["code"] < task_log.SUB_TASK)
-    return Columns(paired, turn=turns).sorted_by("turn")
+    ends, is_sub_task = paired["end"], paired["code"] >= task_log.SUB_TASK
+    tied = ends[1:] == ends[:-1]
+    if not (tied & is_sub_task[1:] & ~is_sub_task[:-1]).any():
+        return paired
+    return paired.take(np.argsort(ends * 2 - is_sub_task, kind="stable"))
 
 
 def _leading(flags: Mask) -> int:

@@ -58,11 +58,11 @@ class PairMatcher(Saved):
         recent = np.concatenate([self._recent_ticks, records["tick"][-REORDER_RECORDS:]])
         self._recent_ticks = recent[-REORDER_RECORDS:]
         known = len(recent) >= REORDER_RECORDS
-        return self._match(self._held.plus(records), int(self._recent_ticks.min()) - 1 if known else NEVER)
+        return self._match(records, int(self._recent_ticks.min()) - 1 if known else NEVER)
 
     def flush(self) -> Columns:
         """The log has paused: wait no longer for records that are out of order."""
-        return self._match(self._held, FOREVER)
+        return self._match(self._held.take(slice(0)), FOREVER)
 
     def finish(self) -> Columns:
         tasks = self.flush()
@@ -70,19 +70,18 @@ class PairMatcher(Saved):
         return tasks
 
     def _match(self, records: Columns, through_tick: int) -> Columns:
-        records = records.sorted_by("tick")
+        records = self._waiting.plus(self._held, records).sorted_by("tick")
         ready = max(records.count_through("tick", through_tick), records.size - MAX_HELD_RECORDS)
-        self._held = records.rest(ready)
+        self._held, records = records.rest(ready), records.take(slice(ready))
         if ready:
-            self.complete_tick = int(records["tick"][ready - 1])
-        records = self._waiting.plus(records.take(slice(ready))).sorted_by("tick")
+            self.complete_tick = max(self.complete_tick, int(records["tick"][-1]))
 
         keys, order, is_end = _arrange(records)
         has_next = keys[:-1] == keys[1:]
         opens = has_next & ~is_end[:-1] & is_end[1:]
         tasks = self._tasks(records, order, np.flatnonzero(opens))
 
-        alone = np.flatnonzero(_unpaired(opens, len(keys)))
+        alone = _unpaired(opens, len(keys)).nonzero()[0]
         replaced = ~is_end[alone] & np.append(has_next, False)[alone]
         self.unmatched_starts += int(replaced.sum())
         self._wait(records.take(np.sort(order[alone[~replaced]])))
@@ -90,12 +89,15 @@ class PairMatcher(Saved):
 
     def _tasks(self, records: Columns, order: Ints, opening: Ints) -> Columns:
         start_of = np.full(records.size, -1)
-        start_of[order[1:][opening]] = order[opening]
+        start_of[order[1:].take(opening)] = order.take(opening)
         ends = np.flatnonzero(start_of >= 0)
-        starts = start_of[ends]
+        starts = start_of.take(ends)
         ticks = records["tick"]
         tasks = Columns(
-            key=records["key"][ends], start=ticks[starts], end=ticks[ends], code=records["code"][starts]
+            key=records["key"].take(ends),
+            start=ticks.take(starts),
+            end=ticks.take(ends),
+            code=records["code"].take(starts),
         )
         if tasks.size and ticks[-1] - ticks[0] > self._max_task_ticks:
             tasks = tasks.where(tasks["end"] - tasks["start"] <= self._max_task_ticks)
@@ -126,7 +128,7 @@ def _unpaired(opens: Mask, count: int) -> Mask:
 def _arrange(records: Columns) -> tuple[Ints, Ints, Mask]:
     """Keys, positions and which are ends: key by key, in the order in which the records count."""
     keys, order = stable_sort(records["key"], _KEY_BITS)
-    is_end = records["code"][order] >= END
+    is_end = records["code"].take(order) >= END
     has_next = keys[:-1] == keys[1:]
     # Where a key's records alternate from a start, the file has its ties right. That is the usual case.
     disorderly = is_end.copy()

@@ -4,10 +4,11 @@ import numpy as np
 
 from stream_svc.formats.ascend.columns import Columns
 from stream_svc.matching.arrays import FOREVER, find
-from stream_svc.model.columns import Ints, Mask, run_starts
+from stream_svc.model.columns import Ints, Mask, run_lengths, run_starts
 
 _STAMP_BITS = 51
 _MAX_THREADS = 2047
+_PLACES = (("stamp", "at"), ("begin", "from"))
 # Earlier siblings stepped over in search of an enclosing span, before settling for the outermost.
 _MAX_SIBLINGS = 16
 
@@ -23,12 +24,16 @@ class Timeline:
     def place(self, records: Columns) -> Columns:
         """The records in the order of `at`, their place on the axis. A span also gets `from`."""
         if len(self._threads) == 1:
-            lanes = records["thread"] != self._threads[0]
-        else:
-            lanes = find(self._threads, records["thread"]) + 1
+            placed = records.where(records["thread"] == self._threads[0])
+            placed.update({place: placed[stamp] for stamp, place in _PLACES if stamp in placed})
+            return placed.sorted_by("at")
+        starts = run_starts(records["thread"])
+        lanes = np.repeat(
+            find(self._threads, records["thread"][starts]) + 1, run_lengths(starts, records.size)
+        )
         placed = Columns(records)
-        offsets = lanes.astype(np.int64) << _STAMP_BITS
-        for stamp, place in (("stamp", "at"), ("begin", "from")):
+        offsets = lanes << _STAMP_BITS
+        for stamp, place in _PLACES:
             if stamp in records:
                 placed[place] = (records[stamp] - self._origin).clip(0, (1 << _STAMP_BITS) - 1) + offsets
         if (lanes[1:] < lanes[:-1]).any():
@@ -37,16 +42,17 @@ class Timeline:
 
 
 def innermost(spans: Columns, at: Ints) -> Ints:
-    """For each place, the innermost of the placed spans that encloses it, or -1."""
-    if not spans.size:
-        return np.full(len(at), -1)
+    """For each place, the innermost of the placed spans that encloses it, or -1. The places are in order."""
     begins = np.append(spans["from"], FOREVER)
+    are_apart = bool((begins[1:] >= spans["at"]).all())
+    if are_apart and spans.size * 3 <= len(at):
+        return _painted(spans, at)
     found = np.searchsorted(spans["at"], at)
-    missed = np.flatnonzero(begins[found] >= at)
+    missed = np.flatnonzero(begins.take(found) >= at)
     candidates = found[missed]
     found[missed] = -1
-    if (begins[1:] > begins[:-1]).all():
-        return found  # no span holds another
+    if are_apart:
+        return found
     earliest = np.minimum.accumulate(begins[::-1])[::-1]
     enclosed = earliest[candidates] < at[missed]
     missed, candidates = missed[enclosed], candidates[enclosed]
@@ -60,6 +66,18 @@ def innermost(spans: Columns, at: Ints) -> Ints:
     outer = np.flatnonzero(begins == earliest)
     found[missed] = outer[np.searchsorted(outer, candidates)]
     return found
+
+
+def _painted(spans: Columns, at: Ints) -> Ints:
+    """The same for a few spans that lie apart: it is quicker to look for their edges among the places."""
+    edges = np.full(2 * spans.size + 2, len(at))
+    edges[0], edges[1:-1:2], edges[2:-1:2] = (
+        0,
+        *(np.searchsorted(at, spans[edge], "right") for edge in ("from", "at")),
+    )
+    owners = np.full(2 * spans.size + 1, -1)
+    owners[1::2] = np.arange(spans.size)
+    return np.repeat(owners, edges[1:] - edges[:-1])
 
 
 def outermost(spans: Columns) -> Columns:

@@ -56,7 +56,8 @@ class CaptureFeed:
             return Poll(tally=matcher.journal.take_tally(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
-        may_read = not (log and log.ready) or self._know_ids(now_s, ended)
+        has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
+        may_read = not has_ids or self._know_ids(now_s, ended)
         fed = may_read and self._feed(tails, now_s, ended)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if ended and not unread:

@@ -34,8 +34,8 @@ REVIEW_S = 1.0
 SIBLING_NS = 120 * 10**9
 MAX_SIBLINGS = 64
 MAX_KNOWN_CAPTURES = 4096
-# Bytes of `hccl_info` searched for groups ahead of the reading: 65,536 communication tasks.
-SURVEY_BYTES = 16 << 20
+# Bytes of `hccl_info` searched for groups ahead of the reading: 32,768 communication tasks.
+SURVEY_BYTES = 8 << 20
 _SURVEY_PIECE_BYTES = 1 << 20
 _GROUP_NUMBERS = range(1, 4096)
 

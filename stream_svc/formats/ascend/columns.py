@@ -21,11 +21,19 @@ class Columns(dict[str, Rows]):
     def size(self) -> int:
         return len(next(iter(self.values())))
 
+    def only(self, *names: str) -> "Columns":
+        return Columns({name: self[name] for name in names})
+
     def take(self, which: Ints | slice) -> "Columns":
-        return Columns({name: column[which] for name, column in self.items()})
+        if isinstance(which, slice):
+            return Columns({name: column[which] for name, column in self.items()})
+        if len(which) and which[-1] - which[0] == len(which) - 1 and (which[1:] > which[:-1]).all():
+            stretch = slice(which[0], which[-1] + 1)
+            return Columns({name: column[stretch].copy() for name, column in self.items()})
+        return Columns({name: column.take(which) for name, column in self.items()})
 
     def where(self, wanted: Mask) -> "Columns":
-        return Columns(self) if wanted.all() else self.take(np.flatnonzero(wanted))
+        return Columns(self) if wanted.all() else self.take(wanted.nonzero()[0])
 
     def rest(self, start: int) -> "Columns":
         """The rows from `start` on, copied so that the memory of the others is freed."""
@@ -36,13 +44,12 @@ class Columns(dict[str, Rows]):
     def newest(self, limit: int) -> "Columns":
         return self.rest(self.size - limit)
 
-    def plus(self, later: "Columns") -> "Columns":
-        """Both tables end to end, with the columns of this one."""
-        if not later.size:
-            return self
-        if not self.size:
-            return Columns({name: later[name] for name in self})
-        return Columns({name: np.concatenate([column, later[name]]) for name, column in self.items()})
+    def plus(self, *later: "Columns") -> "Columns":
+        """The tables end to end, with the columns of this one."""
+        parts = [part for part in (self, *later) if part.size]
+        if len(parts) < 2:
+            return parts[0].only(*self) if parts else self
+        return Columns({name: np.concatenate([part[name] for part in parts]) for name in self})
 
     def sorted_by(self, name: str) -> "Columns":
         """Stable, and nearly free where the rows are in order already."""
@@ -58,7 +65,7 @@ class Columns(dict[str, Rows]):
     def pick(self, name: str, rows: Ints, missing: Any) -> Rows:
         """A column's values at `rows`, with `missing` where a row is -1."""
         column = self[name]
-        picked: Rows = np.append(column, np.array(missing, column.dtype))[rows]
+        picked: Rows = np.concatenate([column, np.array([missing], column.dtype)]).take(rows)
         return picked
 
 

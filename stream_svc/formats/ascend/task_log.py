@@ -78,11 +78,13 @@ def decode(records: Records, *, v6: bool, expanded: bool) -> tuple[Columns, Mask
         key = v4_ids(words[2::4].copy(), words[3::4].copy(), sqe_type, expanded=expanded)
         is_sub_task = function & 0xFE == _FFTS_START
         is_task |= is_sub_task
-        sub_tasks = np.flatnonzero(is_sub_task)
-        detail = field(records, 16, "u4")[sub_tasks]
-        key[sub_tasks] |= (detail >> 16).astype(np.int64) << 32 | SUB_TASK_KEY
-        sub_type = np.minimum(detail.astype(np.uint8), SUB_TASK - 1)
-        code[sub_tasks] = code[sub_tasks] & END | SUB_TASK | sub_type
+        if is_sub_task.any():
+            detail = field(records, 16, "u4") * is_sub_task
+            halves = key.view(np.uint32)
+            halves[0::2] |= is_sub_task * np.uint32(SUB_TASK_KEY)
+            halves[1::2] = detail >> 16
+            sub_type = np.minimum(detail.astype(np.uint8), SUB_TASK - 1) | SUB_TASK
+            code ^= (sqe_type ^ sub_type) * is_sub_task
     counter = (head >> 6).astype(np.uint8) & 0xF
     return Columns(key=key, tick=field(records, 8, "i8").copy(), code=code, counter=counter), is_task
 
