@@ -16,8 +16,8 @@ from stream_svc.probe.calls import Call
 IN_FLIGHT_NS = 1_000_000_000
 # Steps that may wait behind an unfinished call. A host cannot run further ahead of its device.
 MAX_WAITING_STEPS = 4096
-# A time that the watchdog noticed is used in full in steps of this many of its periods.
-_PERIODS_TO_TRUST = 10
+# Periods of the watchdog that stay in a host's own time, so that its error is under 7% of that.
+_MARGIN_PERIODS = 15
 _LAG_SMOOTHING_CALLS = 10
 
 
@@ -141,14 +141,12 @@ class Timeline:
         """How long after its optimizer the host may have stood waiting for the step's last call.
 
         A loop that reads its loss waits there for the slowest rank. Booked to the next step, that wait
-        would make every host look as slow as the slowest. The watchdog's time is coarse, so it fades in
-        with the step's length: a threshold would put equal ranks on different sides.
+        would make every host look as slow as the slowest. The watchdog's time is coarse, and can be late
+        on one rank step after step, so only the part of the wait beyond a margin is taken out.
         """
         if not self.watchdog_ns:
             return 0
         next_call_ns = self._calls[0].created_ns if self._calls else now_ns
         next_step_ns = self._steps[0][1] if self._steps else now_ns
         wait_ns = min(self._noticed_ns, next_call_ns - 1, next_step_ns - 1) - host_end_ns
-        periods = (host_end_ns - self._host_start_ns) / self.watchdog_ns
-        trust = min(max(2 * periods / _PERIODS_TO_TRUST - 1, 0), 1)
-        return round(max(wait_ns, 0) * trust)
+        return max(wait_ns - _MARGIN_PERIODS * self.watchdog_ns, 0)

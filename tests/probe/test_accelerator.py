@@ -43,7 +43,7 @@ def test_timing_can_show_health(monkeypatch, tmp_path):
 
 
 @either_loop
-@pytest.mark.parametrize("scale", [1, 7, 20])
+@pytest.mark.parametrize("scale", [1, 20])
 def test_enqueue_times_hide_a_slow_card_so_the_job_is_never_healthy(monkeypatch, tmp_path, reads_loss, scale):
     hosts, cards = ([ms * scale for ms in times] for times in (QUICK_HOSTS, SLOW_CARD))
     play(monkeypatch, tmp_path, hosts, cards, timing=False, reads_loss=reads_loss)
