@@ -70,5 +70,5 @@ def step_noise(values: Floats) -> tuple[float, int]:
 
 
 def student_threshold(z: float, degrees: float) -> float:
-    """The t that is about as unlikely as `z`, when the deviation was estimated with so many degrees of freedom."""
+    """The t that is about as unlikely as `z`, with so many degrees of freedom."""
     return math.sqrt(degrees * math.expm1(z * z / (degrees - 0.5)))

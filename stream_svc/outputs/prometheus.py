@@ -1,6 +1,6 @@
 """A window's results as Prometheus metrics."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -63,7 +63,7 @@ def _alerting(report: Report) -> list[Finding]:
 def _node_points(result: JobResult) -> Iterator[_Point]:
     for row in result.report.nodes:
         node, totals = row.node, result.node_totals[row.node]
-        counters = {
+        counters: dict[str, Mapping[str, float]] = {
             "records_total": totals.records,
             "records_rejected_total": totals.rejected,
             "unmatched_records_total": {"start": 0, "end": 0} | totals.unmatched,

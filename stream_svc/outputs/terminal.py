@@ -93,7 +93,8 @@ def _details(finding: Finding) -> Iterator[str]:
             f"{_duration(usual)}; steps compared: {evidence['steps']}."
         )
     for operator in evidence.get("operators", [])[:3]:
-        yield f"  {operator['name']}: {_duration(operator['seconds'])} against {_duration(operator['peers_seconds'])}"
+        own, theirs = _duration(operator["seconds"]), _duration(operator["peers_seconds"])
+        yield f"  {operator['name']}: {own} against {theirs}"
     for rank, frames in evidence.get("stacks", {}).items():
         yield f"Rank {rank} stands at:"
         yield from (f"  {frame}" for frame in frames[:4])

@@ -19,8 +19,8 @@ _OPERATORS_SHOWN = 5
 
 _BECAUSE = {"device": " because its kernels run longer", "host": " because its device waits for the host"}
 _ACTIONS = {
-    "device": "Check the card's temperature, clocks and errors (npu-smi info), and drain it if it stays slow.",
-    "host": "Check the node's CPU load, CPU binding, data loading and garbage collection. The card is not at fault.",
+    "device": "Check the card's temperature, clocks and errors, and drain it if it stays slow.",
+    "host": "The card is not at fault: check CPU load and binding, data loading and garbage collection.",
     "unknown": "This input has no kernels, so the card and the host cannot be told apart: profile the rank.",
 }
 
@@ -35,9 +35,7 @@ def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
         rows[item.culprits[0].rank]: item.evidence for item in before if item.culprits[0].rank in rows
     }
     # A rank whose steps have left the window is not known to have recovered.
-    compared = np.isfinite(comparison.own_excess).any(axis=1) | np.isfinite(comparison.device_excess).any(
-        axis=1
-    )
+    compared = np.isfinite(np.fmax(comparison.own_excess, comparison.device_excess)).sum(axis=1)
     unheard = [
         item
         for item in before
@@ -96,7 +94,7 @@ def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
         evidence["whole_node"] = True
         action = f"Every rank on {culprit.node} is slow, so look at the node as a whole. {action}"
     if not suspect.persistent:
-        action = f"Record at least five steps before you act: the data is too short to show that this lasts. {action}"
+        action = f"Record five steps or more before you act, to see whether this lasts. {action}"
     begun_ns = grid.end_ns[row, suspect.onset] - np.nan_to_num(grid.span[row, suspect.onset])
     who = where(culprit)
     return Finding(

@@ -53,7 +53,7 @@ def detect(view: JobView, found: list[Finding]) -> list[Finding]:
                 lost_ratio=lost_ratio,
                 summary=f"Pipeline stage {stage} (ranks {listed([str(rank) for rank in ranks])}) has "
                 f"{size:.0%} more work than the other stages{cost_clause(lost_ratio)}.",
-                action="Move layers off this stage, or split its loss or embedding. Its ranks are equally slow, "
+                action="Move layers off this stage, or split its loss. Its ranks are equally slow, "
                 "so suspect hardware only if they share one node and the stage was faster before.",
                 evidence={
                     "excess": round(size, 4),

@@ -90,13 +90,13 @@ def _beside_replica(view: JobView, excess: Floats, series: Series, least: float)
 
 
 def beside_their_past(view: JobView, held: dict[int, float]) -> list[Suspect]:
-    """For ranks with no peers, or most of whose peers slowed with them. `held` is the past of each such row."""
+    """For ranks with no peers, or whose peers mostly slowed too. `held` is the past of each such row."""
     comparison = view.comparison
     work, like = comparison.work, comparison.peers.like
     known = np.isfinite(work)
     past_steps = np.maximum(known.sum(axis=1, keepdims=True) // 4, MIN_PAST_STEPS)
     in_past = np.cumsum(known, axis=1) <= past_steps
-    found = {}
+    found: dict[int, tuple[int, float]] = {}
     for measure in (comparison.own, work) if work is not comparison.own else (work,):
         past = median(np.where(in_past, measure, np.nan))
         growth = measure / np.maximum(past, 1)[:, None]

@@ -33,8 +33,8 @@ def detect(view: JobView, found: list[Finding]) -> list[Finding]:
             cause="unknown",
             confidence="low",
             lost_ratio=lost_ratio,
-            summary=f"Rank {rank} sent no data, but the recorded ranks mostly wait for it{cost_clause(lost_ratio)}.",
-            action=f"Record rank {rank} too before you act: it may be waiting for another rank, or be a ring's neighbour.",
+            summary=f"Rank {rank} sent no data, but the others mostly wait for it{cost_clause(lost_ratio)}.",
+            action=f"Record rank {rank} too before you act: it may itself be waiting for another rank.",
             evidence={"waited_for_seconds_per_step": round(float(waited[rank]) / 1e9, 6)},
         )
     ]

@@ -208,9 +208,8 @@ class _Timeline:
 
     def _key(self, runs: Ints, times: Ints) -> Ints:
         # 42 bits of microseconds are 52 days.
-        return (runs.astype(np.int64) << 42) | np.clip(
-            ((times - self.first_ns[runs]) >> 10) + 1, 0, (1 << 42) - 1
-        )
+        within: Ints = np.clip(((times - self.first_ns[runs]) >> 10) + 1, 0, (1 << 42) - 1)
+        return runs.astype(np.int64) << 42 | within
 
     def after(self, runs: Ints, times: Ints) -> Ints:
         return np.searchsorted(self._keys, self._key(runs, times), side="right")

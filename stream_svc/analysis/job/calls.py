@@ -46,7 +46,8 @@ class Calls:
     """Totals outlive a restart of the job; all that belongs to one attempt is begun anew by `restart`."""
 
     def __init__(self) -> None:
-        self.waited_ns: Floats = np.zeros(0)  # by rank
+        # By rank. Waits in sends and receives are left out: a healthy pipeline is full of them.
+        self.waited_ns: Floats = np.zeros(0)
         self.bus_totals: dict[BusKey, list[float]] = {}  # bytes and seconds
         self._algorithms = Strings()
         self._queued: list[Rows] = []
@@ -61,7 +62,7 @@ class Calls:
         self._reports = Index(4 * MAX_KINDS, Table(unused="u1").rows(1))
         self._reporters: dict[int, list[int]] = {}
         self._windows: deque[_Window] = deque()
-        self._window_start_waited_ns = self.waited_ns.copy()
+        self._window_waited_ns: Floats = np.zeros(0)
         self._published: Floats = np.zeros((2, 0))
 
     @property
@@ -103,7 +104,7 @@ class Calls:
         durations = np.maximum(calls["duration_ns"], 0)
         self.lanes.seats["duration_ns"][:] += np.bincount(seats, durations, len(self.lanes.seats))
         booked = (calls["wait_peer"] >= 0) & (calls["wait_ns"] >= 0)
-        self._book(calls["wait_peer"][booked], calls["wait_ns"][booked])
+        self._book(calls["wait_peer"][booked], calls["wait_ns"][booked], calls["op"][booked])
 
         copied = {name: calls[name] for name in ("seq", "end_ns", "duration_ns", "bytes", "algorithm", "op")}
         seated = SEATED.rows(len(calls), lane=lanes, seat=seats, arrived_s=now_s, booked=booked, **copied)
@@ -115,15 +116,17 @@ class Calls:
 
         self.lined_up += len(joined)
         waits = joined["unbooked_ns"] - joined["unbooked"] * joined["shortest_ns"]
-        self._book(self.lanes.seats["rank"][joined["last_seat"]], waits)
+        self._book(self.lanes.seats["rank"][joined["last_seat"]], waits, joined["op"])
         self.transfers.add_totals(joined)
         lane = self.lanes.lanes.values[joined["key"] >> SEQ_BITS]
         size = np.where((lane["size"] == 0) & all_ranks_seen, lane["seats"], lane["size"])
         self.transfers.add_recent(joined.compress(joined["members"] == size), step_ns)
 
-    def _book(self, ranks: Ints, waits_ns: Ints) -> None:
-        booked = np.bincount(ranks, waits_ns, len(self.waited_ns))
+    def _book(self, ranks: Ints, waits_ns: Ints, ops: Rows) -> None:
+        booked = np.bincount(ranks, waits_ns * ~IS_POINT_TO_POINT[ops], len(self.waited_ns))
         self.waited_ns = _padded(self.waited_ns, len(booked)) + booked
+        with_sends = np.bincount(ranks, waits_ns, len(booked))
+        self._window_waited_ns = _padded(self._window_waited_ns, len(booked)) + with_sends
 
     def _note_reports(self, calls: Rows, lanes: Ints, seats: Ints) -> None:
         """Remember a few of the ranks that reported each algorithm, to tell who disagrees."""
@@ -141,9 +144,10 @@ class Calls:
         self._publish_bus_totals(groups)
         if new_steps <= 0:
             return
-        waited_ns = self.waited_ns - _padded(self._window_start_waited_ns, len(self.waited_ns))
-        self._windows.append(_Window(new_steps, waited_ns, self.lanes.seats["duration_ns"].copy()))
-        self._window_start_waited_ns = self.waited_ns.copy()
+        self._windows.append(
+            _Window(new_steps, self._window_waited_ns, self.lanes.seats["duration_ns"].copy())
+        )
+        self._window_waited_ns = np.zeros(0)
         self.lanes.seats["duration_ns"][:] = 0
         while len(self._windows) > RECENT_STEPS or (
             sum(window.steps for window in self._windows) - self._windows[0].steps >= RECENT_STEPS
@@ -177,8 +181,8 @@ class Calls:
             self.bus_totals[label] = [before[0] + size, before[1] + seconds]
 
     def recent_waited_ns(self) -> Floats | None:
-        """How long others waited for each rank in a recent step; None when no call could tell."""
-        if not self._windows or not self.waited_ns.any():
+        """How long others waited for each rank in a recent step, sends included; None when unknown."""
+        if not any(window.waited_ns.any() for window in self._windows):
             return None
         return self._per_step([window.waited_ns for window in self._windows], len(self.waited_ns))
 

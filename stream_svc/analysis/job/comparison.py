@@ -72,7 +72,8 @@ class Comparison:
 
     @cached_property
     def _usable(self) -> Mask:
-        return (self.grid.flags & StepFlag.PHASE == 0) & (self.grid.own > 0)
+        outside_phases: Mask = self.grid.flags & StepFlag.PHASE == 0
+        return outside_phases & (self.grid.own > 0)
 
     def _has_usual(self, counts: Floats, share: float) -> Mask:
         theirs = median_of_others(counts, self.peers.like)

@@ -48,7 +48,7 @@ class Lineup:
         self._open = JOINED.rows()
 
     def join(self, calls: Rows, now_s: float, *, grace_s: float, final: bool) -> Rows:
-        """The calls that are settled now. One that has all the ranks seen in its lane waits `grace_s` for more."""
+        """The calls settled now. One that has every rank seen in its lane waits `grace_s` for others."""
         calls = calls.compress(calls["seq"] > self._lanes["settled_seq"][calls["lane"]])
         joined = self._merge(calls) if len(calls) else self._open
         lanes = joined["key"] >> SEQ_BITS

@@ -27,7 +27,8 @@ def same_kind(first: Ints, second: Ints) -> Mask:
 
 
 def tolerance_ns(duration_ns: Ints, elapsed_ns: Ints) -> Floats:
-    return END_SPREAD_NS + np.minimum(duration_ns * 0.02, 20 * END_SPREAD_NS) + np.abs(elapsed_ns) * DRIFT
+    spread: Floats = END_SPREAD_NS + np.minimum(duration_ns * 0.02, 20 * END_SPREAD_NS)
+    return spread + np.abs(elapsed_ns) * DRIFT
 
 
 def find_offset(own: Rows, leader: Rows, *, final: bool) -> int | None:

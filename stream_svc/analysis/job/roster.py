@@ -49,7 +49,13 @@ def make_roster(
     metadata = hints.most_common(1)[0][0] if hints else None
     sending = calls.sending_groups()
     knows_sends = sending if len(calls.lanes.lanes) else None
-    resolution = resolve_layout(option, metadata, groups.values(), world_size, knows_sends)
+    evidence = list(groups.values())
+    if (option or metadata) and len(members) != world_size:
+        # A recording of some ranks may list only those as a group's members.
+        evidence = [
+            msgspec.structs.replace(g, size=None) if members.keys() >= set(g.ranks) else g for g in evidence
+        ]
+    resolution = resolve_layout(option, metadata, evidence, world_size, knows_sends)
     if resolution.layout is not None:
         world_size = world_size or resolution.layout.world_size
     lanes = calls.lanes.lanes.values
@@ -66,6 +72,4 @@ def _world_size(members: dict[int, Member], groups: Mapping[int, Group]) -> int 
         return min(stated.most_common(1)[0][0], MAX_RANKS)
     highest = max([*members, *(max(group.ranks) for group in groups.values() if group.ranks)], default=-1)
     largest = max((group.size or 0 for group in groups.values()), default=0)
-    if largest > highest >= 0:
-        return min(largest, MAX_RANKS)
-    return highest + 1 if len(members) == highest + 1 > 1 else None
+    return largest if largest > highest >= 0 else None

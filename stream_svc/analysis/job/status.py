@@ -35,9 +35,9 @@ def ending(
 
 def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[Status, str]:
     if findings:
-        more = f" There {'is 1 more finding' if len(findings) == 2 else f'are {len(findings) - 1} more findings'}."
+        more = f" There are {len(findings)} findings in all." if len(findings) > 1 else ""
         status: Status = "stalled" if any(finding.kind == "stall" for finding in findings) else "degraded"
-        return status, findings[0].summary + (more if len(findings) > 1 else "")
+        return status, findings[0].summary + more
     has_work = bool(view.members or totals.tasks or totals.collectives)
     if not has_work and totals.kernel_checks:
         if set(totals.kernel_checks) == {"clean"}:
@@ -50,7 +50,7 @@ def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[S
         return "insufficient_data", shortfall
     return (
         "healthy",
-        f"No rank, stage or link holds the job back, over {view.steps_seen} steps of {len(view.members)} ranks.",
+        f"No rank, stage or link holds the job back, in {len(view.members)} ranks.",
     )
 
 
@@ -75,7 +75,7 @@ def _shortfall(view: JobView) -> str | None:
     with_past = alone & (np.isfinite(comparison.own).sum(axis=1) >= MIN_PAST_STEPS + MIN_STEPS)
     judged = int(np.count_nonzero((with_peers.sum(axis=1) >= MIN_STEPS) | with_past))
     if not judged:
-        return f"Nothing stands out, but {MIN_STEPS} steps of like ranks are needed to tell, and there are fewer."
+        return f"Nothing stands out, but it takes {MIN_STEPS} steps of like ranks to tell."
     world_size = view.world_size or len(view.members)
     if 2 * judged < world_size:
         return f"Nothing stands out, but only {judged} of {world_size} ranks could be compared."

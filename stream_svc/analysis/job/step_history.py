@@ -143,4 +143,5 @@ def _keys_by_time(steps: Rows, clocks: Clocks) -> Ints:
     span = max(float(np.median(steps["span_ns"][rows])), 1.0)
     guide_ends, counts = np.sort(ends[rows]), steps["serial"][rows]
     beyond = np.minimum(ends - guide_ends[0], 0) + np.maximum(ends - guide_ends[-1], 0)
-    return np.round(np.interp(ends, guide_ends, counts) + beyond / span).astype(np.int64)
+    places: Floats = np.interp(ends, guide_ends, counts) + beyond / span
+    return np.round(places).astype(np.int64)

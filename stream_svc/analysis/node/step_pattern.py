@@ -139,7 +139,7 @@ def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
         long_absence = int(distances[-2] * 0.7)
         for absence in (0, long_absence) if long_absence > distances[0] else (0,):
             ends = _after_absence(places, calls["work"], absence)
-            period, regularity = _regularity(ends, kinds)
+            period, regularity = _regularity(ends, kinds, calls["work"])
             if regularity >= 0.7:
                 size = int(call["bytes"])
                 anchor = Anchor(int(call["group"]), int(call["op"]), size if sized else None, absence, period)
@@ -153,7 +153,7 @@ def _after_absence(places: Ints, work: Ints, absence: int) -> Ints:
     return after
 
 
-def _regularity(ends: Ints, kinds: Rows) -> tuple[int, float]:
+def _regularity(ends: Ints, kinds: Rows, work: Ints) -> tuple[int, float]:
     """The usual number of calls between `ends`, and the share of cycles that have about that many."""
     if len(ends) < 3:
         return 0, 0.0
@@ -161,8 +161,10 @@ def _regularity(ends: Ints, kinds: Rows) -> tuple[int, float]:
     period = int(np.sort(lengths)[len(lengths) // 2])
     if len(kinds) - ends[-1] > 2.2 * period or ends[-1] - ends[0] < len(kinds) // 3:
         return period, 0.0
+    distances = np.diff(work[ends])
+    like_work = np.abs(distances - np.median(distances)) <= 0.3 * np.median(distances)
     if len(ends) < 5:
         # So few can be evenly spaced by chance: the cycles must also hold the same calls.
         contents = np.diff(np.cumsum(kinds)[ends])
-        return period, float(np.all(contents == contents[0]))
-    return period, float(np.mean(np.abs(lengths - period) <= period // 10))
+        return period, float(np.all((contents == contents[0]) & like_work))
+    return period, float(np.mean((np.abs(lengths - period) <= period // 10) & like_work))
