@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+DEBIAN_PACKAGES := prometheus prometheus-alertmanager mosquitto chromium
+BENCHMARKS ?= matching capture events databases assemble idle latency scaling aggregator probe
+# Most tests wait on processes, so there are more workers than a small machine has cores.
+PYTEST_ARGS ?= --numprocesses 3
+
+.PHONY: install install-torch demo test lint bench scorecard soak chaos fuzz generate debian-packages
+
+install: .venv/.installed
+
+install-torch: .venv/.installed-torch
+
+demo: install
+	$(BIN)/stream-svc demo
+
+test: .venv/.installed-dev debian-packages
+	$(BIN)/python -m pytest -q -rsfE $(PYTEST_ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-dev debian-packages
+	@failed=; for name in $(BENCHMARKS); do \
+		printf '\n== %s\n' $$name; $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; \
+	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+
+scorecard soak chaos: .venv/.installed-dev debian-packages
+	$(BIN)/python -m benchmarks.$@
+
+fuzz: .venv/.installed-fuzz
+	$(BIN)/python -m fuzz
+
+# Files that are made from the code. Tests fail when they are out of date.
+generate: .venv/.installed-dev
+	$(BIN)/python -m deploy.generate
+	$(BIN)/python -m tests.compat.surface
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stream-svc needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[$*]'
+	@touch $@ .venv/.installed
+
+# Only as root, and only what is missing. Otherwise the tests that need a package skip, and name it.
+debian-packages:
+	@command -v apt-get >/dev/null && test "$$(id -u)" = 0 || exit 0; \
+	missing=; for name in $(DEBIAN_PACKAGES); do \
+		dpkg-query --show --showformat '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || missing="$$missing $$name"; \
+	done; \
+	test -z "$$missing" || { echo "Installing$$missing"; apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $$missing >/dev/null; }
