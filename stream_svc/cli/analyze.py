@@ -4,10 +4,12 @@ from pathlib import Path
 
 import click
 
+from stream_svc.analysis.aggregator import JobResult
 from stream_svc.cli import options
 from stream_svc.cli.hccl_options import hccl_options
 from stream_svc.cli.layout_options import layout_option
 from stream_svc.cli.progress import progress
+from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
 from stream_svc.model.options import AnalysisOptions, HcclOptions
 from stream_svc.outputs.publication import report_json
@@ -24,6 +26,11 @@ log = logging.getLogger(__name__)
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also save the status page, as one file that needs no server.",
+)
 @click.option("--fail-on-findings", is_flag=True, help="Exit with status 1 if there is a finding.")
 @options.job_option
 @options.node_option
@@ -33,6 +40,7 @@ log = logging.getLogger(__name__)
 def command(
     paths: tuple[Path, ...],
     as_json: bool,
+    html: Path | None,
     fail_on_findings: bool,
     job: str | None,
     node: str | None,
@@ -41,14 +49,17 @@ def command(
     hccl: HcclOptions,
 ) -> None:
     """Report on finished files, taken as one job. Folders are searched, and files recognised by content."""
+    if html and any(html.resolve() == path.resolve() for path in paths):
+        raise InputError(f"{html}: is an input; give --html another file")
     with progress() as on_round:
-        report = analyze(
+        result = analyze(
             paths,
             job=job,
             reading=ReadOptions(rank_map=rank_map, node=node),
             options=AnalysisOptions(layout=layout, hccl=hccl),
             on_round=on_round,
-        ).report
+        )
+    report = result.report
     if as_json:
         log_once = LogOnce(log)
         for notice in report.notices:
@@ -56,5 +67,16 @@ def command(
         click.echo(report_json(report).rstrip())
     else:
         print_report(report)
+    if html:
+        _save_page(result, html)
     if fail_on_findings and report.findings:
         sys.exit(1)
+
+
+def _save_page(result: JobResult, path: Path) -> None:
+    from stream_svc.outputs.page import saved_page  # loads aiohttp, which other runs need not wait for
+
+    try:
+        path.write_bytes(saved_page(result))
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the page: {error.strerror}") from error

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import msgspec
 from aiohttp import web
 
+from stream_svc.outputs.page import add_page
 from stream_svc.outputs.publication import Publication
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -55,6 +56,7 @@ def make_app(latest: Callable[[], Publication | None], own_metrics: Callable[[],
     app.router.add_get("/api/v1/jobs", serve_jobs)
     app.router.add_get("/api/v1/jobs/{job:[^/]+}/ranks/{rank:[0-9]{1,9}}", serve_rank)
     app.router.add_get("/api/v1/jobs/{job:.+}", serve_job)
+    add_page(app)
     return app
 
 

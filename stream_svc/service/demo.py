@@ -1,0 +1,151 @@
+"""Plays the demo's story through the pipeline of `run`, and tells what the pipeline concludes."""
+
+import asyncio
+import contextlib
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from stream_svc.model.errors import InputError
+from stream_svc.model.findings import Finding
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.report import Report
+from stream_svc.service import demo_jobs as jobs
+from stream_svc.service.address import Address
+from stream_svc.service.naming import JobNaming, path_pattern
+from stream_svc.service.node import NodeSettings
+from stream_svc.service.run import RunSettings, serve
+from stream_svc.simulator.engine import Step
+from stream_svc.simulator.kernels import FAULTS, write_canary
+
+# The kernel checks are a job that says nothing more after its first moment; keep it on the page.
+EXPIRE_S = 10**9
+
+Say = Callable[[str], None]
+
+
+class Narrator:
+    """Knows nothing of the faults: it words the changes between one window's reports and the next."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, dict[str, Finding]] = {}
+        self._status: dict[str, str] = {}
+
+    def news(self, report: Report) -> Iterator[str]:
+        before = self._open.get(report.job, {})
+        now = {finding.id: finding for finding in report.findings if finding.confidence == "high"}
+        for key, finding in now.items():
+            if key not in before:
+                yield f"{report.job}: FOUND {finding.kind}. {finding.summary}"
+        for key, finding in before.items():
+            if key not in now:
+                yield f"{report.job}: CLEARED {finding.kind} {finding.subject}."
+        if report.status == "healthy" != self._status.get(report.job):
+            yield f"{report.job}: healthy. {report.verdict}"
+        self._open[report.job], self._status[report.job] = now, report.status
+
+
+class Story:
+    """Each act begins when the pipeline has reported the one before, so a slow machine keeps the order."""
+
+    def __init__(self, folder: Path, players: jobs.Players, say: Say) -> None:
+        self._folder, self._players, self._say = folder, players, say
+        self._acts = self._script()
+        self._cue: Callable[[dict[str, Report]], bool] | None = None
+        self.is_over = False
+
+    def begin(self) -> None:
+        self._cue = next(self._acts)
+
+    def advance(self, reports: list[Report]) -> None:
+        if self._cue and self._cue({report.job: report for report in reports}):
+            self._cue = next(self._acts, None)
+            self.is_over = self._cue is None
+
+    def _script(self) -> Iterator[Callable[[dict[str, Report]], bool]]:
+        main, stalling = jobs.PRETRAIN, jobs.FINETUNE
+        self._direct(f"{main.name} starts: {main.world_size} ranks write raw profiler captures.")
+        self._players.start(main, jobs.CAPTURES, self._on_step)
+        yield lambda reports: _has(reports.get(main.name), "slow_rank")
+
+        self._direct(f"{jobs.UNEVEN.name} starts on 8 + 4 cards, and {jobs.CANARY} checks a faulty kernel.")
+        self._players.start(jobs.UNEVEN, jobs.CAPTURES)
+        write_canary(self._folder / jobs.CANARY, FAULTS)
+        yield lambda reports: main.name in reports and bool(reports[main.name].cleared_findings)
+
+        self._direct(
+            f"{stalling.name} starts: {stalling.world_size} ranks write event lines, "
+            f"and rank {jobs.STALL.rank} will hang in step {jobs.STALL.onset}."
+        )
+        self._players.start(stalling, jobs.EVENTS)
+        yield lambda reports: _has(reports.get(stalling.name), "stall")
+
+    def _on_step(self, step: Step) -> None:
+        cycle, upcoming = divmod(step.number + 1, jobs.CYCLE)
+        if cycle < jobs.CYCLES and upcoming == jobs.SLOW_FROM:
+            self._direct(f"the kernels of rank {jobs.SLOW_RANK} now take {jobs.SLOW_FACTOR} times as long.")
+        elif cycle < jobs.CYCLES and upcoming == jobs.SLOW_UNTIL:
+            self._direct(f"rank {jobs.SLOW_RANK} is back to full speed.")
+
+    def _direct(self, text: str) -> None:
+        self._say(f"(simulator: {text})")
+
+
+def _has(report: Report | None, kind: str) -> bool:
+    return report is not None and any(
+        finding.kind == kind and finding.confidence == "high" for finding in report.findings
+    )
+
+
+async def play(
+    stop: asyncio.Event, *, listen: Address, window_s: float, once: bool, duration_s: float | None, say: Say
+) -> None:
+    """Until `stop` is set, `duration_s` has passed or, with `once`, the story is over."""
+    loop, started_s = asyncio.get_running_loop(), time.monotonic()
+    if duration_s is not None:
+        loop.call_later(duration_s, stop.set)
+
+    def tell(text: str) -> None:
+        say(f"{time.monotonic() - started_s:4.0f} s  {text}")
+
+    def abort() -> None:
+        loop.call_soon_threadsafe(stop.set)
+
+    with (
+        tempfile.TemporaryDirectory(prefix="stream-svc-demo-") as name,
+        contextlib.closing(jobs.Players(Path(name), abort)) as players,
+    ):
+        folder = Path(name)
+        story, narrator = Story(folder, players, tell), Narrator()
+
+        def on_listening(address: Address) -> None:
+            say(f"Status page: http://{address}/\nMetrics:     http://{address}/metrics\n")
+            story.begin()
+
+        def on_reports(reports: list[Report]) -> None:
+            for report in reports:
+                for line in narrator.news(report):
+                    tell(line)
+            if not story.is_over:
+                story.advance(reports)
+                if story.is_over and once:
+                    stop.set()
+                elif story.is_over:
+                    say(
+                        "\nThat was the story. The page stays up, and the slow device returns. Ctrl-C stops.\n"
+                    )
+
+        # Under the name of this machine, captures keep the nodes that they state.
+        naming = JobNaming(pattern=path_pattern(f"{folder.name}/{{job}}"))
+        settings = RunSettings(
+            node=NodeSettings(paths=(folder,), node=socket.gethostname(), naming=naming),
+            listen=listen,
+            analysis=AnalysisOptions(window_s=window_s, expire_s=EXPIRE_S),
+        )
+        await serve(settings, stop, on_listening=on_listening, on_reports=on_reports)
+    if isinstance(players.failure, OSError):
+        raise InputError(f"cannot write the demo's files: {players.failure}; set TMPDIR to another folder")
+    if players.failure:
+        raise players.failure
