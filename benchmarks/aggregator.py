@@ -189,7 +189,7 @@ def measure_aggregator(folder, nodes, windows):
 
 
 def measure_traffic(folder):
-    write_job(Job(steps=WINDOW_S, tp=CARDS, dp=1, microbatches=6), folder, CaptureFormat())
+    write_job(Job(steps=WINDOW_S, tp=CARDS, dp=1, microbatches=6), folder, CaptureFormat(rank_id=True))
     node = Node(NodeSettings(paths=(folder,), node="node0"), None)
     while node.busy:
         node.read(time.time())

@@ -263,7 +263,10 @@ class Walker:
 
     def _release(self, folder: _Watched, present: set[str]) -> None:
         for (kind, path), covers in list(folder.claims.items()):
-            if present.isdisjoint(covers) and (folder.dropped or not os.path.lexists(path)):
+            folder.claims[kind, path] = tuple(present.intersection(covers))
+            # Several folders may claim one input, which lasts as long as its own path does.
+            went_with_folder = folder.dropped and path.is_relative_to(folder.path)
+            if not folder.claims[kind, path] and (went_with_folder or not os.path.lexists(path)):
                 del folder.claims[kind, path]
                 self._changes.vanished.append((kind, path))
 

@@ -41,7 +41,7 @@ def encode_summary(summary: Summary) -> bytes:
     ]
     _check_members(groups)
     details = Details(groups=groups, **{name: getattr(summary, name) for name in _COPIED})
-    tables = {name: _pack_table(rows) for name in TABLES if len(rows := getattr(summary, name))}
+    tables = {name: _pack_table(TABLES[name], rows) for name in TABLES if len(rows := getattr(summary, name))}
     packed = Packed(
         v=messages.VERSION,
         epoch=summary.epoch,
@@ -121,28 +121,37 @@ def _check_finding(finding: Finding) -> None:
         raise Unusable("malformed", "a finding's evidence is not plain JSON") from error
 
 
-def _pack_table(rows: Rows) -> PackedTable:
-    """Differences, with the bytes of equal weight side by side: most of those are then alike."""
+@functools.cache
+def _columns(table: Table) -> list[tuple[str, int, bytes]]:
+    """The name, offset and default of each."""
+    blank = table.rows(1)
+    return [(name, field[1], blank[name].tobytes()) for name, field in (table.dtype.fields or {}).items()]
+
+
+def _default_planes(default: bytes, rows: int) -> bytes:
+    return default[:1] * (len(default) * rows)  # all bytes of -1 are alike, as are those of 0
+
+
+def _pack_table(table: Table, rows: Rows) -> PackedTable:
+    """Bytes of equal weight go side by side, where most of them are alike."""
+    planes = np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), -1).T
     columns = {}
-    for name in rows.dtype.names or ():
-        values = rows[name]
-        differences = values.copy()
-        differences[1:] -= values[:-1]
-        columns[name] = differences.view(np.uint8).reshape(len(rows), -1).T.tobytes()
+    for name, offset, default in _columns(table):
+        data = planes[offset : offset + len(default)].tobytes()
+        if data != _default_planes(default, len(rows)):
+            columns[name] = data
     return PackedTable(len(rows), columns)
 
 
 def _unpack_table(table: Table, packed: PackedTable) -> Rows:
-    rows = table.rows(packed.rows)
-    for name in table.dtype.names or ():
-        data, kind = packed.columns.get(name), table.dtype[name]
-        if data is None:
-            continue
-        if len(data) != packed.rows * kind.itemsize:
+    planes = []
+    for name, _, default in _columns(table):
+        data = packed.columns.get(name)
+        if data is not None and len(data) != packed.rows * len(default):
             raise Unusable("malformed", f"column {name} does not hold {packed.rows} values")
-        planes = np.frombuffer(data, np.uint8).reshape(kind.itemsize, packed.rows)
-        rows[name] = np.ascontiguousarray(planes.T).reshape(-1).view(kind).cumsum(dtype=kind)
-    return rows
+        planes.append(data or _default_planes(default, packed.rows))
+    matrix = np.frombuffer(b"".join(planes), np.uint8).reshape(table.dtype.itemsize, packed.rows)
+    return matrix.T.copy().reshape(-1).view(table.dtype)
 
 
 def _deflate(value: object, limit: int) -> bytes:

@@ -1,6 +1,7 @@
 """MQTT topics, as proto/README.md defines them."""
 
 import enum
+import functools
 import re
 import zlib
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ def escape(name: str) -> str:
     return "".join(quote(char, safe="") if _needs_escape(char) else char for char in name)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def unescape(level: str) -> str:
     """Each name has one spelling; a second would let a node pose as another."""
     name = unquote(level)

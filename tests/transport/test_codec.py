@@ -56,7 +56,7 @@ def test_the_topic_says_who_sent_it():
 
 
 def test_unknown_parts_are_ignored_and_missing_columns_take_their_default():
-    calls = {"rows": 2, "columns": {"op": bytes([1, 1]), "colour": b"x"}, "new": 1}
+    calls = {"rows": 2, "columns": {"op": bytes([1, 2]), "colour": b"x"}, "new": 1}
     got = decode_summary(TOPIC, message({"new": 1}, {"calls": calls, "new": {"rows": 9}}, new=1))
     assert np.array_equal(got.calls, CALLS.rows(2, op=[1, 2]))
 

@@ -1,0 +1,116 @@
+"""What version 1 sent and stored must stay readable. If one of these fails, mend the code, not the files."""
+
+import contextlib
+import json
+import shutil
+import zipfile
+import zlib
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import pytest
+
+from stream_svc.analysis.aggregator import Aggregator
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.service.analyze import analyze
+from stream_svc.transport import messages
+from stream_svc.transport.codec import decode_summary, encode_summary
+from stream_svc.transport.store import Store
+from stream_svc.transport.topics import Kind, NodeTopic
+from tests.compat import make
+from tests.support.cluster import outcome
+from tests.support.needs import eventually
+
+
+def golden(name):
+    return (make.PROTO / "golden" / f"{name}.msgpack").read_bytes()
+
+
+def decoded(kind, payload):
+    return decode_summary(NodeTopic(Kind(kind), "node0", "sim"), payload)
+
+
+def within(old, new):
+    """Equal, but for keys that have been added since."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize("name", make.SHAPES)
+def test_a_golden_message_decodes_and_encodes_again(name):
+    payload = golden(name)
+    assert make.contents(name, payload) == json.loads((make.PROTO / "golden" / f"{name}.json").read_text())
+    if make.SHAPES[name] is messages.Packed:
+        again = encode_summary(decoded(name, payload))
+    else:
+        again = messages.encode(messages.decode(payload, make.SHAPES[name]))
+    assert within(make.inflated(payload), make.inflated(again))
+
+
+def test_the_published_schema_is_the_code_s():
+    for name, value in make.schemas().items():
+        assert json.loads((make.PROTO / name).read_text()) == json.loads(json.dumps(value)), name
+
+
+def test_the_contract_s_example_of_a_column():
+    table = {"rows": 3, "columns": {"name": bytes.fromhex("00 01 FE 01 01 FF")}}
+    envelope = msgspec.msgpack.decode(golden("summary"))
+    envelope["tables"] = zlib.compress(messages.encode({"operators": table}))
+    assert decoded("summary", messages.encode(envelope)).operators["name"].tolist() == [256, 257, -2]
+
+
+@pytest.fixture(params=make.FORMS)
+def form(request, tmp_path, monkeypatch):
+    """Unpacks the states, and lets the files that they had half read grow to their end."""
+    monkeypatch.chdir(tmp_path)
+    with zipfile.ZipFile(make.STATE_ARCHIVE) as archive:
+        archive.extractall()
+    name = request.param
+    shutil.copytree(Path(name, "whole"), Path(name, "live"))
+    old, new = quote(Path("made-in.txt").read_text()), quote(str(Path.cwd()))
+    for folder, owner in [("sidecar", "sidecar --node node0"), ("run", "run")]:
+        with contextlib.closing(Store(Path(name, folder), owner)) as store:
+            moved = {key: value for key, value in store.restore(Store.read).items() if old in key}
+            assert moved
+            store.commit(dict.fromkeys(moved) | {key.replace(old, new): moved[key] for key in moved})
+    yield name
+    assert not list(tmp_path.rglob("damaged-*"))
+
+
+def expected_outcome(form):
+    return outcome(msgspec.to_builtins(analyze([Path(form, "whole")]).report))
+
+
+def work_done(outcome):
+    counts, *_ = outcome
+    return counts["records"] + counts["collectives"]
+
+
+def test_a_sidecar_resumes_from_its_state(form):
+    aggregator, expected = Aggregator(AnalysisOptions(), live=False), expected_outcome(form)
+
+    def deliver(shipper):
+        for entry in shipper.outbox.waiting():
+            aggregator.ingest(decoded("summary", shipper.outbox.payload(entry)), 0)
+        [result] = aggregator.evaluate(0, final=True)
+        shipper.finish()
+        return outcome(msgspec.to_builtins(result.report))
+
+    with make.sidecar(form) as shipper:
+        assert 0 < work_done(deliver(shipper)) < work_done(expected)
+        eventually(lambda: deliver(shipper) == expected, "the outcome of `analyze`")
+
+
+def test_run_and_its_aggregator_resume_from_their_state(form):
+    expected = expected_outcome(form)
+
+    def read_on(pipeline):
+        pipeline.finish()
+        return outcome(msgspec.to_builtins(pipeline.reports[0]))
+
+    with make.run(form) as pipeline:
+        eventually(lambda: read_on(pipeline) == expected, "the outcome of `analyze`")
