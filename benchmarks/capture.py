@@ -29,7 +29,7 @@ from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import TICK_S, Watcher
 from stream_svc.transport.codec import encode_summary
 
-JOB = Job(tp=2, dp=2, layers=32, microbatches=8, kernels=9, compute_ms=1300)
+JOB = Job(tp=2, dp=2, layers=32, microbatches=8, kernels=9, compute_ms=650)
 WINDOW_S = 5
 TARGET_MILLIONS, TARGET_MIB, TARGET_SHARE = 3, 150, 0.1
 

@@ -20,7 +20,7 @@ from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
 from stream_svc.sources.capture_control import ControlFiles
-from stream_svc.sources.capture_feed import PIECE_BYTES
+from stream_svc.sources.capture_feed import LOG_PIECE_BYTES
 
 TARGET_RATIO = 12
 
@@ -52,7 +52,7 @@ def matched(pieces, control):
 def read_files(paths):
     for path in paths:
         with open(path, "rb", buffering=0) as file:
-            while file.read(PIECE_BYTES):
+            while file.read(LOG_PIECE_BYTES):
                 pass
 
 
@@ -83,7 +83,7 @@ def main():
         paths = [path for _, path in sorted(each for each in slices if each[0])]
         reading_s, _ = best_seconds(3, read_files, paths)
         data = b"".join(path.read_bytes() for path in paths)
-    pieces = [data[at : at + PIECE_BYTES] for at in range(0, len(data), PIECE_BYTES)]
+    pieces = [data[at : at + LOG_PIECE_BYTES] for at in range(0, len(data), LOG_PIECE_BYTES)]
     plain_s, expected = best_seconds(3, plain_loop, data)
     matching_s, found = best_seconds(7, matched, pieces, control)
     assert sum(tasks.size for tasks in found) == len(expected)

@@ -4,11 +4,10 @@
     host streams -> HostTasks: launches -> Ledger ---^
 
 However the bytes are cut and in whatever order the streams come, the rows are the same, as long as no
-stream is later than `progress` allows.
+stream is later than `patience` allows.
 """
 
-from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -21,7 +20,8 @@ from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.device_log import DeviceLog
 from stream_svc.matching.journal import Journal
 from stream_svc.matching.naming import BATCH_TASKS, Identify, Naming
-from stream_svc.matching.progress import MAX_HOLD_S, QUIET_S, Progress
+from stream_svc.matching.patience import Patience
+from stream_svc.matching.progress import Progress
 from stream_svc.matching.roster import Places, Roster
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.steps import MarkedSteps
@@ -32,12 +32,8 @@ from stream_svc.model.reading import Reading
 
 # The log is wanted until this many tasks are held: enough to spread the fixed cost of naming them.
 WANTED_TASKS = 30_000
-# Held tasks beyond which none waits for its name, should a source feed what is not wanted.
-MAX_HELD_TASKS = 1 << 19
 # Rows of a stream that are read before any task needs them, lest the profiler age them away.
 READ_AHEAD_ROWS = 1 << 16
-# The last records of the log wait this long for others that are out of order.
-REORDER_S = 0.25
 
 
 class CaptureMatcher(Saved):
@@ -54,9 +50,11 @@ class CaptureMatcher(Saved):
         "finished",
     )
 
-    def __init__(self, control: Control, *, origin: str, info: RankInfo, counts_host: bool = True) -> None:
-        """Of several devices that share one host's streams, only one should count their records."""
-        self._control, self._origin, self._counts_host = control, origin, counts_host
+    def __init__(self, control: Control, *, origin: str, info: RankInfo, devices: Sequence[int] = ()) -> None:
+        """`devices` are all that share the host's streams, where there are several."""
+        self._control, self._origin = control, origin
+        self._shares_host = len(devices) > 1
+        self._counts_host = control.device <= min(devices, default=control.device)
         self.roster = Roster(RankInfo(device=control.device, chip=control.chip, clock="device").updated(info))
         self.journal = Journal(origin)
         self._framers = {
@@ -71,21 +69,17 @@ class CaptureMatcher(Saved):
         self._gaps: dict[str, int] = {}  # by host stream: the stamp before a gap whose end is yet to come
         self._complete_ns = self._heartbeat_ns = NEVER
         self.finished = False
-        # The caller's clock means nothing after a restart, so these start anew.
-        self._fed: set[str] = set()
-        self._grew_s: float | None = None
-        self._log_grew_s = 0.0
-        self._held_since: deque[tuple[float, int]] = deque()  # when the held tasks reached each end time
-        self._stuck = False
+        self._patience = Patience()
+        self._stuck = False  # the held tasks wait for more bytes, or for patience to run out
         self._draining = False  # the last task has been given out: other records are only counted
 
     @property
     def position_ns(self) -> int:
         return max(self._complete_ns, self._control.device_clock.unix_ns)
 
-    @property
-    def holds_tasks(self) -> bool:
-        return self._naming.held.size > 0 or self._log.pairs.holds_back
+    def is_due(self, now_s: float) -> bool:
+        """Whether `advance` may have news although nothing has been fed."""
+        return self._naming.held.size > 0 or (self._log.pairs.holds_back and now_s >= self._patience.flush_s)
 
     @property
     def knows_places(self) -> bool:
@@ -128,8 +122,8 @@ class CaptureMatcher(Saved):
         if file is not None:
             self.journal.files[stream] = file
         if data:
-            self._fed.add(stream)
             self._progress.grew(stream)
+            self._patience.note_bytes(len(data), of_log=stream == streams.TASK_LOG)
         if stream == streams.DICTIONARY:
             self._naming.names.feed(data, last=last)
             return
@@ -178,6 +172,8 @@ class CaptureMatcher(Saved):
         if clock is None:
             return
         self._naming.host_tasks.add(stream, records)
+        if kind == streams.COMMUNICATION_TASKS and not self._shares_host:
+            self._naming.collectives.add_places(host.places(records))
         low, high = clock.bounds
         if (stamp := host.newest_stamp(kind, records)) is not None and low <= stamp <= high:
             self._progress.grew(stream, stamp)
@@ -206,53 +202,41 @@ class CaptureMatcher(Saved):
         `now_s` is any steady clock. `unread` names the streams of which more could be fed at once, and
         `ended` says that none will grow beyond that.
         """
-        fed, self._fed = self._fed, set()
-        changed = bool(fed) or unread != self._progress.unread or self._grew_s is None
+        changed = self._patience.tick(now_s, log_is_cut=self.ends_inside_record(streams.TASK_LOG))
+        changed |= unread != self._progress.unread
         self._progress.unread = unread
-        changed |= self._stop_waiting(now_s, fed, ended)
+        changed |= self._stop_waiting(now_s, ended)
         activities = (
             self._release(identify, last=ended and streams.TASK_LOG not in unread)
             if changed or not self._stuck
             else []
         )
         if not self._naming.held.size and streams.TASK_LOG not in unread and not self.finished:
+            if identify is not None and not activities:
+                self.roster = identify(self._naming.collectives.places) or self.roster
             activities += self._wind_up() if ended else self._heartbeat()
         if activities:
             activities[0].losses = self.journal.take_losses()
         return Reading(activities=activities, tally=self.journal.take_tally())
 
-    def _stop_waiting(self, now_s: float, fed: set[str], ended: bool) -> bool:
+    def _stop_waiting(self, now_s: float, ended: bool) -> bool:
         """Lets go of what has waited long enough. Returns whether there was any."""
-        if fed or self._grew_s is None:
-            self._grew_s = now_s
-        if streams.TASK_LOG in fed:
-            self._log_grew_s = now_s
-        unread, quiet = self._progress.unread, now_s - self._grew_s >= QUIET_S
-        if ended:
-            for stream in STREAMS:
-                if stream not in unread and (
-                    stream == streams.DICTIONARY or self._framers[stream].pending_bytes
-                ):
-                    self.feed(stream, b"", last=True)
-        paused = now_s - self._log_grew_s >= (
-            QUIET_S if self._framers[streams.TASK_LOG].pending_bytes else REORDER_S
-        )
-        flushed = streams.TASK_LOG not in unread and (ended or (paused and self._log.pairs.holds_back))
+        unread = self._progress.unread
+        for stream in STREAMS if ended else ():
+            if stream not in unread and (stream == streams.DICTIONARY or self.ends_inside_record(stream)):
+                self.feed(stream, b"", last=True)
+        paused = now_s >= self._patience.flush_s and self._log.pairs.holds_back
+        flushed = streams.TASK_LOG not in unread and (ended or paused)
         if flushed:
             self._naming.hold(self._log.flush(last=ended))
-        overdue = self._longest_hold_s(now_s) >= MAX_HOLD_S or self._naming.held.size > MAX_HELD_TASKS
-        if ended or self._control.host_clock is None or (self._naming.held.size and (quiet or overdue)):
+        if (
+            ended
+            or self._control.host_clock is None
+            or self._patience.has_run_out(now_s, self._naming.held["end"])
+        ):
             self._progress.give_up()
             return True
         return flushed
-
-    def _longest_hold_s(self, now_s: float) -> float:
-        ends, since = self._naming.held["end"], self._held_since
-        while since and (not len(ends) or since[0][1] < ends[0]):
-            since.popleft()
-        if len(ends) and (not since or (since[-1][1] < ends[-1] and now_s - since[-1][0] >= 1)):
-            since.append((now_s, int(ends[-1])))
-        return now_s - since[0][0] if since else 0.0
 
     def _release(self, identify: Identify | None, *, last: bool) -> list[Activity]:
         undecided = False

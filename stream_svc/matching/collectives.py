@@ -199,7 +199,8 @@ def note_places(places: dict[int, list[int]], records: Columns) -> None:
 
 def _due(ops: Columns) -> Ints:
     """The weight of a whole run."""
-    return ops["tasks"] + ops["bounded"] * _BOUNDS
+    due: Ints = ops["tasks"] + ops["bounded"] * _BOUNDS
+    return due
 
 
 def _closes(members: Columns) -> Mask:

@@ -74,7 +74,8 @@ class PairMatcher(Saved):
         ready = max(records.count_through("tick", through_tick), records.size - MAX_HELD_RECORDS)
         self._held, records = records.rest(ready), records.take(slice(ready))
         if ready:
-            self.complete_tick = max(self.complete_tick, int(records["tick"][-1]))
+            # No further than the latest record written, lest one damaged time carry it off.
+            self.complete_tick = min(int(records["tick"][-1]), int(self._recent_ticks[-1]))
 
         keys, order, is_end = _arrange(records)
         has_next = keys[:-1] == keys[1:]

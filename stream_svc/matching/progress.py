@@ -14,11 +14,6 @@ from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask
 
-# Tasks are held until no stream has grown for this long: a copy of a capture can pause between files.
-QUIET_S = 8.0
-# While other streams keep growing, a task is held this long at most.
-MAX_HOLD_S = 30.0
-
 _AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stream_svc.formats.ascend import streams
 from stream_svc.matching.capture import CaptureMatcher
-from stream_svc.matching.progress import QUIET_S
+from stream_svc.matching.patience import QUIET_S
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote
 from stream_svc.sources.capture_control import ControlError, ControlFiles
@@ -79,11 +79,9 @@ class CaptureReader:
                     InputNote(self._origin, KIND.name, "skipped", f"{error.path.name}: {error}")
                 )
             return poll
-        devices = _devices_beside(self._files.folder) or [control.device]
+        devices = _devices_beside(self._files.folder)
         ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
-        matcher = CaptureMatcher(
-            control, origin=self._origin, info=ranks.stated, counts_host=control.device <= devices[0]
-        )
+        matcher = CaptureMatcher(control, origin=self._origin, info=ranks.stated, devices=devices)
         self._capture = CaptureFeed(self._files, control, matcher, ranks, self._device, self._host)
         if self._saved is not None:
             self._capture.load(self._saved)

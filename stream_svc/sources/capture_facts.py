@@ -64,14 +64,16 @@ def writer_info(info: Info, begin_ns: int) -> RankInfo:
 
 def framework_metadata(folder: Path) -> tuple[RankInfo, list[Group]]:
     """From the files that torch_npu leaves beside a capture. The reader of exports explains bad ones."""
-    info, groups = RankInfo(), []
+    info = RankInfo()
+    groups: list[Group] = []
     try:
         names = sorted(os.listdir(folder), reverse=True)
     except OSError:
         names = []
     infos = [name for name in names if metadata.INFO_NAME.fullmatch(name)]
-    # Several of them belong to several captures, and nothing says which is this one's.
-    for name in [name for name in names if name == metadata.METADATA_NAME] + infos if len(infos) < 2 else []:
+    if len(infos) > 1 or sum(name.startswith("PROF_") for name in names) > 1:
+        return info, groups  # nothing says which capture they are of
+    for name in [name for name in names if name == metadata.METADATA_NAME] + infos:
         try:
             data = read_head(folder / name, metadata.MAX_METADATA_BYTES)
             found = (

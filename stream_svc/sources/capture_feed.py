@@ -15,6 +15,7 @@ from stream_svc.sources.walker import shown
 
 # Bytes read at once: few enough to be decoded while they are still in the processor's cache.
 PIECE_BYTES = 1 << 20
+LOG_PIECE_BYTES = 2 << 20
 # Pieces of one stream in a poll.
 MAX_PIECES = 16
 # A copy brings a capture's files in any order, so they must lie still this long before an absence counts.
@@ -22,7 +23,7 @@ SETTLE_S = 1.0
 # The log waits this long at most for the host to say how its ids are packed.
 MAX_EXPANSION_WAIT_S = 5.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
-HOST_PAUSE_S = 1.0
+HOST_PAUSE_S = 2.0
 
 # glibc returns freed memory to the system, to be faulted in again by the next batch, until it has seen a
 # block as large as a batch freed. This one is never touched, so it takes no memory.
@@ -51,7 +52,7 @@ class CaptureFeed:
         tails = self._look(self._device, now_s, final, ended)
         log = tails.get(streams.TASK_LOG)
         if not (
-            ended or matcher.holds_tasks or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
+            ended or matcher.is_due(now_s) or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
         ):
             return Poll(tally=matcher.journal.take_tally(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
@@ -118,7 +119,9 @@ class CaptureFeed:
                     break
                 path = shown(tail.path or "")
                 try:
-                    matcher.feed(stream, tail.read(PIECE_BYTES), file=path)
+                    matcher.feed(
+                        stream, tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES), file=path
+                    )
                 except FileNotFoundError:
                     pass  # aged away just now, which the next look counts
                 except OSError as error:

@@ -84,7 +84,7 @@ class RankFinder:
     ) -> None:
         """`shared`: the process drives several devices, so what is said of the process fits none of them."""
         self._wrapper = None if shared else folder.parent.parent
-        self._wrapper_stamp: int | None = None
+        self._wrapper_stamp: tuple[int, bool] | None = None
         self._recorded = capture_facts.recorded_info(control, info, options)
         if not shared:
             self._recorded = capture_facts.writer_info(info, control.begin_ns).updated(self._recorded)
@@ -98,7 +98,7 @@ class RankFinder:
             begin_ns=control.begin_ns,
             unsurveyed=None if shared else folder.parent / "host" / "data",
         )
-        self._read_metadata()
+        self._read_metadata(ended=False)
         self._known = _known_with(options)
         self._known[folder] = self._own
         if len(self._known) > MAX_KNOWN_CAPTURES:
@@ -121,13 +121,14 @@ class RankFinder:
         return self._answer[0]
 
     def _review(self, now_s: float, ended: bool) -> Roster | None:
-        self._read_metadata()
+        self._read_metadata(ended=ended)
         own = self._own
         own.survey()
         siblings = self._siblings() if own.places.keys() - self._listed.keys() else []
         world = world_groups(own, siblings)
         if world[:1] != self._candidate[0][:1]:
             self._candidate = world, now_s
+            self._asked_s = now_s
         if (
             ended
             or not world
@@ -171,10 +172,10 @@ class RankFinder:
             sibling.survey()
         return nearest
 
-    def _read_metadata(self) -> None:
+    def _read_metadata(self, *, ended: bool) -> None:
         """The framework writes it when the capture ends."""
         try:
-            stamp = os.stat(self._wrapper).st_ctime_ns if self._wrapper else None
+            stamp = (os.stat(self._wrapper).st_ctime_ns, ended) if self._wrapper else None
         except OSError:
             return
         if self._wrapper and stamp != self._wrapper_stamp:

@@ -8,11 +8,15 @@ from collections import Counter
 import pytest
 
 from stream_svc.model.activity import LinkType, TaskClass
+from stream_svc.model.state import pack_state
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
 from stream_svc.sources import capture_feed
+from stream_svc.sources.capture import CaptureReader
+from stream_svc.sources.capture_control import ControlFiles
+from stream_svc.sources.reader import ReadOptions
 from tests.support.captures import Follower, read
 
 JOB = Job(tp=2, dp=1, pp=2, cards=(2,), steps=2, microbatches=2)
@@ -86,6 +90,7 @@ def test_simulated_captures_with_restarts(simulated, tmp_path, seed):
 
 def test_small_reads_give_the_same(simulated, monkeypatch):
     monkeypatch.setattr(capture_feed, "PIECE_BYTES", 3001)
+    monkeypatch.setattr(capture_feed, "LOG_PIECE_BYTES", 3001)
     monkeypatch.setattr(capture_feed, "MAX_PIECES", 1)
     assert_same(read(simulated[0]), simulated[1])
 
@@ -123,3 +128,17 @@ def test_transfers_waits_and_marks(tmp_path):
     sends = {(call["rank"], call["peer"]) for call in result.collectives if call["op_type"] == "hcom_send_"}
     assert sends == {(0, 2), (2, 0), (1, 3), (3, 1)}
     assert Counter(result.joined("step_marks")["step"].tolist()) == {0: 4, 1: 4}
+
+
+@pytest.mark.parametrize("dispatch", ["ffts", "aicpu"])
+def test_what_is_kept_does_not_grow_with_the_capture(tmp_path, monkeypatch, dispatch):
+    monkeypatch.setattr(capture_feed, "PIECE_BYTES", 1 << 15)
+    monkeypatch.setattr(capture_feed, "LOG_PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr("stream_svc.matching.capture.WANTED_TASKS", 2000)
+    write_job(Job(tp=2, dp=1, layers=8, steps=60), tmp_path, CaptureFormat(dispatch=dispatch))
+    reader, sizes = CaptureReader(ControlFiles(next(tmp_path.rglob("device_0")), 0), ReadOptions()), []
+    while not reader.poll(final=True).finished:
+        sizes.append(len(pack_state(reader.save())))
+    third = len(sizes) // 3
+    assert third > 5
+    assert max(sizes[third : 2 * third + 3]) < 1.2 * max(sizes[:third])

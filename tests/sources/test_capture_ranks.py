@@ -104,3 +104,9 @@ def test_metadata_gives_roles_members_and_layout(tmp_path):
     assert {(activity.info.rank, activity.info.layout.tp) for activity in result.activities} == {
         (rank, 2) for rank in range(4)
     }
+
+
+def test_a_rank_is_known_before_its_device_has_written(tmp_path):
+    write(tmp_path, 0, {"world": (3, 8)}, ended=False)
+    next(tmp_path.rglob("stars_soc*")).unlink()
+    assert ranks(read(tmp_path)) == {0: 3}

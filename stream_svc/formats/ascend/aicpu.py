@@ -1,4 +1,4 @@
-"""`aicpu.data`: what an AICPU kernel reports of the collective that it dispatches, stamped in device ticks."""
+"""`aicpu.data`: what an AICPU kernel reports of the collective that it dispatches, in device ticks."""
 
 import numpy as np
 
