@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from stream_svc.cli.main import COMMANDS, main
+from tests.support.plain_job import write_plain_job
+
+
+def job_name(folder, *arguments, **environment):
+    result = CliRunner().invoke(main, ["analyze", str(folder), "--json", *arguments], env=environment)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)["job"]
+
+
+def test_a_flag_wins_then_the_variable_then_the_file(tmp_path):
+    folder, config = write_plain_job(tmp_path), tmp_path / "settings.toml"
+    config.write_bytes(b'\xef\xbb\xbfjob = "shared"\r\nbroker = "mqtt://b"\r\n[analyze]\r\njob = 7\r\n')
+    assert job_name(folder, "--config", str(config)) == "7"
+    assert job_name(folder, STREAM_SVC_CONFIG=str(config), STREAM_SVC_JOB="variable") == "variable"
+    assert job_name(folder, "--config", str(config), "--job", "flag", STREAM_SVC_JOB="variable") == "flag"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "No such file"),
+        ("job = ", "not UTF-8 TOML"),
+        ("[analyze]\nrank_mapp = 1", "did you mean `rank-map`"),
+        ("job = [1, 2]", "takes one value"),
+    ],
+)
+def test_a_bad_settings_file_is_named_in_one_line(tmp_path, text, cause):
+    config = tmp_path / "settings.toml"
+    if text is not None:
+        config.write_text(text)
+    result = CliRunner().invoke(main, ["analyze", str(tmp_path), "--config", str(config)])
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 2
+    assert "settings.toml" in line
+    assert cause in line
+
+
+def test_help_lists_every_command_without_loading_numpy():
+    script = (
+        "import sys; from stream_svc.cli.main import main\n"
+        "main(['-h'], standalone_mode=False); print(*sys.modules)"
+    )
+    words = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert set(COMMANDS) <= set(words)
+    assert "numpy" not in words
