@@ -71,6 +71,7 @@ class CaptureMatcher(Saved):
         self.finished = False
         self._patience = Patience()
         self._stuck = False  # the held tasks wait for more bytes, or for patience to run out
+        self._awaits_rank = False
         self._draining = False  # the last task has been given out: other records are only counted
 
     @property
@@ -239,14 +240,13 @@ class CaptureMatcher(Saved):
         return flushed
 
     def _release(self, identify: Identify | None, *, last: bool) -> list[Activity]:
-        undecided = False
-
         def roster(places: Places) -> Roster | None:
-            nonlocal undecided
             found = identify(places) if identify else self.roster
-            self.roster, undecided = found or self.roster, found is None
+            self.roster, self._awaits_rank = found or self.roster, found is None
             return found
 
+        if self._awaits_rank and roster(self._naming.collectives.places) is None:
+            return []
         activities = []
         while True:
             activity = self._naming.release(self._origin, roster, last=last)
@@ -255,7 +255,7 @@ class CaptureMatcher(Saved):
             activities.append(self._dated(activity))
             if not self._naming.held.size or len(activity.tasks) < BATCH_TASKS:
                 break
-        self._stuck = self._naming.held.size > 0 and not activities and not undecided
+        self._stuck = self._naming.held.size > 0 and not activities and not self._awaits_rank
         return activities
 
     def _dated(self, activity: Activity) -> Activity:
