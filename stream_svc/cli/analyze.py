@@ -1,4 +1,5 @@
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -21,6 +22,13 @@ from stream_svc.sources.reader import ReadOptions
 log = logging.getLogger(__name__)
 
 
+def _page_path(path: Path) -> Path:
+    """With its value forgotten, `--html` takes the first input, which must not be overwritten."""
+    if os.path.isfile(path) and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path} exists, and only a file named *.html is replaced")
+    return path
+
+
 @click.command("analyze")
 @click.argument(
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
@@ -29,6 +37,7 @@ log = logging.getLogger(__name__)
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
+    callback=options.parsed_by(_page_path),
     help="Also save the status page, as one file that needs no server.",
 )
 @click.option("--fail-on-findings", is_flag=True, help="Exit with status 1 if there is a finding.")
@@ -49,8 +58,6 @@ def command(
     hccl: HcclOptions,
 ) -> None:
     """Report on finished files, taken as one job. Folders are searched, and files recognised by content."""
-    if html and any(html.resolve() == path.resolve() for path in paths):
-        raise InputError(f"{html}: is an input; give --html another file")
     with progress() as on_round:
         result = analyze(
             paths,

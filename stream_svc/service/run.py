@@ -39,8 +39,9 @@ class Pipeline:
         self._window_s = settings.analysis.window_s
         self._due_s = time.monotonic() + self._window_s
         self._has_evaluated = False
-        for job in self.node.jobs.values():
-            self.cluster.ingest(job.summariser.snapshot(), time.time())
+        self._known_jobs: set[str] = set()
+        for name in self.node.jobs:
+            self._introduce(name)
 
     @property
     def reports(self) -> list[Report]:
@@ -67,13 +68,22 @@ class Pipeline:
 
     def _hand_over(self) -> None:
         for summary in self.node.summaries():
+            if summary.job not in self._known_jobs and summary.sequence > 1:
+                # If it had expired, its ranks and groups have been forgotten.
+                self._introduce(summary.job)
             self.cluster.ingest(summary, time.time())
+            self._known_jobs.add(summary.job)
+
+    def _introduce(self, name: str) -> None:
+        self._known_jobs.add(name)
+        self.cluster.ingest(self.node.jobs[name].summariser.snapshot(), time.time())
 
     def _evaluate(self) -> None:
         self._has_evaluated = True
         for sender in {job.sender for job in self.node.jobs.values()}:
             self.cluster.aggregator.node_alive(sender, True, time.time())
         self.cluster.evaluate(time.time(), self.node.take_changes())
+        self._known_jobs = {report.job for report in self.reports}
 
 
 async def serve(
@@ -91,7 +101,7 @@ async def serve(
         contextlib.closing(Store(settings.state_dir, "run")) as store,
         contextlib.closing(Worker()) as worker,
     ):
-        pipeline = await worker(store.restore, lambda store: Pipeline(settings, store))
+        pipeline: Pipeline = await worker(store.restore, lambda store: Pipeline(settings, store))
         metrics = OwnMetrics("stream_svc_")
         metrics.describe_node(pipeline.node)
         pipeline.cluster.describe(metrics)

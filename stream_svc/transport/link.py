@@ -31,8 +31,8 @@ SESSION_EXPIRY_S = 3600
 # Unacknowledged messages that the broker may have on their way to us. With its default of 20, the rest
 # would wait in a queue that drops them, just when thousands of retained messages come at once.
 RECEIVE_MAXIMUM = 65_535
-# Room for a packet's topic and properties.
-HEADER_BYTES = 8192
+# A packet's lengths, number and properties.
+HEADER_BYTES = 32
 
 _NO_SUBSCRIBERS = 0x10
 _client_log = logging.getLogger(__name__ + ".client")
@@ -65,7 +65,7 @@ class Connection(aiomqtt.Client):
 
         With `retain_s` the broker keeps it for that long; 0 sets no limit.
         """
-        if len(payload) + HEADER_BYTES > self._max_packet_bytes and len(payload) > HEADER_BYTES:
+        if HEADER_BYTES + len(topic.encode()) + len(payload) > self._max_packet_bytes:
             return Outcome.TOO_LARGE
         properties = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=retain_s) if retain_s else None
         await self.publish(topic, payload, qos=1, retain=retain_s is not None, properties=properties)

@@ -3,9 +3,16 @@ import random
 import socket
 import subprocess
 import sys
+import time
 
+import msgspec
 import pytest
 
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.service.analyze import analyze
+from stream_svc.service.node import NodeSettings
+from stream_svc.service.run import Pipeline, RunSettings
+from stream_svc.transport.store import Store
 from tests.support.cluster import WINDOW_S, await_outcome, copy_in_pieces, simulate
 from tests.support.mosquitto import Client, Mosquitto
 from tests.support.needs import ROOT, eventually
@@ -74,3 +81,45 @@ def test_records_come_in_over_mqtt(tmp_path):
         eventually(lambda: run.report("raw")["counts"] == expected, "the capture's counts")
         [finding] = eventually(lambda: run.report("a/b")["findings"], "a finding")
         assert finding["culprits"] == [{"rank": 2, "node": "n7", "device": 2}]
+
+
+def test_real_captures_in_odd_pieces_give_the_totals_of_analyze(tmp_path, shared):
+    captures = sorted((shared / "data/captures").iterdir())
+    with Service("run", tmp_path, "--job-pattern", f"{tmp_path}/{{job}}", "--window", WINDOW_S) as run:
+        run.ready()
+        copies = [copy_in_pieces(each, tmp_path / each.name, 5, random.Random(2)) for each in captures]
+        for _ in zip(*copies, strict=True):
+            time.sleep(WINDOW_S)
+        for capture in captures:
+            expected = msgspec.to_builtins(analyze([capture]).report.counts)
+            assert expected["tasks"]
+            eventually(lambda c=capture, e=expected: run.report(c.name)["counts"] == e, capture.name)
+            assert run.metrics().total("device_tasks_total", training_job=capture.name) == expected["tasks"]
+
+
+def test_run_names_the_slow_worker_of_a_real_job(shared):
+    with Service("run", shared / "data/stragglers/slow-worker", "--window", 1) as run:
+
+        def slow():
+            return [rank for rank, value in run.metrics().by("rank_slow", "rank").items() if value]
+
+        eventually(lambda: slow() == ["0"], "rank 0 alone to be slow")
+
+
+def test_an_expired_job_comes_back_whole_with_new_data(tmp_path):
+    def write(*events):
+        with (tmp_path / "events.jsonl").open("a") as file:
+            file.writelines(json.dumps(event) + "\n" for event in events)
+
+    def ranks_seen():
+        pipeline.finish()
+        return [report.ranks_seen for report in pipeline.reports]
+
+    node = NodeSettings(paths=(tmp_path,), node="n")
+    settings = RunSettings(node=node, listen=None, analysis=AnalysisOptions(expire_s=0))
+    pipeline = Pipeline(settings, Store(None, "run").restore(lambda store: store))
+    write(*({"kind": kind, "rank": rank} for kind in ("rank", "exit") for rank in range(2)))
+    assert ranks_seen() == [2]
+    eventually(lambda: ranks_seen() == [], "the job to expire")
+    write({"kind": "rank", "rank": 2})
+    assert ranks_seen() == [3]

@@ -7,13 +7,15 @@ import resource
 import time
 from pathlib import Path
 
+from stream_svc.outputs.publication import report_json
+from stream_svc.service.analyze import analyze
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import TRUTH_FILE, write_job
 from stream_svc.simulator.spec import Fault, Job
 from tests.support.mosquitto import Mosquitto
 from tests.support.needs import eventually
-from tests.support.services import Service, stream_svc
+from tests.support.services import Service
 
 WINDOW_S = 0.25
 NODES = ("node0", "node1")
@@ -26,9 +28,7 @@ def simulate(folder, *, seed=0, raw=False, slow_rank=5, name="sim", steps=40):
     job = Job(name=name, seed=seed, steps=steps, tp=2, dp=4, cards=(4,), microbatches=1, faults=(fault,))
     write_job(job, folder, CaptureFormat() if raw else EventFormat())
     (folder / TRUTH_FILE).unlink()
-    analysis = stream_svc("analyze", folder, "--json")
-    assert analysis.returncode == 0, analysis.stderr
-    report = json.loads(analysis.stdout)
+    report = json.loads(report_json(analyze([folder]).report))
     assert verdict(report) == [("slow_rank", "device", [slow_rank])], report["findings"]
     return report
 
@@ -111,14 +111,16 @@ def _grows(path):
 class Cluster(contextlib.ExitStack):
     """Mosquitto, an aggregator and a sidecar for each node. A job's files go to `live/<node>/<job>`."""
 
-    def __init__(self, folder, window_s=WINDOW_S):
+    def __init__(self, folder, window_s=WINDOW_S, expire_s=600):
         super().__init__()
-        self.folder, self.window_s = Path(folder), window_s
+        self.folder, self.window_s, self._expire_s = Path(folder), window_s, expire_s
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self.broker = stack.enter_context(Mosquitto(self.folder / "broker"))
-            self.aggregator = stack.enter_context(self._service("aggregate", "aggregator"))
+            self.aggregator = stack.enter_context(
+                self._service("aggregate", "aggregator", "--expire", self._expire_s)
+            )
             self.sidecars = [stack.enter_context(self._sidecar(node)) for node in NODES]
             for service in (self.aggregator, *self.sidecars):
                 service.ready()
