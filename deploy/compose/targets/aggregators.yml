@@ -1,0 +1,1 @@
+- targets: ["aggregator:9847"]

@@ -1,0 +1,289 @@
+# Made from deploy/prometheus by `python -m deploy.generate`. Make changes there.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: stream-svc
+spec:
+  groups:
+    - name: stream-svc-recording
+      rules:
+        # Findings stay on /metrics until an ended job expires. It has ended once every aggregator says so.
+        - record: training_job:stream_svc_job_ended:min
+          expr: |
+            min by (training_job) (sum without (status) (stream_svc_job_status{status=~"finished|failed|lost"}))
+
+        - record: subject:stream_svc_finding_active:max
+          expr: |
+            max by (training_job, kind, subject) (stream_svc_finding_active) == 1
+
+        - record: subject:stream_svc_finding_active:running
+          expr: |
+            subject:stream_svc_finding_active:max
+            unless on (training_job) training_job:stream_svc_job_ended:min == 1
+
+        - record: rank:stream_svc_rank_slow:running
+          expr: |
+            max by (training_job, rank, training_node, device) (stream_svc_rank_slow) == 1
+            unless on (training_job) training_job:stream_svc_job_ended:min == 1
+
+        - record: rank:stream_svc_rank_stalled:max
+          expr: |
+            max by (training_job, rank, training_node, device) (stream_svc_rank_stalled) == 1
+
+        - record: rank:stream_svc_rank_lost_time_ratio:max
+          expr: |
+            max by (training_job, rank) (stream_svc_rank_lost_time_ratio)
+
+        - record: kind:stream_svc_job_lost_time_ratio:max
+          expr: |
+            max by (training_job, kind) (stream_svc_job_lost_time_ratio)
+
+        - record: training_node:stream_svc_node_up:max
+          expr: |
+            max by (training_job, training_node) (stream_svc_node_up)
+
+        # Counters are compared after rate(), since those of two aggregators need not start at one value.
+        - record: training_node:stream_svc_records:rate5m
+          expr: |
+            max by (training_job, training_node) (sum without (kind) (rate(stream_svc_records_total[5m])))
+
+        - record: reason:stream_svc_records_unused:rate5m
+          expr: |
+            max by (training_job, training_node, reason) (
+              rate(stream_svc_records_rejected_total[5m])
+              or
+              label_replace(sum without (side) (rate(stream_svc_unmatched_records_total[5m])), "reason", "unmatched", "", "")
+            )
+
+        - record: training_node:stream_svc_records_unused:ratio_rate5m
+          expr: |
+            clamp_max(
+              (sum without (reason) (reason:stream_svc_records_unused:rate5m) > 0)
+              / training_node:stream_svc_records:rate5m,
+              1
+            )
+
+        # What one of a pair has missed is not lost while the other has it.
+        - record: training_node:stream_svc_messages_lost:rate5m
+          expr: |
+            min by (training_job, training_node) (rate(stream_svc_messages_lost_total[5m]))
+
+    - name: stream-svc-jobs
+      rules:
+        - alert: StreamSvcJobStalled
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:running{kind="stall"})
+          # Longer than a checkpoint that the job does not declare, and shorter than the 10 minutes
+          # after which PyTorch's NCCL watchdog ends the job, and the evidence with it.
+          for: 8m
+          keep_firing_for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "Job {{ $labels.training_job }} has stalled"
+            description: >-
+              Job {{ $labels.training_job }} has stopped in a collective and loses all of its time.
+              {{ with printf "rank:stream_svc_rank_stalled:max{training_job=%q}" $labels.training_job | query -}}
+              It waits for {{ range $i, $each := sortByLabel "rank" . }}{{ if lt $i 8 }}{{ if $i }}; {{ end -}}
+              rank {{ .Labels.rank }}{{ with .Labels.training_node }} on {{ . }}{{ end }}
+              {{- with .Labels.device }}, device {{ . }}{{ end }}{{ end }}{{ end }}
+              {{- if gt (len .) 8 }} ({{ len . }} ranks in all){{ end }}.
+              {{- else -}}
+              No rank is to blame: check the network, and that all ranks make the same calls.
+              {{- end }}
+            runbook_url: docs/alerts.md#streamsvcjobstalled
+
+        - alert: StreamSvcSlowRank
+          expr: |
+            rank:stream_svc_rank_slow:running
+          for: 2m
+          keep_firing_for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Rank {{ $labels.rank }} slows job {{ $labels.training_job }}"
+            description: >-
+              {{ $rank := printf "{training_job=%q,rank=%q}" $labels.training_job $labels.rank -}}
+              Rank {{ $labels.rank }}{{ with $labels.training_node }} on {{ . }}{{ end }}
+              {{- with $labels.device }}, device {{ . }},{{ end }} is slower than its peers.
+              {{- with print "stream_svc_rank_slow_info" $rank | query }}
+              Cause: {{ sortByLabel "cause" . | first | label "cause" }}.{{ end }}
+              {{- with print "rank:stream_svc_rank_lost_time_ratio:max" $rank | query }}
+              It costs job {{ $labels.training_job }} {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+            runbook_url: docs/alerts.md#streamsvcslowrank
+
+        - alert: StreamSvcSlowLink
+          # One bad port slows every group that crosses it, so the alert is the job's.
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:running{kind="slow_link"})
+          for: 5m
+          keep_firing_for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The network slows job {{ $labels.training_job }}"
+            description: >-
+              {{ $found := printf "{training_job=%q,kind='slow_link'}" $labels.training_job -}}
+              Collectives of job {{ $labels.training_job }} are slow even when no rank is late, in group
+              {{- range $i, $each := print "subject:stream_svc_finding_active:max" $found | query | sortByLabel "subject" }}
+              {{- if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.subject }}{{ end }}{{ end }}.
+              {{- with print "kind:stream_svc_job_lost_time_ratio:max" $found | query }}
+              That costs {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+              The status page lists the ranks and nodes.
+            runbook_url: docs/alerts.md#streamsvcslowlink
+
+        - alert: StreamSvcSlowStage
+          expr: |
+            max by (training_job, stage) (
+              label_replace(subject:stream_svc_finding_active:running{kind="slow_stage"}, "stage", "$1", "subject", "(.*)")
+            )
+          for: 15m
+          keep_firing_for: 15m
+          labels:
+            severity: info
+          annotations:
+            summary: "Stage {{ $labels.stage }} holds job {{ $labels.training_job }} back"
+            description: >-
+              {{ $ranks := printf "stream_svc_rank_info{training_job=%q,stage=%q,training_node!=''}" $labels.training_job $labels.stage -}}
+              All ranks of pipeline stage {{ $labels.stage }}
+              {{- with printf "group by (training_node) (%s)" $ranks | query }}, on
+              {{- range $i, $each := sortByLabel "training_node" . }}{{ if lt $i 8 }} {{ .Labels.training_node }},{{ end }}{{ end }}
+              {{- if gt (len .) 8 }} and more,{{ end }}{{ end }} take longer than the other stages.
+              {{- with printf "kind:stream_svc_job_lost_time_ratio:max{training_job=%q,kind='slow_stage'}" $labels.training_job | query }}
+              That costs job {{ $labels.training_job }} {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+              Move layers; draining a node will not help.
+            runbook_url: docs/alerts.md#streamsvcslowstage
+
+        - alert: StreamSvcUnevenLoad
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:running{kind="uneven_load"})
+          for: 15m
+          keep_firing_for: 15m
+          labels:
+            severity: info
+          annotations:
+            summary: "The replicas of job {{ $labels.training_job }} have uneven work"
+            description: >-
+              A different replica of job {{ $labels.training_job }} is late in each step.
+              {{- with printf "kind:stream_svc_job_lost_time_ratio:max{training_job=%q,kind='uneven_load'}" $labels.training_job | query }}
+              That costs {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+              No rank or node is at fault.
+            runbook_url: docs/alerts.md#streamsvcunevenload
+
+        - alert: StreamSvcCollectiveAlgorithm
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:running{kind="algorithm"})
+          for: 5m
+          keep_firing_for: 15m
+          labels:
+            severity: info
+          annotations:
+            summary: "Job {{ $labels.training_job }} runs a doubtful collective algorithm"
+            description: >-
+              HCCL's choice of algorithm in job {{ $labels.training_job }} is poor, or not the one asked for, in group
+              {{- range $i, $each := printf "subject:stream_svc_finding_active:max{training_job=%q,kind='algorithm'}" $labels.training_job | query | sortByLabel "subject" }}
+              {{- if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.subject }}{{ end }}{{ end }}.
+              The status page gives the reason, the ranks and the remedy.
+            runbook_url: docs/alerts.md#streamsvccollectivealgorithm
+
+        - alert: StreamSvcKernelErrors
+          # A check ends within seconds and the kernel stays wrong, so this one also holds for ended jobs.
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:max{kind=~"kernel_error|assemble_overlap"})
+          for: 1m
+          keep_firing_for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Kernel checks of job {{ $labels.training_job }} have found errors"
+            description: >-
+              Job {{ $labels.training_job }} may compute wrong results. Errors were found in
+              {{- range $i, $each := printf "group by (subject) (subject:stream_svc_finding_active:max{training_job=%q,kind=~'kernel_error|assemble_overlap'})" $labels.training_job | query | sortByLabel "subject" }}
+              {{- if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.subject }}{{ end }}{{ end }}
+              {{- with printf "group by (training_node) (stream_svc_kernel_errors_total{training_job=%q} > 0)" $labels.training_job | query }} on
+              {{- range $i, $each := sortByLabel "training_node" . }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.training_node }}{{ end }}{{ end }}{{ end }}.
+            runbook_url: docs/alerts.md#streamsvckernelerrors
+
+    - name: stream-svc-pipeline
+      rules:
+        - alert: StreamSvcSidecarSilent
+          # A node that the job has left behind leaves no rank silent. A job whose every sidecar is gone
+          # counts as ended, so there only the scrape of the sidecar can tell.
+          expr: |
+            max by (training_node) (
+              training_node:stream_svc_node_up:max == 0
+              unless on (training_job) training_job:stream_svc_job_ended:min == 1
+              unless on (training_job) max by (training_job) (stream_svc_job_ranks{state="silent"}) == 0
+            )
+            or
+            max by (training_node) (up{job="stream-svc-sidecar", training_node!=""}) == 0
+            unless on (training_node) training_node:stream_svc_node_up:max == 1
+          for: 3m
+          keep_firing_for: 2m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The sidecar on {{ $labels.training_node }} is silent"
+            description: >-
+              Nothing is heard from the sidecar on {{ $labels.training_node }}, so the ranks there are not watched
+              {{- with printf "training_node:stream_svc_node_up:max{training_node=%q} == 0" $labels.training_node | query }}, in job
+              {{- range $i, $each := sortByLabel "training_job" . }}{{ if lt $i 8 }}{{ if $i }},{{ end }} {{ .Labels.training_job }}{{ end }}{{ end }}{{ end }}.
+              The training itself may be well.
+            runbook_url: docs/alerts.md#streamsvcsidecarsilent
+
+        - alert: StreamSvcDataLoss
+          # A lost file or message counts once, however much it held, so any at all is too many.
+          expr: |
+            max by (training_job, training_node) (
+              training_node:stream_svc_records_unused:ratio_rate5m > 0.01
+              or reason:stream_svc_records_unused:rate5m{reason=~"missing_slice|file_lost|overload|unreadable"} > 0
+              or training_node:stream_svc_messages_lost:rate5m > 0
+            )
+            unless on (training_job) training_job:stream_svc_job_ended:min == 1
+          # Longer than the rates' range, so that one burst, as at the start of a capture, passes.
+          for: 10m
+          keep_firing_for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Data of job {{ $labels.training_job }} is being lost on {{ $labels.training_node }}"
+            description: >-
+              {{ $node := printf "{training_job=%q,training_node=%q} > 0" $labels.training_job $labels.training_node -}}
+              Verdicts on the ranks of job {{ $labels.training_job }} on {{ $labels.training_node }} rest on partial data.
+              {{- with print "training_node:stream_svc_records_unused:ratio_rate5m" $node | query }}
+              {{ first . | value | humanizePercentage }} of records cannot be used:
+              {{- range $i, $each := print "reason:stream_svc_records_unused:rate5m" $node | query | sortByLabel "reason" }}
+              {{- if $i }},{{ end }} {{ .Labels.reason }}{{ end }}.{{ end }}
+              {{- if print "training_node:stream_svc_messages_lost:rate5m" $node | query }}
+              Summaries go missing on their way to the aggregator.{{ end }}
+            runbook_url: docs/alerts.md#streamsvcdataloss
+
+        - alert: StreamSvcAggregatorMissing
+          # One of a pair is enough. `shard` is a label of the scrape target, where there are shards.
+          expr: |
+            max by (shard) (up{job="stream-svc-aggregator"}) == 0
+            or on () absent(stream_svc_evaluation_duration_seconds)
+          for: 3m
+          keep_firing_for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "No stream-svc aggregator answers{{ with $labels.shard }} for shard {{ . }}{{ end }}"
+            description: >-
+              Prometheus reaches no aggregator{{ with $labels.shard }} of shard {{ . }}{{ end }},
+              so a slow rank or a stall on any of its nodes would go unnoticed.
+            runbook_url: docs/alerts.md#streamsvcaggregatormissing
+
+        - alert: StreamSvcBrokerUnreachable
+          expr: |
+            max by (shard) (stream_svc_connected) == 0
+          for: 2m
+          keep_firing_for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "No stream-svc aggregator reaches the broker{{ with $labels.shard }} for shard {{ . }}{{ end }}"
+            description: >-
+              No aggregator{{ with $labels.shard }} of shard {{ . }}{{ end }} is connected to the MQTT broker,
+              so a slow rank or a stall on any of its nodes would go unnoticed.
+            runbook_url: docs/alerts.md#streamsvcbrokerunreachable
