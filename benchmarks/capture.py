@@ -1,8 +1,9 @@
 """The sidecar's work on raw captures: `python -m benchmarks.capture [--steps 4] [--live-seconds 15]`.
 
 A fresh process finds and reads simulated level 1 captures, host records included, summarises them and
-encodes the summaries. A tenth of the operations are collectives, of several device tasks each. Its CPU time
-is counted from after its imports, and its memory is its peak resident size.
+encodes the summaries. A tenth of the operations are collectives, whose members are 30% of the device
+tasks, and one thread launches all. CPU time is counted from after the imports; memory is the peak resident
+size.
 
 Finished captures are read at two lengths, the second ten times the first; the baseline only reads the same
 files. Then this process plays 8 devices by the wall clock, with device data in bursts of 2 MiB, while the
@@ -97,7 +98,7 @@ def live(seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4, help="of the shorter finished captures; 0 skips both")
+    parser.add_argument("--steps", type=int, default=6, help="of the shorter finished captures; 0 skips both")
     parser.add_argument("--live-seconds", type=float, default=15, help="0 skips it")
     arguments = parser.parse_args()
     if arguments.steps:

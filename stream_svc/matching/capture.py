@@ -82,10 +82,6 @@ class CaptureMatcher(Saved):
         """Whether `advance` may have news although nothing has been fed."""
         return self._naming.held.size > 0 or (self._log.pairs.holds_back and now_s >= self._patience.flush_s)
 
-    @property
-    def knows_places(self) -> bool:
-        return bool(self._naming.collectives.places)
-
     def ends_inside_record(self, stream: str) -> bool:
         return stream in self._framers and self._framers[stream].pending_bytes > 0
 

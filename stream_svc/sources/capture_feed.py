@@ -149,7 +149,7 @@ class CaptureFeed:
             totals["collectives"] += len(activity.collectives)
         if any(activity.info.rank is None and len(activity.tasks) for activity in poll.activities):
             self._explain_rank(poll, origin)
-        if totals["collectives"] and not had_collectives and not self._matcher.knows_places:
+        if totals["collectives"] and not had_collectives and not self._control.detailed:
             message = "its collectives name no peers or links: profile at level 1 to see who waits for whom"
             poll.tally.notices.append(Notice(origin, "profiler_level", message, "advice"))
         if poll.finished:

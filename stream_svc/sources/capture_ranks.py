@@ -18,7 +18,7 @@ from stream_svc.matching.world import Witness, seat_ranks, world_groups
 from stream_svc.model.job import Group, RankInfo, group_key
 from stream_svc.model.state import State
 from stream_svc.sources import capture_facts
-from stream_svc.sources.capture_slices import SliceFolder
+from stream_svc.sources.capture_slices import SliceFolder, SliceTail
 from stream_svc.sources.reader import ReadOptions
 
 # Live, a group must have been the largest for this long to be taken for the world.
@@ -36,6 +36,8 @@ MAX_SIBLINGS = 64
 MAX_KNOWN_CAPTURES = 4096
 # Bytes of `hccl_info` searched for groups ahead of the reading: 32,768 communication tasks.
 SURVEY_BYTES = 8 << 20
+# Its last slices are searched too: the widest groups come at the end of a step, where captures stop.
+SURVEY_LAST_SLICES = 2
 _SURVEY_PIECE_BYTES = 1 << 20
 _GROUP_NUMBERS = range(1, 4096)
 
@@ -53,18 +55,21 @@ class _Capture(Witness):
         with contextlib.suppress(OSError):
             folder.refresh(0, final=True)
             for stream, tail in folder.tails.items():
-                framer, left = Framer(streams.framing(stream, v6=False)), SURVEY_BYTES
-                while left > 0:
-                    if tail.look(0, ended=True):
-                        framer.cut(b"", last=True)
-                    if not tail.ready:
-                        break
-                    data = tail.read(_SURVEY_PIECE_BYTES)
-                    left -= len(data)
-                    records, valid, _ = framer.cut(data)
-                    note_places(self.places, host.places(records).where(valid))
+                self._survey_on(stream, tail)
+                tail.skip_to_last(SURVEY_LAST_SLICES)
+                self._survey_on(stream, tail)
         if self.places:
             self.unsurveyed = None
+
+    def _survey_on(self, stream: str, tail: SliceTail) -> None:
+        framer = Framer(streams.framing(stream, v6=False))
+        for _ in range(SURVEY_BYTES // _SURVEY_PIECE_BYTES):
+            if tail.look(0, ended=True):
+                framer.cut(b"", last=True)
+            if not tail.ready:
+                return
+            records, valid, _stray = framer.cut(tail.read(_SURVEY_PIECE_BYTES))
+            note_places(self.places, host.places(records).where(valid))
 
 
 # The captures that are read with one `ReadOptions`, by its `id`, for as long as it lives.

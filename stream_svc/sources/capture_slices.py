@@ -95,6 +95,11 @@ class SliceTail:
             self._later_bytes -= self._slices[number].size
             self._number, self._offset, self._closed, self._failed = number, 0, False, False
 
+    def skip_to_last(self, slices: int) -> None:
+        """Leave all but that many slices unread."""
+        if (number := min(self._numbers[-slices:], default=0)) > self._number:
+            self._number, self._offset, self._closed = number, 0, False
+
     def _measure(self, now_s: float) -> _Slice | None:
         current = self._slices.get(self._number)
         size = _size(current.path) if current else None

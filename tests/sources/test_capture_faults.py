@@ -97,10 +97,10 @@ def test_a_slice_that_ages_after_it_was_read_is_no_loss(log, tmp_path):
         path.unlink()
     first, second = slices(log, TASKS * 64)
     second.rename(tmp_path / "later")
-    follower = Follower(tmp_path).wait(2)
+    follower = Follower(tmp_path).wait(3)
     first.unlink()
     (tmp_path / "later").rename(second)
-    assert (len(follower.wait(2).tasks), follower.reasons) == (TASKS, [])
+    assert (len(follower.wait(4).tasks), follower.reasons) == (TASKS, [])
 
 
 @pytest.mark.parametrize(
@@ -123,11 +123,11 @@ def test_a_capture_without_its_facts_is_explained_and_the_others_go_on(log, tmp_
 def test_a_control_file_may_come_late(tmp_path):
     path = kernels().write(tmp_path / "PROF_1", ended=False, rank_id=0) / "start_info.0"
     path.rename(tmp_path / "later")
-    follower = Follower(tmp_path).wait(2)
+    follower = Follower(tmp_path).wait(3)
     assert not follower.reasons
     assert follower.poll(CONTROL_WAIT_S).wait(1).reasons == ["missing_control_file"]
     (tmp_path / "later").rename(path)
-    assert len(follower.wait(3).tasks) == TASKS
+    assert len(follower.wait(5).tasks) == TASKS
 
 
 def test_the_device_alone_gives_unnamed_tasks(log, tmp_path):

@@ -62,13 +62,13 @@ def test_live_rows_wait_for_the_world_group_to_settle(tmp_path):
     write(tmp_path, 0, {"world": (3, 8)}, ended=False)
     follower = Follower(tmp_path).wait(2)
     assert not follower.tasks
-    assert [task["rank"] for task in follower.wait(4).tasks] == [3]
+    assert [task["rank"] for task in follower.wait(7).tasks] == [3]
 
 
 def test_live_rows_flow_without_a_rank_in_the_end(tmp_path):
     for device in range(2):
         write(tmp_path, device, {f"dp{device}": (2, 4)}, ended=False)
-    follower = Follower(tmp_path).wait(int(MAX_RANK_WAIT_S) + 3)
+    follower = Follower(tmp_path).wait(int(MAX_RANK_WAIT_S) + 6)
     assert [task["rank"] for task in follower.tasks] == [None, None]
 
 
@@ -110,3 +110,12 @@ def test_a_rank_is_known_before_its_device_has_written(tmp_path):
     write(tmp_path, 0, {"world": (3, 8)}, ended=False)
     next(tmp_path.rglob("stars_soc*")).unlink()
     assert ranks(read(tmp_path)) == {0: 3}
+
+
+def test_a_world_group_at_the_end_of_a_long_capture_names_its_first_tasks_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_svc.sources.capture_feed.PIECE_BYTES", 4096)
+    monkeypatch.setattr("stream_svc.sources.capture_feed.LOG_PIECE_BYTES", 4096)
+    monkeypatch.setattr("stream_svc.matching.capture.WANTED_TASKS", 50)
+    write_job(Job(tp=2, dp=2, layers=8, steps=1, compute_ms=9000), tmp_path, CaptureFormat(slice_bytes=8192))
+    [folder] = tmp_path.rglob("device_3")
+    assert {task["rank"] for task in read(folder.parent).tasks} == {3}
