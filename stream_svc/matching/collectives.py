@@ -189,12 +189,12 @@ class Collectives(Saved):
 
 
 def note_places(places: dict[int, list[int]], records: Columns) -> None:
-    """Add the place and size that records of communication tasks state for each group."""
+    """Add the place and size that records of communication tasks state for each group. Neither changes."""
     records = records.take(run_starts(records["group"]))
     place, size = records["place"], records["size"]
     records = records.where((place >= 0) & (place < size) & (size <= MAX_RANKS))
     for row in np.unique(records["group"], return_index=True)[1][: MAX_GROUPS - len(places)]:
-        places[int(records["group"][row])] = [int(records["place"][row]), int(records["size"][row])]
+        places.setdefault(int(records["group"][row]), [int(records["place"][row]), int(records["size"][row])])
 
 
 def _due(ops: Columns) -> Ints:

@@ -20,7 +20,7 @@ def write(root, device, groups, **info):
     for number, (name, (place, size)) in enumerate(groups.items()):
         capture.collective(name, 1, [number], 100 * number, place=place, size=size)
         capture.run(1, number, 100 * number + 20, 100 * number + 50, sqe=7)
-    capture.collective(next(iter(groups)), 1, [99], 5000, place=0, size=1)  # launched, and yet to run
+    capture.collective(name, 1, [99], 5000, place=place, size=size)  # launched, and yet to run
     capture.write(root / f"PROF_{info.get('hostname')}_{device}", **info)
 
 
