@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 import socket
 import tempfile
 import time
@@ -22,8 +23,10 @@ from stream_svc.simulator.kernels import FAULTS, write_canary
 
 # The kernel checks are a job that says nothing more after its first moment; keep it on the page.
 EXPIRE_S = 10**9
+EPILOGUE = "\nThat was the story. The page stays up, and the slow device will return. Ctrl-C stops.\n"
 
 Say = Callable[[str], None]
+Cue = Callable[[dict[str, Report]], bool]
 
 
 class Narrator:
@@ -50,21 +53,22 @@ class Narrator:
 class Story:
     """Each act begins when the pipeline has reported the one before, so a slow machine keeps the order."""
 
-    def __init__(self, folder: Path, players: jobs.Players, say: Say) -> None:
-        self._folder, self._players, self._say = folder, players, say
+    def __init__(self, players: jobs.Players, say: Say) -> None:
+        self._players, self._say = players, say
         self._acts = self._script()
-        self._cue: Callable[[dict[str, Report]], bool] | None = None
-        self.is_over = False
+        self._cue: Cue | None = None
 
     def begin(self) -> None:
         self._cue = next(self._acts)
 
-    def advance(self, reports: list[Report]) -> None:
-        if self._cue and self._cue({report.job: report for report in reports}):
-            self._cue = next(self._acts, None)
-            self.is_over = self._cue is None
+    def advance(self, reports: list[Report]) -> bool:
+        """Says whether these reports have ended the story."""
+        if not (self._cue and self._cue({report.job: report for report in reports})):
+            return False
+        self._cue = next(self._acts, None)
+        return self._cue is None
 
-    def _script(self) -> Iterator[Callable[[dict[str, Report]], bool]]:
+    def _script(self) -> Iterator[Cue]:
         main, stalling = jobs.PRETRAIN, jobs.FINETUNE
         self._direct(f"{main.name} starts: {main.world_size} ranks write raw profiler captures.")
         self._players.start(main, jobs.CAPTURES, self._on_step)
@@ -72,8 +76,8 @@ class Story:
 
         self._direct(f"{jobs.UNEVEN.name} starts on 8 + 4 cards, and {jobs.CANARY} checks a faulty kernel.")
         self._players.start(jobs.UNEVEN, jobs.CAPTURES)
-        write_canary(self._folder / jobs.CANARY, FAULTS)
-        yield lambda reports: main.name in reports and bool(reports[main.name].cleared_findings)
+        write_canary(self._players.folder / jobs.CANARY, FAULTS)
+        yield lambda reports: not _has(reports.get(main.name), "slow_rank")
 
         self._direct(
             f"{stalling.name} starts: {stalling.world_size} ranks write event lines, "
@@ -104,21 +108,16 @@ async def play(
 ) -> None:
     """Until `stop` is set, `duration_s` has passed or, with `once`, the story is over."""
     loop, started_s = asyncio.get_running_loop(), time.monotonic()
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        loop.add_signal_handler(signal.SIGHUP, stop.set)  # a closed terminal must not leave the files behind
     if duration_s is not None:
         loop.call_later(duration_s, stop.set)
 
     def tell(text: str) -> None:
         say(f"{time.monotonic() - started_s:4.0f} s  {text}")
 
-    def abort() -> None:
-        loop.call_soon_threadsafe(stop.set)
-
-    with (
-        tempfile.TemporaryDirectory(prefix="stream-svc-demo-") as name,
-        contextlib.closing(jobs.Players(Path(name), abort)) as players,
-    ):
-        folder = Path(name)
-        story, narrator = Story(folder, players, tell), Narrator()
+    with _stage(on_failure=lambda: loop.call_soon_threadsafe(stop.set)) as players:
+        story, narrator = Story(players, tell), Narrator()
 
         def on_listening(address: Address) -> None:
             say(f"Status page: http://{address}/\nMetrics:     http://{address}/metrics\n")
@@ -128,24 +127,37 @@ async def play(
             for report in reports:
                 for line in narrator.news(report):
                     tell(line)
-            if not story.is_over:
-                story.advance(reports)
-                if story.is_over and once:
+            if story.advance(reports):
+                if once:
                     stop.set()
-                elif story.is_over:
-                    say(
-                        "\nThat was the story. The page stays up, and the slow device returns. Ctrl-C stops.\n"
-                    )
+                else:
+                    say(EPILOGUE)
 
-        # Under the name of this machine, captures keep the nodes that they state.
-        naming = JobNaming(pattern=path_pattern(f"{folder.name}/{{job}}"))
-        settings = RunSettings(
-            node=NodeSettings(paths=(folder,), node=socket.gethostname(), naming=naming),
-            listen=listen,
-            analysis=AnalysisOptions(window_s=window_s, expire_s=EXPIRE_S),
-        )
+        settings = _settings(players.folder, listen, window_s)
         await serve(settings, stop, on_listening=on_listening, on_reports=on_reports)
-    if isinstance(players.failure, OSError):
-        raise InputError(f"cannot write the demo's files: {players.failure}; set TMPDIR to another folder")
-    if players.failure:
-        raise players.failure
+
+
+@contextlib.contextmanager
+def _stage(on_failure: Callable[[], object]) -> Iterator[jobs.Players]:
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="stream-svc-demo-") as folder,
+            contextlib.closing(jobs.Players(Path(folder), on_failure)) as players,
+        ):
+            yield players
+        if players.failure:
+            raise players.failure
+    except BrokenPipeError:
+        raise  # of the narration, not of the files
+    except OSError as error:
+        raise InputError(f"cannot write the demo's files: {error}; set TMPDIR to another folder") from error
+
+
+def _settings(folder: Path, listen: Address, window_s: float) -> RunSettings:
+    naming = JobNaming(pattern=path_pattern(f"{folder.name}/{{job}}"))
+    return RunSettings(
+        # Under the name of this machine, captures keep the nodes that they state.
+        node=NodeSettings(paths=(folder,), node=socket.gethostname(), naming=naming),
+        listen=listen,
+        analysis=AnalysisOptions(window_s=window_s, expire_s=EXPIRE_S),
+    )

@@ -46,9 +46,9 @@ EVENTS = EventFormat()
 class Players:
     """Each job is written to the subfolder of its name, paced by the wall clock."""
 
-    def __init__(self, folder: Path, on_failure: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, on_failure: Callable[[], object]) -> None:
         self.failure: Exception | None = None
-        self._folder, self._on_failure = folder, on_failure
+        self.folder, self._on_failure = folder, on_failure
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
 
@@ -57,7 +57,7 @@ class Players:
     ) -> None:
         def play() -> None:
             try:
-                write_job(job, self._folder / job.name, form, live=True, stop=self._stop, on_step=on_step)
+                write_job(job, self.folder / job.name, form, live=True, stop=self._stop, on_step=on_step)
             except Exception as error:
                 self.failure = error
                 self._on_failure()

@@ -29,8 +29,8 @@ function patchChildren(current, wanted) {
     const old = current.childNodes[index];
     if (!old) current.append(node);
     else if (old.nodeName !== node.nodeName || old.dataset?.key !== node.dataset?.key) old.replaceWith(node);
-    else if (old.nodeType === Node.TEXT_NODE) old.data === node.data || (old.data = node.data);
-    else patchElement(old, node);
+    else if (old.nodeType !== Node.TEXT_NODE) patchElement(old, node);
+    else if (old.data !== node.data) old.data = node.data;
   });
   while (current.childNodes.length > nodes.length) current.lastChild.remove();
 }
@@ -52,7 +52,12 @@ function patchElement(old, wanted) {
 export function table(columns, rows) {
   if (!rows.length) return null;
   const head = columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
-  const line = (row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))));
+  const line = (row) =>
+    h(
+      "tr",
+      {},
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+    );
   return h(
     "div",
     { class: "scroll", tabindex: 0 },
@@ -67,7 +72,12 @@ export const note = (...text) => h("p", { class: "note" }, text);
 
 export function card(id, title, ...body) {
   const content = body.flat(Infinity).filter(isShown);
-  return h("section", { class: "card", id, "data-key": id, hidden: !content.length }, h("h2", {}, title), content);
+  return h(
+    "section",
+    { class: "card", id, "data-key": id, hidden: !content.length },
+    h("h2", {}, title),
+    content,
+  );
 }
 
 export const folded = (title, ...body) => h("details", {}, h("summary", {}, title), body);
@@ -75,7 +85,11 @@ export const folded = (title, ...body) => h("details", {}, h("summary", {}, titl
 // Pairs of [label, value]; those without a value are left out.
 export function facts(pairs, kind = "facts") {
   const known = pairs.filter(([, value]) => isShown(value));
-  return h("dl", { class: kind }, known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))));
+  return h(
+    "dl",
+    { class: kind },
+    known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+  );
 }
 
 const TONE_SIGNS = { good: "✓", warn: "▲", bad: "■", quiet: "○" };

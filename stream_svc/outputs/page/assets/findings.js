@@ -19,7 +19,8 @@ function kindBadge(finding) {
 
 function culprits(job, finding) {
   const all = finding.culprits;
-  const one = (culprit) => h("div", {}, rankLink(job, culprit.rank), " ", h("bdi", {}, format.place(culprit)));
+  const one = (culprit) =>
+    h("div", {}, rankLink(job, culprit.rank), " ", h("bdi", {}, format.place(culprit)));
   return all.length > 0 && [all.slice(0, MAX_CULPRITS).map(one), omitted(all.length - MAX_CULPRITS)];
 }
 
@@ -50,7 +51,10 @@ function evidence(value, key = "") {
   if (Array.isArray(value)) return evidenceList(value, key);
   if (value !== null && typeof value === "object") {
     const filled = Object.entries(value).filter(([, each]) => each !== null && !isEmpty(each));
-    return facts(filled.map(([name, each]) => [label(name), evidence(each, name)]), "evidence");
+    return facts(
+      filled.map(([name, each]) => [label(name), evidence(each, name)]),
+      "evidence",
+    );
   }
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value === "number" && key.includes("seconds")) return format.seconds(value);
@@ -63,7 +67,10 @@ const label = (key) => format.capital(format.words(key.replace(/_?seconds/, " ti
 function evidenceList(items, key) {
   if (items.length && items.every((item) => item?.constructor === Object)) {
     const keys = [...new Set(items.flatMap(Object.keys))];
-    return table(keys.map((name) => [label(name), (item) => evidence(item[name], name)]), items);
+    return table(
+      keys.map((name) => [label(name), (item) => evidence(item[name], name)]),
+      items,
+    );
   }
   const hasOwnLine = (item) => typeof item === "object" || String(item).includes(" ");
   if (items.some(hasOwnLine)) return items.map((item) => h("div", { class: "code" }, evidence(item, key)));

@@ -30,7 +30,10 @@ function coordinates(layout, rank) {
 
 export function positionOf(layout, rank, axes = LEVELS[0].kept) {
   const at = coordinates(layout, rank);
-  return axes.filter((axis) => layout[axis] > 1).map((axis) => `${axis} ${at[axis]}`).join(" · ");
+  return axes
+    .filter((axis) => layout[axis] > 1)
+    .map((axis) => `${axis} ${at[axis]}`)
+    .join(" · ");
 }
 
 // Gives {columns, rows, block, rowName, blockName, locate, name}. A block is columns that belong together.
@@ -53,7 +56,15 @@ function layoutGrid(layout, level) {
 }
 
 function lineGrid(columns, columnOf, name, blockName) {
-  return { block: 1, columns, rows: 1, rowName: () => "", blockName, name, locate: (rank) => [columnOf(rank), 0] };
+  return {
+    block: 1,
+    columns,
+    rows: 1,
+    rowName: () => "",
+    blockName,
+    name,
+    locate: (rank) => [columnOf(rank), 0],
+  };
 }
 
 function gridOf(report, level, ranks) {
@@ -63,11 +74,22 @@ function gridOf(report, level, ranks) {
     const name = (rank) => nodeOf.get(rank) ?? "unknown node";
     const names = [...new Set(ranks.map(name))];
     const columns = new Map(names.map((each, column) => [each, column]));
-    return lineGrid(names.length, (rank) => columns.get(name(rank)), name, (column) => names[column]);
+    return lineGrid(
+      names.length,
+      (rank) => columns.get(name(rank)),
+      name,
+      (column) => names[column],
+    );
   }
-  if (layout && ranks.at(-1) < layout.tp * layout.cp * layout.dp * layout.pp) return layoutGrid(layout, level);
+  if (layout && ranks.at(-1) < layout.tp * layout.cp * layout.dp * layout.pp)
+    return layoutGrid(layout, level);
   const columns = new Map(ranks.map((rank, column) => [rank, column]));
-  return lineGrid(ranks.length, (rank) => columns.get(rank), () => "", (column) => `rank ${ranks[column]}`);
+  return lineGrid(
+    ranks.length,
+    (rank) => columns.get(rank),
+    () => "",
+    (column) => `rank ${ranks[column]}`,
+  );
 }
 
 // A culprit may have sent no data at all, and still gets its cell.
@@ -97,7 +119,9 @@ export function fold(report, level, metric) {
     const row = rows.get(cell.rank);
     const where = format.place({ node: table.node[row], device: table.device[row] });
     const who = `rank ${cell.rank}${where && ` (${where})`}`;
-    return [grid.name(cell.rank), cell.size > 1 ? `worst of ${cell.size} is ${who}` : who].filter(Boolean).join(": ");
+    return [grid.name(cell.rank), cell.size > 1 ? `worst of ${cell.size} is ${who}` : who]
+      .filter(Boolean)
+      .join(": ");
   };
   return { ...grid, cells, describe, isFolded: level !== LEVELS[0] };
 }

@@ -1,13 +1,16 @@
 // Values in words. An unknown value is a dash, never 0.
 
 const known = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
-const threeDigits = (value) => Number(value.toPrecision(3)).toLocaleString("en-US", { maximumFractionDigits: 6 });
+const threeDigits = (value) =>
+  Number(value.toPrecision(3)).toLocaleString("en-US", { maximumFractionDigits: 6 });
 
 export const text = known(String);
 export const words = known((name) => name.replaceAll("_", " "));
 export const count = known((value) => value.toLocaleString("en-US"));
 export const percent = known((ratio) => `${(ratio * 100).toFixed(ratio > 0 && ratio < 0.1 ? 1 : 0)}%`);
-export const speed = known((gbPerSecond) => `${threeDigits(gbPerSecond)} GB/s`);
+export const speed = known(
+  (gbPerSecond) => `${gbPerSecond < 0.01 ? "< 0.01" : threeDigits(gbPerSecond)} GB/s`,
+);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const capital = (sentence) => sentence.charAt(0).toUpperCase() + sentence.slice(1);
 
@@ -40,5 +43,7 @@ export const moment = known((value) => {
 });
 
 export function place({ node, device }) {
-  return [node, device === null || device === undefined ? null : `device ${device}`].filter(Boolean).join(", ");
+  return [node, device === null || device === undefined ? null : `device ${device}`]
+    .filter(Boolean)
+    .join(", ");
 }

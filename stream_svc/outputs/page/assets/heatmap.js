@@ -51,8 +51,9 @@ export class HeatMap {
     const shape = bestArrangement(view.grid, width);
     const style = getComputedStyle(this.canvas);
     const colours = new Map();
-    this.colour = (name) => colours.get(name) ?? colours.set(name, style.getPropertyValue(`--${name}`)).get(name);
-    Object.assign(this, view, { shape, fontFamily: style.fontFamily });
+    this.colour = (name) =>
+      colours.get(name) ?? colours.set(name, style.getPropertyValue(`--${name}`)).get(name);
+    Object.assign(this, view, { shape, fill: null, fontFamily: style.fontFamily });
     const density = Math.min(devicePixelRatio, MAX_CANVAS_PIXELS / shape.height);
     this.canvas.width = width * density;
     this.canvas.height = shape.height * density;
@@ -60,18 +61,26 @@ export class HeatMap {
     this.pen.textBaseline = "middle";
 
     this.drawLabels(width);
+    if (shape.size > 12) this.drawUnseen();
     const cells = [...this.grid.cells.values()];
     cells.forEach((cell) => this.drawCell(cell));
     cells.filter((cell) => cell.culprit).forEach((cell) => this.outline(cell, "bad", 3, []));
     const [column, row] = this.rank === undefined ? [] : this.grid.locate(this.rank);
     this.selected = this.grid.cells.get(row * this.grid.columns + column);
     if (this.selected && !this.selected.culprit) this.outline(this.selected, "text", 2, [4, 2]);
-    this.tell(this.pointed && this.grid.cells.get(this.pointed.row * this.grid.columns + this.pointed.column));
+    this.tell(
+      this.pointed && this.grid.cells.get(this.pointed.row * this.grid.columns + this.pointed.column),
+    );
   }
 
   write(text, x, y, { colour = "muted", font = "11px", align = "left" } = {}) {
-    Object.assign(this.pen, { fillStyle: this.colour(colour), font: `${font} ${this.fontFamily}`, textAlign: align });
+    Object.assign(this.pen, {
+      fillStyle: this.colour(colour),
+      font: `${font} ${this.fontFamily}`,
+      textAlign: align,
+    });
     this.pen.fillText(text, x, y);
+    this.fill = null;
   }
 
   drawLabels(width) {
@@ -92,6 +101,17 @@ export class HeatMap {
     }
   }
 
+  // The places of ranks that gave no data.
+  drawUnseen() {
+    const { grid, shape, pen } = this;
+    pen.strokeStyle = this.colour("line");
+    for (let index = 0; index < grid.rows * grid.columns; index += 1) {
+      if (grid.cells.has(index)) continue;
+      const [x, y] = shape.corner(index % grid.columns, Math.floor(index / grid.columns));
+      pen.strokeRect(x + 0.5, y + 0.5, shape.size - 3, shape.tall - 3);
+    }
+  }
+
   drawCell(cell) {
     const { pen, scale, shape } = this;
     const [x, y] = shape.corner(cell.column, cell.row);
@@ -99,7 +119,8 @@ export class HeatMap {
     const [width, height] = [shape.size - seam, shape.tall - seam];
     const share = (cell.value - scale.low) / (scale.high - scale.low);
     const shade = cell.value === null ? 0 : Math.max(Math.min(Math.floor(share * SHADES), SHADES - 1), 0);
-    pen.fillStyle = this.colour(cell.value === null ? "page" : `heat${shade}`);
+    const fill = this.colour(cell.value === null ? "page" : `heat${shade}`);
+    if (fill !== this.fill) pen.fillStyle = this.fill = fill; // parsing a colour costs more than a small cell
     pen.fillRect(x, y, width, height);
     if (cell.silent || cell.value === null) {
       Object.assign(pen, { strokeStyle: this.colour("muted"), lineWidth: 1 });
@@ -127,7 +148,10 @@ export class HeatMap {
     const { size, tall, corner } = this.shape;
     const holds = (cell, slack) => {
       const [x, y] = corner(cell.column, cell.row);
-      return Math.abs(offsetX - x - size / 2) <= size / 2 + slack && Math.abs(offsetY - y - tall / 2) <= tall / 2 + slack;
+      return (
+        Math.abs(offsetX - x - size / 2) <= size / 2 + slack &&
+        Math.abs(offsetY - y - tall / 2) <= tall / 2 + slack
+      );
     };
     const cells = [...this.grid.cells.values()];
     const near = cells.find((cell) => cell.culprit && holds(cell, size < 8 ? 3 : 0));

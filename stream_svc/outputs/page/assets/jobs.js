@@ -42,7 +42,11 @@ export function jobList(jobs, current, filter, onFilter) {
       hidden: jobs.length < FILTER_FROM_JOBS && !filter,
       oninput: (event) => onFilter(event.target.value),
     }),
-    h("ul", {}, matching.slice(0, MAX_JOBS).map((job) => jobItem(job, current))),
+    h(
+      "ul",
+      {},
+      matching.slice(0, MAX_JOBS).map((job) => jobItem(job, current)),
+    ),
     matching.length > MAX_JOBS && note(`${matching.length - MAX_JOBS} more; filter to find them.`),
   ];
 }
@@ -51,7 +55,9 @@ function jobItem(job, current) {
   const [first] = job.findings;
   const ranks = first?.culprits.map((culprit) => culprit.rank) ?? [];
   const who = ranks.length > 1 ? `: ${ranks.length} ranks` : ranks.length ? `: rank ${ranks[0]}` : "";
-  const detail = first ? format.words(first.kind) + who : format.plural(job.ranks_seen, "rank");
+  const detail = first
+    ? (format.words(first.kind) + who).replace("rank: rank", "rank")
+    : format.plural(job.ranks_seen, "rank");
   return h(
     "li",
     {},
@@ -73,7 +79,10 @@ export function headline(report) {
     h("div", { class: "line" }, h("h1", {}, h("bdi", {}, report.job)), statusBadge(report.status)),
     h("p", { id: "verdict" }, report.verdict),
     facts([
-      ["Ranks", seen > 0 && format.count(seen) + (world && world !== seen ? ` of ${format.count(world)}` : "")],
+      [
+        "Ranks",
+        seen > 0 && format.count(seen) + (world && world !== seen ? ` of ${format.count(world)}` : ""),
+      ],
       ["Layout", axes.length > 0 && axes.map((axis) => `${axis} ${layout[axis]}`).join(" · ")],
       ["Step time", report.step_seconds && format.seconds(report.step_seconds)],
       ["Steps seen", report.steps_seen > 0 && format.count(report.steps_seen)],

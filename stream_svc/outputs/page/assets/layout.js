@@ -30,19 +30,23 @@ function settings(report, choices) {
 function scaleOf(report, metric) {
   const values = report.ranks[metric].filter((value) => value !== null);
   const highest = values.reduce((a, b) => Math.max(a, b), 0);
-  if (metric === "slowdown") return { low: 1, high: Math.max(highest, 1 + LEAST_SPAN), format: format.excess };
+  if (metric === "slowdown")
+    return { low: 1, high: Math.max(highest, 1 + LEAST_SPAN), format: format.excess };
   const low = values.reduce((a, b) => Math.min(a, b), highest);
   const span = LEAST_SPAN * (report.step_seconds ?? highest);
   return { low, high: Math.max(highest, low + span, 1e-9), format: format.seconds };
 }
 
 function switcher(label, options, current, linkTo) {
-  const option = ([key, text]) => h("a", { href: linkTo(key), "aria-current": key === current && "true" }, text);
+  const option = ([key, text]) =>
+    h("a", { href: linkTo(key), "aria-current": key === current && "true" }, text);
   return h("span", { class: "switch", role: "group", "aria-label": label }, options.map(option));
 }
 
 function slowestRanks({ job, ranks }, metric) {
-  const rows = ranks.rank.map((_, row) => row).sort((a, b) => (ranks[metric][b] ?? 0) - (ranks[metric][a] ?? 0));
+  const rows = ranks.rank
+    .map((_, row) => row)
+    .sort((a, b) => (ranks[metric][b] ?? 0) - (ranks[metric][a] ?? 0));
   const time = (name) => [METRICS[name], (row) => format.seconds(ranks[name][row]), "number"];
   const columns = [
     ["Rank", (row) => h("a", { href: linkWithin(job, { rank: ranks.rank[row] }) }, ranks.rank[row])],
@@ -65,7 +69,8 @@ export function layoutCard(report, choices) {
     h("span", {}, h("i", { class: "culprit" }), "culprit"),
     h("span", {}, h("i", { class: "unknown" }), "silent or unknown"),
   );
-  const meaning = metric === "slowdown" ? "Own time over that of like peers" : `${METRICS[metric]} time in a step`;
+  const meaning =
+    metric === "slowdown" ? "Own time over that of like peers" : `${METRICS[metric]} time in a step`;
   return card(
     "layout",
     report.layout ? "Parallel layout" : "Ranks (the layout is not known)",
@@ -75,7 +80,12 @@ export function layoutCard(report, choices) {
       switcher("Fold", folds, level.key, (key) => linkWithin(report.job, { fold: key })),
       switcher("Show", Object.entries(METRICS), metric, (key) => linkWithin(report.job, { show: key })),
     ),
-    h("canvas", { "data-own": true, tabindex: 0, role: "img", "aria-label": "Heat map. Arrow keys choose a rank." }),
+    h("canvas", {
+      "data-own": true,
+      tabindex: 0,
+      role: "img",
+      "aria-label": "Heat map. Arrow keys choose a rank.",
+    }),
     h("div", { class: "controls" }, h("output", { "data-own": true }), legend),
     folded(
       "The highest, as a table",

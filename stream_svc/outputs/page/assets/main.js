@@ -40,7 +40,8 @@ function jobView({ job, report, rank, history }) {
     const text = "The service is running and has read no job yet. `stream-svc doctor` checks its sources.";
     return card("empty", "No jobs", h("p", {}, text));
   }
-  if (!report) return card("empty", "No such job", h("p", {}, h("bdi", {}, job), " is not known, or has expired."));
+  if (!report)
+    return card("empty", "No such job", h("p", {}, h("bdi", {}, job), " is not known, or has expired."));
   return h(
     "div",
     { "data-key": job },
@@ -84,7 +85,10 @@ function showConnection(failure) {
 async function refresh() {
   const mine = ++turn;
   clearTimeout(timer);
-  const outcome = await load().then((loaded) => ({ loaded }), (failure) => ({ failure }));
+  const outcome = await load().then(
+    (loaded) => ({ loaded }),
+    (failure) => ({ failure }),
+  );
   if (mine !== turn) return;
   if (source.live) timer = setTimeout(refresh, REFRESH_MS);
   shown = outcome.loaded ?? shown;

@@ -5,7 +5,11 @@ import { positionOf } from "fold";
 import * as format from "format";
 import { choose } from "route";
 
-const PARTS = { device_seconds: "Device time", host_seconds: "Host time", wait_seconds: "Waiting for others" };
+const PARTS = {
+  device_seconds: "Device time",
+  host_seconds: "Host time",
+  wait_seconds: "Waiting for others",
+};
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [340, 132, 52, 8, 20];
 
 // The first culprit, else the rank that stands highest above its peers.
@@ -23,7 +27,10 @@ function roundedUp(value) {
 function chart(title, steps, own, peers) {
   const known = [...own, ...peers].filter((value) => value !== null);
   const latest = own.findLastIndex((value) => value !== null);
-  const figures = latest >= 0 && [h("b", {}, format.seconds(own[latest])), ` peers ${format.seconds(peers[latest])}`];
+  const figures = latest >= 0 && [
+    h("b", {}, format.seconds(own[latest])),
+    ` peers ${format.seconds(peers[latest])}`,
+  ];
   const caption = h("figcaption", {}, title, h("span", {}, figures));
   if (!known.length) return h("figure", {}, caption, note("This input does not show it."));
 
@@ -73,12 +80,16 @@ export function rankCard(report, rank, history, live) {
     goTo,
   );
   const charts = () =>
-    Object.entries(PARTS).map(([key, title]) => chart(title, history.steps, history[key], history.peers[key]));
+    Object.entries(PARTS).map(([key, title]) =>
+      chart(title, history.steps, history[key], history.peers[key]),
+    );
   const missing = live ? "" : " A saved page holds the steps of the suspects and the slowest ranks only.";
   return card(
     "rank",
     `Rank ${rank} against its peers`,
     h("div", { class: "controls" }, h("bdi", { class: "note" }, about.filter(Boolean).join(" · ")), legend),
-    history?.steps.length ? h("div", { class: "charts" }, charts()) : note(`No steps of this rank.${missing}`),
+    history?.steps.length
+      ? h("div", { class: "charts" }, charts())
+      : note(`No steps of this rank.${missing}`),
   );
 }

@@ -20,7 +20,7 @@ export function collectives({ algorithms, bandwidth, links }) {
     plain("Predicted", "predicted_algorithm"),
     plain("Reported", "reported_algorithm"),
     ["Result", (row) => badge(RESULT_TONES[row.result] ?? "quiet", format.words(row.result))],
-    ["Why", (row) => h("span", { class: "note" }, row.reason)],
+    ["Why", (row) => h("div", { class: "note reason" }, row.reason)],
   ];
   const speeds = [
     ...op,
@@ -50,10 +50,15 @@ export function collectives({ algorithms, bandwidth, links }) {
 
 export function otherEvidence({ job, waited_for: waited, vendor_view: vendor }) {
   const rank = ["Rank", (row) => h("a", { href: linkWithin(job, { rank: row.rank }) }, row.rank)];
-  const waits = table([rank, number("Waited for", "seconds", format.seconds)], waited.slice(0, WAITED_FOR_LISTED));
+  const waits = table(
+    [rank, number("Waited for", "seconds", format.seconds)],
+    waited.slice(0, WAITED_FOR_LISTED),
+  );
   const suspects = Object.values(vendor?.levels ?? {}).flatMap((level) => level.drill_down?.top ?? []);
   const lateness = (row) =>
-    Object.entries(row.synchronize_us).map(([axis, us]) => h("div", {}, `${axis}: ${format.seconds(us / 1e6)}`));
+    Object.entries(row.synchronize_us).map(([axis, us]) =>
+      h("div", {}, `${axis}: ${format.seconds(us / 1e6)}`),
+    );
   const drillDown = table([plain("Element", "name"), ["Its group waited", lateness, "number"]], suspects);
   const caution = note("Not a verdict: a rank is also late when it had to wait for another.");
   return card(
@@ -67,7 +72,16 @@ export function otherEvidence({ job, waited_for: waited, vendor_view: vendor }) 
 export function advice(report) {
   const hints = report.notices.filter((notice) => notice.level === "advice").map((notice) => notice.message);
   const lines = [...new Set([...report.advice, ...hints])];
-  return card("advice", "Advice", lines.length > 0 && h("ul", {}, lines.map((line) => h("li", {}, line))));
+  return card(
+    "advice",
+    "Advice",
+    lines.length > 0 &&
+      h(
+        "ul",
+        {},
+        lines.map((line) => h("li", {}, line)),
+      ),
+  );
 }
 
 export function ingest({ counts, nodes, notices, inputs }, live) {
@@ -75,20 +89,26 @@ export function ingest({ counts, nodes, notices, inputs }, live) {
     plain("Sender", "node"),
     ["State", (row) => (row.up ? badge("good", "up") : badge("bad", "silent"))],
     number("Last data", "last_data_timestamp", format.moment),
-    number("Records", "records"),
+    number("All records", "records"),
     number("Rejected", "rejected"),
     number("Unmatched", "unmatched"),
     number("Lost messages", "lost_messages"),
   ];
+  const label = (name) => (name === "records" ? "Device records" : format.capital(format.words(name)));
   const trouble = (node) => node.rejected + node.lost_messages;
   const senders = [...nodes].sort((a, b) => a.up - b.up || trouble(b) - trouble(a));
   const warnings = notices.filter((notice) => notice.level === "warning");
-  const inputColumns = [prose("Path", "path"), plain("Kind", "kind"), plain("State", "state"), prose("", "detail")];
+  const inputColumns = [
+    prose("Path", "path"),
+    plain("Kind", "kind"),
+    plain("State", "state"),
+    prose("", "detail"),
+  ];
   const skippedFirst = [...inputs].sort((a, b) => (a.state === "read") - (b.state === "read"));
   return card(
     "ingest",
     "Ingest health",
-    facts(Object.entries(counts).map(([name, value]) => [format.capital(format.words(name)), format.count(value)])),
+    facts(Object.entries(counts).map(([name, value]) => [label(name), format.count(value)])),
     live && table(nodeColumns, senders),
     titled("Problems with the input", table([prose("Path", "path"), prose("Problem", "message")], warnings)),
     inputs.length > 0 && folded(format.plural(inputs.length, "input"), table(inputColumns, skippedFirst)),
