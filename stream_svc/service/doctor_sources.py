@@ -133,7 +133,7 @@ def _contents(
     if has_data:
         yield Check("ok", "source", f"{source}: the newest inputs are readable")
     elif not is_refused:
-        remedy = "Check again in a minute: the profiler holds device data back until it has 2 MiB."
+        remedy = "If they are being written, check again in a minute: writers hold their data back."
         yield Check("warning", "source", f"{source}: the inputs hold no records yet", remedy)
     yield from _notices(notices, is_refused)
     if False in levels:
