@@ -61,6 +61,7 @@ class Node:
         self._feeds |= {source.name: source for source in self._subscribed}
         self.jobs: dict[str, Job] = {}
         self._settings = settings
+        self._is_stored = state_dir is not None
         self._job_of_input: dict[str, str] = {}
         self._changed_jobs: set[str] = set()
         self._last_epoch = 0
@@ -121,6 +122,9 @@ class Node:
     def take_changes(self) -> Changes:
         """What must be stored, all at once, to go on from here."""
         changes: Changes = {}
+        if not self._is_stored:
+            self._discard_changes()
+            return changes
         for prefix, feed in self._feeds.items():
             for key, state in feed.take_changes().items():
                 if state is None:
@@ -132,6 +136,15 @@ class Node:
             changes[f"job/{name}"] = _save_job(self.jobs[name]) if name in self.jobs else None
         self._changed_jobs.clear()
         return changes
+
+    def _discard_changes(self) -> None:
+        feeds = self._feeds.values()
+        for feed in feeds:
+            feed.discard_changes()
+        self._changed_jobs.clear()
+        self._job_of_input = {
+            key: job for key, job in self._job_of_input.items() if any(key in feed for feed in feeds)
+        }
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         for prefix, feed in self._feeds.items():

@@ -95,6 +95,13 @@ class MqttSource:
         self._changed.clear()
         return changes
 
+    def discard_changes(self) -> None:
+        self._watcher.discard_changes()
+        self._changed.clear()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._watcher
+
     def load(self, saved: Mapping[str, bytes]) -> None:
         self._watcher.load({key: state for key, state in saved.items() if not key.startswith(_EVENTS)})
         for sender, state in section(saved, _EVENTS).items():

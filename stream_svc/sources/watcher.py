@@ -137,6 +137,13 @@ class Watcher:
         changed, self._changed = self._changed, set()
         return {key: self._save(self._inputs[key]) if key in self._inputs else None for key in changed}
 
+    def discard_changes(self) -> None:
+        """In place of `take_changes`, where nothing is stored."""
+        self._changed.clear()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._inputs
+
     def load(self, saved: Mapping[str, bytes]) -> None:
         """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
         self._saved = dict(saved)
