@@ -178,9 +178,9 @@ def _notices(notices: Iterable[Notice], is_refused: bool) -> Iterator[Check]:
     by_reason: dict[str, list[Notice]] = {}
     for notice in notices:
         by_reason.setdefault(notice.reason, []).append(notice)
-    for reason, (first, *others) in by_reason.items():
+    for first, *others in by_reason.values():
         message = f"{first.path}: {first.message}" + (f" (and {len(others)} more)" if others else "")
-        if first.level == "advice" or reason == "unknown_rank":  # these state their own remedy
+        if first.level == "advice" or "--rank-map" in first.message:  # these state their own remedy
             yield Check("warning", "source", message)
         else:
             remedy = "That part is left out. If new recordings show it too, check the writer and its disk."
