@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 MAX_JOBS = 2048
 MAX_NODES = 65_536
-# Senders of expired jobs that are remembered, so that an old message does not bring a job back.
-MAX_EXPIRED = 16_384
+# Expired jobs that are remembered, so that an old message does not bring one back.
+MAX_EXPIRED = 256
 # A stalled job gives no data, yet is not over. Nobody lets one hang for longer than this.
 LONGEST_STALL_S = 24 * 3600
 
@@ -28,16 +28,16 @@ class Aggregator:
         self._options, self._live = options, live
         self._jobs: dict[str, Job] = {}
         self._up_until_s: dict[str, float] = {}
-        self._expired: dict[tuple[str, str], float | None] = {}  # the last data of a job's sender
-        self._saved: dict[str, State] = {}
+        self._expired: dict[str, float] = {}  # the time of each job's last data
+        self._saved: dict[str, State] = {}  # of jobs that have not been heard of since a restart
+        self._saved_since_s: dict[str, float] = {}
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         """Raises `InputError` for a summary that breaks a limit."""
         validate(summary)
         job = self._jobs.get(summary.job)
         if job is None:
-            key = (summary.job, summary.node)
-            if key in self._expired and (summary.last_data_s or 0) <= (self._expired[key] or 0):
+            if summary.job in self._expired and (summary.last_data_s or 0) <= self._expired[summary.job]:
                 return
             if len(self._jobs) >= MAX_JOBS:
                 raise InputError(f"more than {MAX_JOBS} jobs")
@@ -54,12 +54,15 @@ class Aggregator:
     def evaluate(self, now_s: float, *, final: bool = False) -> list[JobResult]:
         """`final` says that no more data will come."""
         self._up_until_s = {node: until_s for node, until_s in self._up_until_s.items() if until_s >= now_s}
+        # Heard within a window and a second; see `node_alive`.
+        punctual_s = now_s + 2 * self._options.window_s + 4
+        punctual = {node for node, until_s in self._up_until_s.items() if until_s >= punctual_s}
+        self._expire_saved(now_s)
         results = []
         for job in sorted(self._jobs.values(), key=lambda job: job.name):
             try:
-                view, findings = job.evaluate(
-                    now_s, job.senders.keys() - self._up_until_s.keys(), final=final
-                )
+                silent = job.senders.keys() - self._up_until_s.keys()
+                view, findings = job.evaluate(now_s, silent, job.senders.keys() - punctual, final=final)
                 result = result_of(job, view, findings, now_s)
             except Exception:
                 if not self._live:
@@ -84,14 +87,21 @@ class Aggregator:
         ):
             return False
         del self._jobs[job.name]
-        last_data = (((job.name, node), sender.last_data_s) for node, sender in job.senders.items())
-        remember(self._expired, last_data, MAX_EXPIRED)
+        last_data_s = max((sender.last_data_s or 0 for sender in job.senders.values()), default=0)
+        # A sender whose clock is far ahead must not keep the others from ever returning.
+        remember(self._expired, [(job.name, min(last_data_s, now_s))], MAX_EXPIRED)
         return True
+
+    def _expire_saved(self, now_s: float) -> None:
+        since_s = {name: self._saved_since_s.get(name, now_s) for name in self._saved}
+        self._saved_since_s = {name: s for name, s in since_s.items() if now_s - s <= self._options.expire_s}
+        self._saved = {name: self._saved[name] for name in self._saved_since_s}
 
     def save(self) -> State:
         """The totals that no sender can repeat."""
-        return {"jobs": {name: job.save() for name, job in self._jobs.items()}}
+        jobs = self._saved | {name: job.save() for name, job in self._jobs.items()}
+        return {"jobs": jobs, "expired": self._expired}
 
     def load(self, state: State) -> None:
         """Each job takes its totals back when it is next heard of."""
-        self._saved = dict(state["jobs"])
+        self._saved, self._expired = dict(state["jobs"]), dict(state["expired"])

@@ -1,34 +1,31 @@
 """The node's half of the analysis, for one job: readings in, summaries out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 
-from stream_svc.analysis.node.own_time import KERNELS
+from stream_svc.analysis.node.names import Names, renumbered
 from stream_svc.analysis.node.rank import RankTracker
+from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
-from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, UNTIMED, Activity, TaskClass
+from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
 from stream_svc.model.bounded import remember
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
-from stream_svc.model.ops import DATA_TYPES, full_buffer_bytes
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
 from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
 from stream_svc.model.tally import InputNote, Notice
-from stream_svc.model.text import clipped
 
-# Operator names and algorithms of one job. The wire numbers them in 16 bits; further ones go unnamed.
-MAX_STRINGS = 16_384
+# Recordings whose rank is remembered, in case it is corrected. That happens soon after they begin.
+MAX_ORIGINS = 256
 MAX_GROUPS = 131_072
 # Notices, input notes and kernel findings that are remembered, each. The oldest go first.
 MAX_NOTES = 256
 # No job is given up as lost sooner than this.
 REINTRODUCE_AFTER_S = 15
-
-_ELEMENT_BYTES = dict(DATA_TYPES.values())
 
 
 class Summariser:
@@ -37,8 +34,9 @@ class Summariser:
         self._sequence = 0
         self._last_data_s: float | None = None
         self._totals = NodeTotals()
-        self._strings = Strings()
+        self._names = Names()
         self._ranks: dict[int, RankTracker] = {}
+        self._rank_of_origin: dict[str, int] = {}
         self._groups: dict[int, Group] = {}
         self._findings: dict[str, Finding] = {}
         self._notices: dict[tuple[str, str], Notice] = {}
@@ -86,17 +84,22 @@ class Summariser:
                 self._news.groups.add(group.key)
 
     def _add_activity(self, activity: Activity) -> None:
-        tasks, calls = activity.tasks, self._with_sizes(activity)
+        tasks, calls = activity.tasks, sized_calls(activity, self._groups)
         first_mention = np.ones(len(calls), bool)
+        self._correct_rank(activity)
         tracker = self._tracker(activity)
         if tracker is not None:
             first_mention = tracker.in_flight.update(calls, replace=activity.is_dump)
-            tracker.add(activity, self._kernels(activity), calls.compress(calls["end_ns"] != IN_FLIGHT))
+            tracker.add(
+                activity, kernel_rows(activity, self._names), calls.compress(calls["end_ns"] != IN_FLIGHT)
+            )
             tasks = self._without_duplicates(tasks, tracker.fresh("tasks", activity.origin, tasks))
             fresh = tracker.fresh("calls", activity.origin, calls)
             calls = self._without_duplicates(calls, fresh)
             first_mention = first_mention if fresh is None else first_mention[fresh]
-            self._send_calls(tracker.rank, calls.compress(calls["end_ns"] != IN_FLIGHT), activity.strings)
+            if len(finished := calls.compress(calls["end_ns"] != IN_FLIGHT)):
+                algorithms = self._names.take(finished["algorithm"], activity.strings)
+                self._news.calls.append(call_rows(tracker.rank, finished, algorithms))
         if len(tasks):
             self._totals.add_tasks(tasks)
         if len(calls):
@@ -104,22 +107,32 @@ class Summariser:
         if len(activity.transfers) and (len(calls) or not len(activity.collectives)):
             self._news.transfers.append(activity.transfers)
 
+    def _correct_rank(self, activity: Activity) -> None:
+        """A capture takes its rank from the largest group so far, and a larger one can show up."""
+        origin, rank = activity.origin, activity.info.rank
+        if rank is None or not activity.is_whole_origin:
+            return
+        wrong = self._rank_of_origin.get(origin, rank)
+        remember(self._rank_of_origin, [(origin, rank)], MAX_ORIGINS)
+        if wrong == rank or wrong not in self._ranks:
+            return
+        self._news.calls = [calls.compress(calls["rank"] != wrong) for calls in self._news.calls]
+        self._news.active.add(wrong)
+        if not self._ranks[wrong].disown(origin):
+            self._groups = {key: group.without(wrong) for key, group in self._groups.items()}
+
     def _tracker(self, activity: Activity) -> RankTracker | None:
         """None for data that is counted and compared with nobody."""
         info = activity.info
         if info.rank is None or not 0 <= info.rank < MAX_RANKS:
             return None
         tracker = self._ranks.get(info.rank)
-        if tracker is None:
-            tracker = self._ranks[info.rank] = RankTracker(info.rank)
+        if tracker is None or tracker.progress.withdrawn:
+            tracker = self._ranks[info.rank] = tracker or RankTracker(info.rank)
+            tracker.progress.withdrawn = False
             self._news.infos.add(info.rank)
         elif tracker.restarts_with(info):
-            tracker.restart()
-            if len(self._news.groups) < len(self._groups):
-                self._reintroduce()
-            for calls in self._news.calls:
-                # The next attempt uses these numbers again.
-                calls["seq"][calls["rank"] == info.rank] = UNKNOWN
+            self._restart(tracker)
         elif _is_second_device(tracker, activity):
             return None
         merged = tracker.info.updated(info)
@@ -129,59 +142,20 @@ class Summariser:
         self._news.active.add(info.rank)
         return tracker
 
-    def _with_sizes(self, activity: Activity) -> Rows:
-        """The calls, with `bytes` filled in where another file has told the group's size."""
-        calls = activity.collectives
-        unsized = np.flatnonzero((calls["bytes"] < 0) & (calls["count"] >= 0) & (calls["data_type"] >= 0))
-        if not len(unsized):
-            return calls
-        calls = calls.copy()
-        types, type_of = np.unique(calls["data_type"][unsized], return_inverse=True)
-        widths = np.array([_ELEMENT_BYTES.get(activity.strings[name], 0) for name in types])[type_of]
-        keys, group_of = np.unique(calls["group"][unsized], return_inverse=True)
-        sizes = np.array([self._groups[key].size or 0 if key in self._groups else 0 for key in keys.tolist()])
-        counted = np.where(widths > 0, calls["count"][unsized] * widths, UNKNOWN)
-        calls["bytes"][unsized] = full_buffer_bytes(calls["op"][unsized], counted, sizes[group_of])
-        return calls
+    def _restart(self, tracker: RankTracker) -> None:
+        if tracker.progress.progress_ns and (before_ns := tracker.progress.former_end_ns):
+            # The aggregator keeps two attempts apart. Calls of a third would clash with their numbers.
+            for calls in self._news.calls:
+                calls["seq"][(calls["rank"] == tracker.rank) & (calls["end_ns"] <= before_ns)] = UNKNOWN
+        tracker.restart()
+        if len(self._news.groups) < len(self._groups):
+            self._reintroduce()
 
     def _without_duplicates(self, rows: Rows, fresh: Mask | None) -> Rows:
         if fresh is None:
             return rows
         self._totals.add_duplicates(len(rows) - int(fresh.sum()))
         return rows.compress(fresh)
-
-    def _kernels(self, activity: Activity) -> Rows:
-        tasks = activity.tasks
-        compute = np.flatnonzero(tasks["task_class"] == TaskClass.COMPUTE)
-        kernels = np.empty(len(compute), KERNELS.dtype)
-        kernels["start_ns"], kernels["end_ns"] = tasks["start_ns"][compute], tasks["end_ns"][compute]
-        kernels["name"] = self._renumber(tasks["name"][compute], activity.strings)
-        return kernels
-
-    def _renumber(self, column: Rows, strings: Sequence[str]) -> Rows:
-        """From an activity's strings to the job's."""
-        used = np.flatnonzero(np.bincount(column + 1))
-        numbers = np.full(used.max(initial=0) + 1, UNKNOWN, np.int32)
-        for shifted in used[used > 0].tolist():
-            name = strings[shifted - 1]
-            if name in self._strings or len(self._strings.values) < MAX_STRINGS:
-                numbers[shifted] = self._strings.number(name if name in self._strings else clipped(name))
-        return numbers.take(column + 1)
-
-    def _send_calls(self, rank: int, calls: Rows, strings: Sequence[str]) -> None:
-        if not len(calls):
-            return
-        untimed = calls["end_ns"] == UNTIMED
-        copied = ("group", "seq", "bytes", "wait_ns", "wait_peer", "peer", "op")
-        rows = CALLS.rows(
-            len(calls),
-            rank=rank,
-            end_ns=np.where(untimed, calls["start_ns"], calls["end_ns"]),
-            duration_ns=np.where(untimed, UNKNOWN, calls["end_ns"] - calls["start_ns"]),
-            algorithm=self._renumber(calls["algorithm"], strings),
-            **{name: calls[name] for name in copied},
-        )
-        self._news.calls.append(rows)
 
     def summary(self, *, final: bool = False) -> Summary:
         """The news since the last summary. With `final`, steps still open are closed."""
@@ -194,7 +168,7 @@ class Summariser:
         summary.ranks = [self._ranks[rank].info for rank in sorted(news.infos)]
         summary.groups = [self._groups[key] for key in sorted(news.groups)]
         summary.steps = STEPS.join(steps)
-        summary.transfers = _by_link(TRANSFERS.join(news.transfers))
+        summary.transfers = by_link(TRANSFERS.join(news.transfers))
         summary.findings = news.findings[-MAX_NOTES:]
         summary.notices = news.notices[-MAX_NOTES:]
         summary.inputs = news.inputs[-MAX_NOTES:]
@@ -218,9 +192,12 @@ class Summariser:
             [(tracker.rank, name, time) for tracker in profiled for name, time in tracker.operators],
             OPERATORS.dtype,
         )
-        strings = Strings()
-        _compact(operators["name"], strings, self._strings.values)
-        _compact(calls["algorithm"], strings, self._strings.values, label=True)
+        # A summary carries only the strings that it uses.
+        strings, names = Strings(), self._names.strings.values
+        operators["name"] = renumbered(operators["name"], lambda old: strings.number(names[old]))
+        calls["algorithm"] = renumbered(
+            calls["algorithm"], lambda old: strings.number(algorithm_label(names[old]))
+        )
         return Summary(
             job=self._job,
             node=self._node,
@@ -244,7 +221,8 @@ class Summariser:
             "sequence": self._sequence,
             "last_data_s": self._last_data_s,
             "totals": self._totals.current(),
-            "strings": self._strings.values,
+            "strings": self._names.strings.values,
+            "rank_of_origin": self._rank_of_origin,
             "ranks": [[rank, tracker.save()] for rank, tracker in self._ranks.items()],
             "groups": list(self._groups.values()),
             "findings": list(self._findings.values()),
@@ -258,7 +236,7 @@ class Summariser:
     def load(self, state: State) -> None:
         self._sequence, self._last_data_s = state["sequence"], state["last_data_s"]
         self._totals = NodeTotals(msgspec.convert(state["totals"], Totals))
-        self._strings = Strings(state["strings"])
+        self._names, self._rank_of_origin = Names(state["strings"]), dict(state["rank_of_origin"])
         for rank, saved in state["ranks"]:
             self._ranks[rank] = RankTracker(rank)
             self._ranks[rank].load(saved)
@@ -295,24 +273,3 @@ def _is_second_device(tracker: RankTracker, activity: Activity) -> bool:
     known, info = tracker.info, activity.info
     same_process = info.attempt is not None and info.attempt == known.attempt
     return same_process and None not in (known.device, info.device) and known.device != info.device
-
-
-def _compact(column: Rows, strings: Strings, source: Sequence[str], *, label: bool = False) -> None:
-    """Renumber a column in place, so that a summary carries only the strings that it uses."""
-    used = np.flatnonzero(np.bincount(column[column >= 0]))
-    numbers = np.full(used.max(initial=0) + 2, UNKNOWN)
-    for number in used.tolist():
-        numbers[number] = strings.number(algorithm_label(source[number]) if label else source[number])
-    column[:] = numbers[column]
-
-
-def _by_link(transfers: Rows) -> Rows:
-    if not len(transfers):
-        return transfers
-    links, link_of = np.unique(transfers[["source", "target", "link"]], return_inverse=True)
-    return TRANSFERS.rows(
-        len(links),
-        bytes=np.bincount(link_of, transfers["bytes"]),
-        duration_ns=np.bincount(link_of, transfers["duration_ns"]),
-        **{name: links[name] for name in ("source", "target", "link")},
-    )

@@ -2,41 +2,65 @@
 
 import numpy as np
 
+from stream_svc.model.columns import Rows
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
-from stream_svc.model.summary import DURATION_BUCKETS_NS, Summary
+from stream_svc.model.summary import DURATION_BUCKETS_NS, Summary, Totals
 from stream_svc.model.text import MAX_NAME_CHARS
 
 # Keys of one counter, and kinds of collective, from one node. Each is a series.
 MAX_LABEL_VALUES = 128
+# The year 2116. Below it, the sum or difference of two times fits in 64 bits.
 MAX_TIME_NS = 2**62
+MAX_SERIAL = 1 << 40
 _COUNTERS = ("records", "rejected", "unmatched", "tasks", "task_ns", "kernel_checks", "kernel_errors")
 
 
 def validate(summary: Summary) -> None:
-    calls, steps, operators = summary.calls, summary.steps, summary.operators
-    ranks = [progress.rank for progress in summary.progress]
+    _require(min(summary.epoch, summary.sequence) >= 0, "the epoch or sequence")
+    _require(0 <= (summary.last_data_s or 0) < MAX_TIME_NS / 1e9, "the time of the last data")
+    _validate_ranks(summary)
+    _validate_tables(summary)
+    _validate_totals(summary.totals)
+
+
+def _validate_ranks(summary: Summary) -> None:
+    ranks, times = [], [0]
+    for each in summary.progress:
+        ranks.append(each.rank)
+        times += (
+            each.started_ns or 0,
+            each.former_end_ns or 0,
+            each.progress_ns or 0,
+            each.heartbeat_ns or 0,
+        )
     for group in summary.groups:
         _require(0 <= group.key < 2**64 and 0 <= (group.size or 0) <= MAX_RANKS, "a group's key or size")
         ranks += (min(group.ranks), max(group.ranks)) if group.ranks else ()
+    for info in summary.ranks:
+        _require(0 <= (info.world_size or 0) <= MAX_RANKS, "the world size")
     _require(not ranks or 0 <= min(ranks) <= max(ranks) < MAX_RANKS, "a rank")
-    _require(min(summary.epoch, summary.sequence) >= 0, "the epoch or sequence")
+    _require(min(times) > -MAX_TIME_NS and max(times) < MAX_TIME_NS, "a rank's time")
+
+
+def _validate_tables(summary: Summary) -> None:
+    calls, steps, operators, pending = summary.calls, summary.steps, summary.operators, summary.pending
     if len(calls):
-        _within(calls["rank"], 0, MAX_RANKS, "a call's rank")
-        _within(np.maximum(calls["peer"], calls["wait_peer"]), -1, MAX_RANKS, "a call's peer")
-        _within(calls["algorithm"], -1, len(summary.strings), "a call's algorithm")
-        _within(calls["end_ns"], 0, MAX_TIME_NS, "a call's time")
+        _below(calls["rank"], MAX_RANKS, "a call's rank")
+        _below(calls["end_ns"], MAX_TIME_NS, "a call's time")
+        _require(max(calls["peer"].max(), calls["wait_peer"].max()) < MAX_RANKS, "a call's peer")
+        _below(calls["algorithm"] + 1, len(summary.strings) + 1, "a call's algorithm")
     if len(steps):
-        _within(steps["rank"], 0, MAX_RANKS, "a step's rank")
-        _within(steps["serial"], 0, 1 << 40, "a step's serial")
-        _within(steps["end_ns"], -1, MAX_TIME_NS, "a step's time")
+        _below(steps["rank"], MAX_RANKS, "a step's rank")
+        _below(steps["serial"], MAX_SERIAL, "a step's serial")
+        _below(steps["end_ns"] + 1, MAX_TIME_NS, "a step's time")
     if len(operators):
-        _within(operators["name"], 0, len(summary.strings), "an operator's name")
-    _validate_totals(summary)
+        _below(operators["name"], len(summary.strings), "an operator's name")
+    if len(pending):
+        _require(pending["peer"].max() < MAX_RANKS, "an unfinished call's peer")
 
 
-def _validate_totals(summary: Summary) -> None:
-    totals = summary.totals
+def _validate_totals(totals: Totals) -> None:
     for name in _COUNTERS:
         if counter := getattr(totals, name):
             short = len(counter) <= MAX_LABEL_VALUES and max(map(len, counter)) <= MAX_NAME_CHARS
@@ -50,8 +74,10 @@ def _validate_totals(summary: Summary) -> None:
         _require(max(len(total.op), len(total.algorithm), len(total.role)) <= MAX_NAME_CHARS, "a label")
 
 
-def _within(column: np.ndarray, lowest: int, beyond: int, what: str) -> None:
-    _require(lowest <= column.min() and column.max() < beyond, what)
+def _below(column: Rows, beyond: int, what: str) -> None:
+    """And not negative. Read as unsigned, a negative number is a huge one, so one pass finds both."""
+    highest = int(np.maximum.reduce(column.view(f"u{column.itemsize}")))
+    _require(highest < min(beyond, 1 << 8 * column.itemsize - 1), what)
 
 
 def _require(holds: bool, what: str) -> None:

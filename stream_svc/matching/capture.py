@@ -78,9 +78,13 @@ class CaptureMatcher(Saved):
     def position_ns(self) -> int:
         return max(self._complete_ns, self._control.device_clock.unix_ns)
 
+    @property
+    def holds_tasks(self) -> bool:
+        return self._naming.held.size > 0
+
     def is_due(self, now_s: float) -> bool:
         """Whether `advance` may have news although nothing has been fed."""
-        return self._naming.held.size > 0 or (self._log.pairs.holds_back and now_s >= self._patience.flush_s)
+        return self.holds_tasks or (self._log.pairs.holds_back and now_s >= self._patience.flush_s)
 
     def ends_inside_record(self, stream: str) -> bool:
         return stream in self._framers and self._framers[stream].pending_bytes > 0
@@ -191,18 +195,19 @@ class CaptureMatcher(Saved):
         now_s: float,
         *,
         ended: bool = False,
+        still: bool = False,
         unread: Collection[str] = (),
         identify: Identify | None = None,
     ) -> Reading:
         """All that can be given out. Call it after feeding, and now and then while nothing comes.
 
         `now_s` is any steady clock. `unread` names the streams of which more could be fed at once, and
-        `ended` says that none will grow beyond that.
+        `ended` says that none will grow beyond that. With `still` they may, but have been waited for enough.
         """
         changed = self._patience.tick(now_s, log_is_cut=self.ends_inside_record(streams.TASK_LOG))
         changed |= unread != self._progress.unread
         self._progress.unread = unread
-        changed |= self._stop_waiting(now_s, ended)
+        changed |= self._stop_waiting(now_s, ended, still)
         activities = (
             self._release(identify, last=ended and streams.TASK_LOG not in unread)
             if changed or not self._stuck
@@ -216,7 +221,7 @@ class CaptureMatcher(Saved):
             activities[0].losses = self.journal.take_losses()
         return Reading(activities=activities, tally=self.journal.take_tally())
 
-    def _stop_waiting(self, now_s: float, ended: bool) -> bool:
+    def _stop_waiting(self, now_s: float, ended: bool, still: bool) -> bool:
         """Lets go of what has waited long enough. Returns whether there was any."""
         unread = self._progress.unread
         for stream in STREAMS if ended else ():
@@ -229,6 +234,7 @@ class CaptureMatcher(Saved):
         if (
             ended
             or self._control.host_clock is None
+            or (still and self.holds_tasks)
             or self._patience.has_run_out(now_s, self._naming.held["end"])
         ):
             self._progress.give_up()
@@ -258,7 +264,7 @@ class CaptureMatcher(Saved):
         tick = self._log.pairs.complete_tick
         log_ns = NEVER if tick == NEVER else self._control.device_clock.ns_at(tick)
         self._complete_ns = max(self._complete_ns, self._naming.complete_ns(log_ns))
-        activity.complete_ns = max(self._complete_ns, 0)
+        activity.complete_ns, activity.is_whole_origin = max(self._complete_ns, 0), True
         latest_ns = int(activity.tasks["end_ns"][-1]) if len(activity.tasks) else NEVER
         activity.step_marks = self._steps.take(max(latest_ns, self._complete_ns))
         return activity

@@ -111,6 +111,8 @@ class Activity:
     # Names the recording, such as a capture's folder and device, and is the same for all its files.
     # Where two origins cover the same time of one rank, the first one read counts.
     origin: str
+    # The origin records one rank only, so a new `info.rank` corrects the one given before.
+    is_whole_origin: bool = False
     # Every task and collective that ends by this time is in this activity or an earlier one.
     # None: so is everything up to the latest time in it.
     complete_ns: int | None = None

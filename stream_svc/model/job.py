@@ -54,6 +54,11 @@ class Group(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def label(self) -> str:
         return self.name or str(self.key)
 
+    def without(self, rank: int) -> "Group":
+        """For a rank that was taken for a member by mistake. A stated list of all members stands."""
+        ranks = self.ranks if self.whole else tuple(each for each in self.ranks if each != rank)
+        return msgspec.structs.replace(self, ranks=ranks)
+
     def updated(self, newer: "Group") -> "Group":
         if newer.whole:
             ranks = newer.ranks

@@ -76,6 +76,8 @@ POSITIONS = Table(rank="i4", group="u8", seq="i8")
 class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     rank: int
     generation: int = 0  # changes when the rank restarts, or when its steps are cut in a new way
+    started_ns: int | None = None  # the start of its first work in this attempt
+    former_end_ns: int | None = None  # after a restart: the end of its last work in the attempt before
     progress_ns: int | None = None  # the end of its latest work
     heartbeat_ns: int | None = None
     phase: str | None = None  # the phase that is open
@@ -83,6 +85,7 @@ class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     exit: Exit | None = None
     is_dump: bool = False
     ended: bool = False
+    withdrawn: bool = False  # the sender took a recording for this rank's, and it was another's
 
 
 class CollectiveTotal(msgspec.Struct, array_like=True):

@@ -1,3 +1,6 @@
+from stream_svc.model.columns import Ints
+
+
 class Clocks:
     """Offsets between ranks' clocks, learnt from calls that their members leave at the same moment.
 
@@ -6,6 +9,13 @@ class Clocks:
 
     def __init__(self) -> None:
         self._parent: dict[int, tuple[int, int]] = {}
+
+    @classmethod
+    def of(cls, ranks: Ints, others: Ints, offsets_ns: Ints) -> "Clocks":
+        clocks = cls()
+        for link in zip(ranks.tolist(), others.tolist(), offsets_ns.tolist(), strict=True):
+            clocks.link(*link)
+        return clocks
 
     def link(self, rank: int, other: int, offset_ns: int) -> None:
         """`rank`'s time plus the offset is `other`'s time. The first link between two clocks stands."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.model.columns import UNKNOWN, Ints, Rows, run_lengths, run_starts
+from stream_svc.model.columns import UNKNOWN, Ints, Rows
 
 
 class Index:
@@ -25,21 +25,25 @@ class Index:
 
     def numbers(self, keys: Ints) -> Ints:
         """UNKNOWN for new keys past the limit."""
-        # Keys come in runs, and looking up each run once halves the cost.
-        firsts = run_starts(keys)
-        heads = keys[firsts]
-        found = self.find(heads)
-        new = np.unique(heads[found == UNKNOWN])[: self._limit - len(self)]
-        if len(new):
+        found = self.find(keys)
+        unknown = found == UNKNOWN
+        if unknown.any() and len(self) < self._limit:
+            new = np.unique(keys[unknown])[: self._limit - len(self)]
+            at = np.searchsorted(self._sorted, new)
+            self._order = np.insert(self._order, at, len(self) + np.arange(len(new)))
+            self._sorted = np.insert(self._sorted, at, new)
             self.keys = np.concatenate((self.keys, new))
-            self.values = np.concatenate((self.values, np.repeat(self._blank, len(new))))
-            self._order = np.argsort(self.keys, kind="stable")
-            self._sorted = self.keys[self._order]
-            found = self.find(heads)
-        return np.repeat(found, run_lengths(firsts, len(keys)))
+            self.values = _extended(self.values, np.repeat(self._blank, len(new)))
+            found = self.find(keys)
+        return found
 
     def find(self, keys: Ints) -> Ints:
         if not len(self):
             return np.full(len(keys), UNKNOWN)
         at = np.minimum(np.searchsorted(self._sorted, keys), len(self) - 1)
         return np.where(self._sorted[at] == keys, self._order[at], UNKNOWN)
+
+
+def _extended(rows: Rows, more: Rows) -> Rows:
+    # NumPy copies bytes several times faster than structured records.
+    return np.concatenate((rows.view(np.uint8), more.view(np.uint8))).view(rows.dtype)

@@ -6,10 +6,10 @@ import msgspec
 import numpy as np
 
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS
-from stream_svc.analysis.job.calls import Calls
+from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.comparison import Comparison
 from stream_svc.analysis.job.ledger import Ledger
-from stream_svc.analysis.job.members import Members
+from stream_svc.analysis.job.members import Changes, Members
 from stream_svc.analysis.job.notes import Notes
 from stream_svc.analysis.job.peers import find_peers
 from stream_svc.analysis.job.pulse import Pulse
@@ -18,16 +18,12 @@ from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.step_history import StepHistory, make_grid
 from stream_svc.analysis.view import Detector, JobView, timestamp
 from stream_svc.model.findings import Finding
-from stream_svc.model.job import Group
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.state import State
 from stream_svc.model.summary import Summary
 from stream_svc.topology.hccl.audit import Audit, audit
 
-MAX_GROUPS = 131_072
 MAX_SENDERS = 32_768
-# Members listed in all of a job's groups: 64 groups for each of 262,144 ranks.
-MAX_GROUP_MEMBERS = 1 << 24
 # A large job's audit takes a good part of a window, and changes slowly: one window for so many seats.
 SEATS_PER_AUDIT_WINDOW = 8192
 # Points at which the steps of finished files are judged, so that a fault that has passed is seen too.
@@ -38,23 +34,20 @@ class Job:
     def __init__(self, name: str, options: AnalysisOptions, now_s: float, *, live: bool) -> None:
         self.name, self.options, self.live = name, options, live
         self.senders: dict[str, Sender] = {}
-        self.members, self.calls, self.ledger, self.notes = Members(), Calls(), Ledger(), Notes()
+        self.members, self.ledger, self.notes = Members(), Ledger(), Notes()
+        self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
         self.pulse = Pulse(now_s, options.window_s)
-        self.roster = make_roster({}, {}, self.calls, options.layout)
+        self.roster = make_roster({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
-        self._groups: dict[int, Group] = {}
-        self._group_members = 0
-        self._groups_changed = False
         self._roster_version: tuple[int, ...] = ()
         self._history = StepHistory()
-        self._step_ns: float | None = None
-        self._steps_counted = 0.0
+        self._steps_counted = 0
         self._windows_until_audit = 0
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         if summary.node not in self.senders and len(self.senders) >= MAX_SENDERS:
             return
-        sender = self.senders.get(summary.node) or Sender(epoch=summary.epoch)
+        sender = self.senders.get(summary.node) or Sender()
         self.senders[summary.node] = sender
         last_data_s = sender.last_data_s
         if not sender.accept(summary):
@@ -63,38 +56,22 @@ class Job:
             self.pulse.data_came(now_s)
         changes = self.members.update(summary, now_s)
         if changes.advanced or changes.restarted:
-            self.pulse.progress_s = now_s
-        if changes.restarted:
-            self._restart(now_s)
-        for rank in changes.recut:
-            self._history.forget(rank)
-        self._add_groups(summary.groups)
+            self.pulse.advanced(now_s)
+        self._follow(changes, now_s)
+        self.attempts.add_groups(summary.groups)
         self._add_steps(summary)
         self.notes.add(summary)
-        calls = summary.calls
-        if changes.ignored:
-            calls = calls.compress(~np.isin(calls["rank"], changes.ignored))
-        if len(calls) and self.calls.queue(calls, summary.strings):
-            self._process_calls(now_s)
+        self.attempts.add_calls(summary, changes, now_s)
 
-    def _restart(self, now_s: float) -> None:
-        self._process_calls(now_s, final=True)
-        self.calls.close_window(self._groups, 0)
-        self.calls.restart()
-        self._history, self._steps_counted, self._windows_until_audit = StepHistory(), 0, 0
-        self.ledger.update([], timestamp(now_s * 1e9))
-
-    def _add_groups(self, groups: list[Group]) -> None:
-        for group in groups:
-            known = self._groups.get(group.key)
-            if known == group or (known is None and len(self._groups) >= MAX_GROUPS):
-                continue
-            merged = known.updated(group) if known else group
-            grown = len(merged.ranks) - (len(known.ranks) if known else 0)
-            if merged != known and self._group_members + grown <= MAX_GROUP_MEMBERS:
-                self._groups[group.key], self._groups_changed = merged, True
-                self._group_members += grown
-                self._roster_version = ()
+    def _follow(self, changes: Changes, now_s: float) -> None:
+        for rank in (*changes.recut, *changes.withdrawn):
+            self._history.forget(rank)
+        if changes.withdrawn:
+            self.attempts.withdraw(changes.withdrawn, now_s)
+        if changes.restarted:
+            self.attempts.restart(self.roster.world_size, now_s)
+            self._steps_counted = self._windows_until_audit = 0
+            self.ledger.update([], timestamp(now_s * 1e9))
 
     def _add_steps(self, summary: Summary) -> None:
         steps = summary.steps
@@ -108,35 +85,25 @@ class Job:
             for rank, generation in zip(steps["rank"].tolist(), steps["generation"].tolist(), strict=True)
         ]
         self._history.add(steps if all(current) else steps.compress(current))
-        self._step_ns = self._step_ns or float(np.median(steps["span_ns"]))
+        calls = self.attempts.calls
+        calls.step_ns = calls.step_ns or float(np.median(steps["span_ns"]))
         if self._history.is_full:
             self._history.compact()
 
-    def _process_calls(self, now_s: float, *, final: bool = False) -> None:
-        self.calls.process(
-            self._groups,
-            now_s,
-            groups_changed=self._groups_changed,
-            step_ns=self._step_ns,
-            all_ranks_seen=self.roster.all_ranks_seen,
-            grace_s=max(1.5 * self.options.window_s, 2) if self.live else np.inf,
-            final=final,
-        )
-        self._groups_changed = False
-
     def evaluate(
-        self, now_s: float, silent_senders: set[str], *, final: bool
+        self, now_s: float, silent_senders: set[str], late_senders: set[str], *, final: bool
     ) -> tuple[JobView, list[Finding]]:
-        self._process_calls(now_s)
+        calls = self.attempts.calls
+        calls.process(now_s)
         roster = self._current_roster()
-        if final:
-            self._process_calls(now_s, final=True)
+        calls.all_ranks_seen = roster.all_ranks_seen
+        self.attempts.settle(now_s, final=final)
         steps = self._history.compact()
         steps = steps.compress(np.isin(steps["rank"], list(roster.members)))
-        grid = make_grid(steps, self.calls.clocks)
-        self._step_ns = grid.step_ns() or self._step_ns
+        grid = make_grid(steps, calls.lanes.clocks)
+        calls.step_ns = grid.step_ns() or calls.step_ns
         steps_seen = int(steps["serial"].max(initial=-1)) + 1
-        self.calls.close_window(self._groups, max(steps_seen - self._steps_counted, 0))
+        calls.close_window(steps_seen - self._steps_counted)
         self._steps_counted = steps_seen
         self._review_algorithms(final)
         over = [member.progress.ended or member.progress.exit for member in roster.members.values()]
@@ -149,14 +116,17 @@ class Job:
             ),
             steps_seen=steps_seen,
             step_ns=grid.step_ns(),
-            waited_ns=self.calls.recent_waited_ns(),
-            lanes=self.calls.lanes.lanes.values,
-            transfers=self.calls.transfers.recent(),
+            waited_ns=calls.recent_waited_ns(),
+            lanes=calls.lanes.lanes.values,
+            transfers=calls.transfers.recent(),
             link_totals=self.notes.links,
             is_over=final or all(over),
             idle_s=now_s - self.pulse.progress_s if self.live else None,
             silent_s=now_s - self.pulse.data_s,
             silent_senders=silent_senders,
+            late_senders=late_senders,
+            has_advanced=self.pulse.has_advanced or not self.live,
+            usual_pause_s=self.pulse.usual_pause_s(),
             previous=self.ledger.open,
         )
         if not self.live:
@@ -178,9 +148,9 @@ class Job:
             self.ledger.update(_detect(STEP_DETECTORS, then), timestamp(past.end_ns.max()))
 
     def _current_roster(self) -> Roster:
-        version = (self.members.version, len(self.calls.lanes.seats), len(self.calls.sending_groups()))
+        version = (self.members.version, *self.attempts.version())
         if version != self._roster_version:
-            self.roster = make_roster(self.members.current(), self._groups, self.calls, self.options.layout)
+            self.roster = make_roster(self.members.current(), self.attempts, self.options.layout)
             self._roster_version = version
         return self.roster
 
@@ -188,27 +158,21 @@ class Job:
         self._windows_until_audit -= 1
         if final or (self.live and self._windows_until_audit < 0):
             infos = [member.info for member in self.roster.members.values()]
-            self.audit = audit(infos, self.roster.groups.values(), self.calls.stats(), self.options.hccl)
-            self._windows_until_audit = len(self.calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
+            calls = self.attempts.calls
+            self.audit = audit(infos, self.roster.groups.values(), calls.stats(), self.options.hccl)
+            self._windows_until_audit = len(calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
 
     def save(self) -> State:
         return {
             "senders": self.senders,
-            "waited_ns": self.calls.waited_ns,
-            "bus_totals": [[*key, *total] for key, total in self.calls.bus_totals.items()],
+            **self.attempts.totals.save(),
             "link_totals": [[link, *total] for link, total in self.notes.link_totals.items()],
-            "lost_messages": self.notes.lost_messages,
         }
 
     def load(self, state: State) -> None:
         self.senders = msgspec.convert(state["senders"], dict[str, Sender])
-        self.calls.waited_ns = state["waited_ns"]
-        self.calls.bus_totals = {
-            (op, algorithm, role, size): total for op, algorithm, role, size, *total in state["bus_totals"]
-        }
-        self.calls.restart()
+        self.attempts.totals.load(state)
         self.notes.link_totals = {link: total for link, *total in state["link_totals"]}
-        self.notes.lost_messages = state["lost_messages"]
 
 
 def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding]:

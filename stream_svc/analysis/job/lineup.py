@@ -2,110 +2,118 @@
 
 import numpy as np
 
+from stream_svc.analysis.job.batch import Batch, Packing, joined
 from stream_svc.analysis.job.lanes import Lanes
-from stream_svc.model.columns import Rows, Table, run_lengths, run_starts
+from stream_svc.model.columns import Ints, run_lengths, run_starts
 from stream_svc.model.ops import POINT_TO_POINT, Op, op_table
 
-SEATED = Table(
-    lane="i4",
-    seat="i4",
-    seq="i8",
-    end_ns="i8",
-    duration_ns="i8",
-    bytes="i8",
-    arrived_s="f8",
-    algorithm="i2",
-    op="u1",
-    booked="u1",  # its wait is already booked to a peer that it named
-)
+# 45 MiB. Past it, the oldest calls are settled with the members they have.
+MAX_OPEN_CALLS = 500_000
 
-JOINED = Table(
-    key="i8",  # the lane and the number
-    members="i4",
-    last_seat="i4",  # the member that spent the least time in the call, and so came last
-    shortest_ns="i8",
-    end_ns="i8",  # on the clock of `last_seat`
-    unbooked="i4",  # members whose wait is not booked yet, and their time in the call
-    unbooked_ns="i8",
-    bytes="i8",
-    arrived_s="f8",
-    algorithm="i2",
-    op="u1",
-)
-SEQ_BITS = 40
-
-# 60 MiB. Past it, the oldest calls are settled with the members they have.
-MAX_OPEN_CALLS = 1_000_000
-# Longer than the delay of any source.
-MAX_OPEN_S = 150.0
-
+_CALL_KEY = Packing(lane=23, seq=40)
 _ENDS_APART = op_table(*POINT_TO_POINT, Op.BROADCAST, Op.REDUCE, Op.SCATTER, Op.GATHER, Op.OTHER)
+
+# The columns of an open call, by where they come from when two parts of it are joined.
+# The member that spent the least time in the call came last:
+_OF_THE_LAST = ("lane", "seq", "seat", "duration_ns", "end_ns", "bytes", "algorithm", "op")
+# The first that was heard from, whose clock the others are tied to:
+_OF_THE_FIRST = ("first_seat", "first_end_ns", "arrived_s")
+# `unbooked` counts the members that named no peer for their wait, and `unbooked_ns` is their time in the
+# call. `settled_members` and `settled_ns` are the members and the wait that it was last settled with.
+_SUMMED = ("members", "unbooked", "unbooked_ns", "settled_members", "settled_ns")
+
+
+class _Grouping:
+    """Which rows are of the same call."""
+
+    def __init__(self, rows: Batch) -> None:
+        keys = _CALL_KEY.pack(lane=rows["lane"], seq=rows["seq"])
+        self._order = np.argsort(keys, kind="stable")
+        self._starts = run_starts(keys[self._order])
+        self.sizes = run_lengths(self._starts, len(keys))
+        durations = rows["duration_ns"][self._order]
+        shortest = np.minimum.reduceat(durations, self._starts)
+        is_shortest = np.flatnonzero(durations == np.repeat(shortest, self.sizes))
+        self.first = self._order[self._starts]
+        self.shortest = self._order[is_shortest[np.searchsorted(is_shortest, self._starts)]]
+
+    def sums(self, column: Ints) -> Ints:
+        return np.add.reduceat(column[self._order], self._starts, dtype=np.int64)
 
 
 class Lineup:
     def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._seats = lanes.lanes, lanes.seats
-        self._open = JOINED.rows()
+        self._all, self._lanes, self._seats = lanes, lanes.lanes, lanes.seats
+        self._open = Batch()
 
-    def join(self, calls: Rows, now_s: float, *, grace_s: float, final: bool) -> Rows:
-        """The calls settled now. One that has every rank seen in its lane waits `grace_s` for others."""
-        calls = calls.compress(calls["seq"] > self._lanes["settled_seq"][calls["lane"]])
-        joined = self._merge(calls) if len(calls) else self._open
-        lanes = joined["key"] >> SEQ_BITS
-        size, age_s = self._lanes["size"][lanes], now_s - joined["arrived_s"]
-        whole = (size > 0) & (joined["members"] >= size)
-        all_seen = (joined["members"] >= np.maximum(self._lanes["seats"][lanes], 2)) & (age_s >= grace_s)
-        given_up = ~whole & (all_seen | (age_s > MAX_OPEN_S) | final)
-        still_open = np.flatnonzero(~whole & ~given_up)
-        if len(still_open) > MAX_OPEN_CALLS:
-            given_up[still_open[np.argsort(joined["end_ns"][still_open])[:-MAX_OPEN_CALLS]]] = True
-        seqs = joined["key"][given_up] & ((1 << SEQ_BITS) - 1)
-        np.maximum.at(self._lanes["settled_seq"], lanes[given_up], seqs)
-        self._open = joined.compress(~whole & ~given_up)
-        return joined.compress((whole | given_up) & (joined["members"] > 1))
+    @property
+    def held_rows(self) -> int:
+        return len(self._open)
 
-    def _merge(self, calls: Rows) -> Rows:
-        opened = self._open
-        keys = np.concatenate((opened["key"], calls["lane"].astype(np.int64) << SEQ_BITS | calls["seq"]))
-        order = np.argsort(keys, kind="stable")
-        firsts = run_starts(keys[order])
-        lengths = run_lengths(firsts, len(keys))
+    def join(self, records: Batch, now_s: float, *, grace_s: float, final: bool) -> Batch:
+        """The calls settled now, with the `wait_ns` that is new. `is_new` marks a call's first time.
 
-        def column(name: str, new: Rows) -> Rows:
-            return np.concatenate((opened[name], new))
+        A call that has every rank seen in its lane is settled after `grace_s`, though its group may have
+        more. It stays open for those, and what they add to the wait is settled when they come.
+        """
+        if len(records):
+            self._open = _merged(self._open, _calls_of(records, now_s))
+            self._link_clocks(records)
+        calls = self._open
+        if not len(calls):
+            return calls
+        lanes, members = calls["lane"], calls["members"]
+        size, all_seen = self._lanes["size"][lanes], members >= np.maximum(self._lanes["seats"][lanes], 2)
+        over = ((size > 0) & (members >= size)) | (all_seen & ~self._all.awaits_members(now_s)[lanes])
+        over |= final | (calls["arrived_s"] < self._all.awaited_since_s(now_s)[lanes])
+        if len(still_open := np.flatnonzero(~over)) > MAX_OPEN_CALLS:
+            over[still_open[np.argsort(calls["end_ns"][still_open])[:-MAX_OPEN_CALLS]]] = True
+        due = over | (all_seen & (now_s - calls["arrived_s"] >= grace_s))
+        due = np.flatnonzero(due & (members > np.maximum(calls["settled_members"], 1)))
+        settled = calls.take(due)
+        wait_ns = settled["unbooked_ns"] - settled["unbooked"] * settled["duration_ns"]
+        settled["wait_ns"] = np.maximum(wait_ns - settled["settled_ns"], 0)
+        settled["is_new"] = settled["settled_members"] == 0
+        calls["settled_members"][due], calls["settled_ns"][due] = members[due], wait_ns
+        self._open = calls.where(~over)
+        return settled
 
-        durations = column("shortest_ns", calls["duration_ns"])[order]
-        shortest = np.minimum.reduceat(durations, firsts)
-        is_shortest = np.flatnonzero(durations == np.repeat(shortest, lengths))
-        last = order[is_shortest[np.searchsorted(is_shortest, firsts)]]
-        unbooked = 1 - calls["booked"].astype(np.int32)
-        joined = JOINED.rows(
-            len(firsts),
-            key=keys[last],
-            members=np.add.reduceat(column("members", np.ones(len(calls), np.int32))[order], firsts),
-            last_seat=column("last_seat", calls["seat"])[last],
-            shortest_ns=shortest,
-            unbooked=np.add.reduceat(column("unbooked", unbooked)[order], firsts),
-            unbooked_ns=np.add.reduceat(
-                column("unbooked_ns", calls["duration_ns"] * unbooked)[order], firsts
-            ),
-            arrived_s=column("arrived_s", calls["arrived_s"])[order[firsts]],
-            **{name: column(name, calls[name])[last] for name in ("end_ns", "bytes", "algorithm", "op")},
-        )
-        self._link_clocks(calls, order, firsts, lengths)
-        return joined
-
-    def _link_clocks(self, calls: Rows, order: Rows, firsts: Rows, lengths: Rows) -> None:
+    def _link_clocks(self, records: Batch) -> None:
         """Tie each seat's clock to that of the first member heard from, by the seat's latest call."""
         latest = np.full(len(self._seats), -1)
-        timed = np.flatnonzero(~_ENDS_APART[calls["op"]])
-        latest[calls["seat"][timed]] = timed
-        seats = np.flatnonzero(latest >= 0)
-        first_of = np.empty(len(order), np.int64)
-        first_of[order] = np.repeat(order[firsts], lengths)
-        others = first_of[latest[seats] + len(self._open)]
-        other_seats = np.concatenate((self._open["last_seat"], calls["seat"]))[others]
-        other_ends = np.concatenate((self._open["end_ns"], calls["end_ns"]))[others]
-        linked = other_seats != seats
-        self._seats["clock_rank"][seats[linked]] = self._seats["rank"][other_seats[linked]]
-        self._seats["clock_offset_ns"][seats[linked]] = (other_ends - calls["end_ns"][latest[seats]])[linked]
+        timed = np.flatnonzero(~_ENDS_APART[records["op"]])
+        latest[records["seat"][timed]] = timed
+        own, calls = records.take(latest[latest >= 0]), self._open
+        at = np.searchsorted(*(_CALL_KEY.pack(lane=each["lane"], seq=each["seq"]) for each in (calls, own)))
+        linked = calls["first_seat"][at] != own["seat"]
+        own, at = own.where(linked), at[linked]
+        self._seats["clock_rank"][own["seat"]] = self._seats["rank"][calls["first_seat"][at]]
+        self._seats["clock_offset_ns"][own["seat"]] = calls["first_end_ns"][at] - own["end_ns"]
+
+
+def _calls_of(records: Batch, now_s: float) -> Batch:
+    calls = _Grouping(records)
+    count = len(calls.sizes)
+    return Batch(
+        first_seat=records["seat"][calls.first],
+        first_end_ns=records["end_ns"][calls.first],
+        arrived_s=np.full(count, now_s, float),
+        members=calls.sizes,
+        unbooked=calls.sums(records["unbooked"]),
+        unbooked_ns=calls.sums(records["duration_ns"] * records["unbooked"]),
+        settled_members=np.zeros(count, np.int64),
+        settled_ns=np.zeros(count, np.int64),
+        **{name: records[name][calls.shortest] for name in _OF_THE_LAST},
+    )
+
+
+def _merged(known: Batch, new: Batch) -> Batch:
+    if not len(known):
+        return new
+    parts = joined([known, new])
+    calls = _Grouping(parts)
+    return Batch(
+        **{name: parts[name][calls.shortest] for name in _OF_THE_LAST},
+        **{name: parts[name][calls.first] for name in _OF_THE_FIRST},
+        **{name: calls.sums(parts[name]) for name in _SUMMED},
+    )

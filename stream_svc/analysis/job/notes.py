@@ -1,5 +1,6 @@
 """What the aggregator passes on from a job's nodes without judging it."""
 
+from stream_svc.analysis.node.totals import saturated
 from stream_svc.model.activity import LinkType
 from stream_svc.model.bounded import remember
 from stream_svc.model.findings import Finding
@@ -18,7 +19,6 @@ class Notes:
         self.inputs: dict[str, InputNote] = {}
         self.links: dict[tuple[int, int, int], list[int]] = {}  # bytes and ns
         self.link_totals: dict[int, list[int]] = {}
-        self.lost_messages: dict[str, int] = {}
 
     def add(self, summary: Summary) -> None:
         remember(self.findings, ((item.id, item) for item in summary.findings), MAX_NOTES)
@@ -32,5 +32,4 @@ class Notes:
             ):
                 totals.append(self.links.setdefault((source, target, link), [0, 0]))
             for total in totals:
-                total[0] += max(size, 0)
-                total[1] += max(time_ns, 0)
+                total[:] = saturated(total[0] + max(size, 0)), saturated(total[1] + max(time_ns, 0))

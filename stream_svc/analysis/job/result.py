@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from stream_svc.analysis.job.calls import BusKey
+from stream_svc.analysis.job.call_totals import BusKey
 from stream_svc.analysis.job.job import Job
 from stream_svc.analysis.job.rank_times import RankHistory, rank_table, vendor_view_of
 from stream_svc.analysis.job.senders import sum_totals
-from stream_svc.analysis.job.status import HOST_CLOCK_ADVICE, condition, ending, uses_host_clock
+from stream_svc.analysis.job.status import HOST_CLOCK_ADVICE, condition, ending
 from stream_svc.analysis.view import JobView
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
@@ -28,7 +28,7 @@ class JobResult:
     totals: Totals
     node_totals: dict[str, Totals]
     waited_seconds: Floats  # by rank
-    bus_totals: dict[BusKey, list[float]]
+    bus_totals: dict[BusKey, tuple[float, float]]
     unaligned_calls: int
 
 
@@ -41,7 +41,8 @@ def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) ->
     status, verdict = ended or condition(view, findings, totals)
     if ended and findings:
         verdict += f" Before that: {findings[0].summary}"
-    waited = job.calls.waited_ns / 1e9
+    call_totals = job.attempts.totals
+    waited = call_totals.waited_ns / 1e9
     longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
     progress_ns = max((member.progress.progress_ns or 0 for member in view.members.values()), default=0)
     advice = [*job.audit.advice, *job.audit.problems, *job.roster.resolution.contradictions]
@@ -61,7 +62,7 @@ def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) ->
         findings=[_public(finding) for finding in findings],
         cleared_findings=[_public(finding) for finding in job.ledger.cleared],
         layout=job.roster.resolution.as_json(),
-        vendor_view=vendor_view_of(view, job.roster, job.calls),
+        vendor_view=vendor_view_of(view, job.roster, job.attempts.calls),
         ranks=rank_table(view, now_s, patience_s),
         algorithms=job.audit.algorithms,
         bandwidth=job.audit.bandwidth,
@@ -70,14 +71,14 @@ def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) ->
             for link, (size, time_ns) in sorted(job.notes.link_totals.items())
             if time_ns
         ],
-        advice=[HOST_CLOCK_ADVICE, *advice] if uses_host_clock(view) else advice,
+        advice=[HOST_CLOCK_ADVICE, *advice] if view.uses_host_clock else advice,
         nodes=[_node_row(job, view, node, each) for node, each in node_totals.items()],
         inputs=list(job.notes.inputs.values()),
         notices=list(job.notes.notices.values()),
     )
     history = RankHistory(view.comparison)
     return JobResult(
-        report, history, totals, node_totals, waited, dict(job.calls.bus_totals), job.calls.unaligned
+        report, history, totals, node_totals, waited, dict(call_totals.bus), call_totals.unaligned
     )
 
 
@@ -101,8 +102,6 @@ def _counts(totals: Totals) -> Counts:
 
 
 def _node_row(job: Job, view: JobView, node: str, totals: Totals) -> NodeRow:
-    lost = job.notes.lost_messages
-    lost[node] = job.senders[node].settle_gaps(lost.get(node, 0))
     return NodeRow(
         node=node,
         up=node not in view.silent_senders,
@@ -110,5 +109,5 @@ def _node_row(job: Job, view: JobView, node: str, totals: Totals) -> NodeRow:
         records=sum(totals.records.values()),
         rejected=sum(totals.rejected.values()),
         unmatched=sum(totals.unmatched.values()),
-        lost_messages=lost[node],
+        lost_messages=job.senders[node].count_lost(),
     )

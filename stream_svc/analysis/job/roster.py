@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from stream_svc.analysis.job.calls import Calls
+from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.members import Member
 from stream_svc.model.columns import Ints
-from stream_svc.model.job import MAX_RANKS, Group, LayoutHint
+from stream_svc.model.job import Group, LayoutHint
 from stream_svc.topology.parallel.layout import Layout
 from stream_svc.topology.parallel.resolve import Resolution, resolve_layout
 
@@ -33,11 +33,11 @@ class Roster:
         return len(self.members) == self.world_size
 
 
-def make_roster(
-    members: dict[int, Member], stated: Mapping[int, Group], calls: Calls, option: LayoutHint | None
-) -> Roster:
-    world_size = _world_size(members, stated)
-    groups = dict(stated)
+def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHint | None) -> Roster:
+    calls = attempts.calls
+    stated_size = _stated_world_size(members)
+    groups = attempts.current_groups(stated_size)
+    world_size = stated_size or _least_world_size(members, groups)
     for key, ranks in calls.lanes.reporters().items():
         group = groups.get(key, Group(key=key))
         if not group.whole:
@@ -47,7 +47,7 @@ def make_roster(
         groups[key] = group
     hints = Counter(member.info.layout for member in members.values() if member.info.layout)
     metadata = hints.most_common(1)[0][0] if hints else None
-    sending = calls.sending_groups()
+    sending = set(calls.reporters.sending_groups)
     knows_sends = sending if len(calls.lanes.lanes) else None
     evidence = list(groups.values())
     if (option or metadata) and len(members) != world_size:
@@ -65,11 +65,13 @@ def make_roster(
     )
 
 
-def _world_size(members: dict[int, Member], groups: Mapping[int, Group]) -> int | None:
-    """As the ranks state it; else the least that holds every rank and group, if a group is that large."""
+def _stated_world_size(members: dict[int, Member]) -> int | None:
     stated = Counter(member.info.world_size for member in members.values() if member.info.world_size)
-    if stated:
-        return min(stated.most_common(1)[0][0], MAX_RANKS)
+    return stated.most_common(1)[0][0] if stated else None
+
+
+def _least_world_size(members: dict[int, Member], groups: Mapping[int, Group]) -> int | None:
+    """The size of a group that could hold every rank that is known."""
     highest = max([*members, *(max(group.ranks) for group in groups.values() if group.ranks)], default=-1)
     largest = max((group.size or 0 for group in groups.values()), default=0)
     return largest if largest > highest >= 0 else None

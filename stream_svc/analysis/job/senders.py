@@ -1,91 +1,119 @@
 """The nodes that send a job's summaries: which have arrived, and what they add up to."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 
 import msgspec
 
+from stream_svc.analysis.node.totals import saturated
 from stream_svc.model.summary import CollectiveTotal, Summary, Totals
 
-# Numbers that may still arrive late. Older gaps stay counted as lost.
-MAX_MISSING = 4096
+# Gaps that a late message may still fill. Older ones stay counted as lost.
+MAX_GAPS = 256
+# Epochs of one sender whose late messages still count.
+MAX_EPOCHS = 4
+# Combinations of op, algorithm and role in one job. Each is a histogram, so further ones count as `other`.
+MAX_COLLECTIVE_KINDS = 256
 
 _COUNTERS = tuple(name for name in Totals.__struct_fields__ if name != "collectives")
 
 
-class Sender(msgspec.Struct, kw_only=True):
-    epoch: int
-    latest: int = 0  # the sequence that `totals` is of
-    heard: int | None = None  # the highest sequence whose calls have come
-    missing: set[int] = set()
-    lost: int = 0  # gaps that are no longer in `missing`
+class Epoch(msgspec.Struct, kw_only=True):
     totals: Totals = msgspec.field(default_factory=Totals)
-    earlier: Totals = msgspec.field(default_factory=Totals)  # of its former epochs
+    latest: int = 0  # the sequence that `totals` is of
+    # The first and last of each run of sequences whose calls have come, in order. What precedes
+    # the first run was sent before this aggregator listened, and is not lost.
+    heard: list[tuple[int, int]] = []
+    written_off: int = 0  # messages in gaps that were closed for good
+
+    def hear(self, sequence: int) -> bool:
+        """False for a duplicate."""
+        heard = self.heard
+        at = bisect_left(heard, sequence - 1, key=lambda run: run[1])
+        touching = [run for run in heard[at : at + 2] if run[0] <= sequence + 1]
+        if any(first <= sequence <= last for first, last in touching):
+            return False
+        joined = [sequence, *(bound for run in touching for bound in run)]
+        heard[at : at + len(touching)] = [(min(joined), max(joined))]
+        if len(heard) > MAX_GAPS + 1:
+            self.written_off += heard[1][0] - heard[0][1] - 1
+            heard[:2] = [(heard[0][0], heard[1][1])]
+        return True
+
+    def missing(self) -> int:
+        return self.written_off + sum(after[0] - before[1] - 1 for before, after in pairwise(self.heard))
+
+
+class Sender(msgspec.Struct, kw_only=True):
+    epochs: dict[int, Epoch] = {}
+    closed_until: int = -1  # epochs up to it are added up in `closed`
+    closed: Epoch | None = None
+    lost: int = 0
     last_data_s: float | None = None
 
     def accept(self, summary: Summary) -> bool:
-        """False for a duplicate, or a straggler of a former epoch."""
-        if summary.epoch < self.epoch:
+        """False for a duplicate, or a message of an epoch that is long past."""
+        if summary.epoch <= self.closed_until:
             return False
-        if summary.epoch > self.epoch:
-            self.earlier, self.lost = self.all_totals(), self.lost + len(self.missing)
-            self.epoch, self.latest, self.heard, self.missing = summary.epoch, 0, 0, set()
-        if not summary.is_snapshot and not self._hear(summary.sequence):
+        epoch = self.epochs.get(summary.epoch) or self._begin(summary.epoch)
+        if not summary.is_snapshot and not epoch.hear(summary.sequence):
             return False
-        if summary.sequence >= self.latest:
-            self.latest, self.totals, self.last_data_s = summary.sequence, summary.totals, summary.last_data_s
+        if summary.sequence >= epoch.latest:
+            epoch.latest, epoch.totals = summary.sequence, summary.totals
+            if summary.epoch == max(self.epochs):
+                self.last_data_s = summary.last_data_s
+        if len(self.epochs) > MAX_EPOCHS:
+            self._close(min(self.epochs))
         return True
 
-    def _hear(self, sequence: int) -> bool:
-        if self.heard is None:
-            # What came before this aggregator was not lost, yet may still arrive.
-            self.heard = sequence
-            self.missing = {-earlier for earlier in range(max(sequence - 64, 1), sequence)}
-            return True
-        if sequence <= self.heard:
-            expected = not self.missing.isdisjoint((sequence, -sequence))
-            self.missing -= {sequence, -sequence}
-            return expected
-        first = max(self.heard + 1, sequence - MAX_MISSING)
-        self.lost += first - self.heard - 1
-        self.missing.update(range(first, sequence))
-        self.heard = sequence
-        if len(self.missing) > MAX_MISSING:
-            oldest = sorted(self.missing)[: -MAX_MISSING // 2]
-            self.lost += sum(number > 0 for number in oldest)
-            self.missing.difference_update(oldest)
-        return True
+    def _begin(self, number: int) -> Epoch:
+        watched_from_its_start = any(each.heard for known, each in self.epochs.items() if known < number)
+        self.epochs[number] = Epoch(heard=[(0, 0)] if watched_from_its_start else [])
+        return self.epochs[number]
 
-    def settle_gaps(self, counted: int) -> int:
-        """Messages lost so far. It never falls below what was `counted`, though a late one may still come."""
-        return max(counted, self.lost + sum(number > 0 for number in self.missing))
+    def _close(self, number: int) -> None:
+        both = (self.epochs.pop(number), self.closed or Epoch())
+        self.closed_until = number
+        self.closed = Epoch(
+            totals=sum_totals(each.totals for each in both), written_off=sum(each.missing() for each in both)
+        )
+
+    def _all_epochs(self) -> list[Epoch]:
+        return [*self.epochs.values(), *([self.closed] if self.closed else [])]
+
+    def count_lost(self) -> int:
+        """Messages lost so far. It is a counter, and does not fall when a late one comes after all."""
+        missing = sum(epoch.missing() for epoch in self._all_epochs())
+        self.lost = max(self.lost, saturated(missing))
+        return self.lost
 
     def all_totals(self) -> Totals:
-        return self.totals if self.earlier == _NOTHING else sum_totals((self.earlier, self.totals))
-
-
-_NOTHING = Totals()
+        parts = [epoch.totals for epoch in self._all_epochs()]
+        return parts[0] if len(parts) == 1 else sum_totals(parts)
 
 
 def sum_totals(parts: Iterable[Totals]) -> Totals:
-    parts = list(parts)
     counters = {name: Counter[str]() for name in _COUNTERS}
-    for part in parts:
-        for name, counter in counters.items():
-            if values := getattr(part, name):
-                counter.update(values)
     alike: dict[tuple[str, str, str], list[CollectiveTotal]] = {}
     for part in parts:
+        for name, counter in counters.items():
+            for label, value in getattr(part, name).items():
+                counter[label] += value
         for total in part.collectives:
-            alike.setdefault((total.op, total.algorithm, total.role), []).append(total)
+            key = (total.op, total.algorithm, total.role)
+            has_room = len(alike) < MAX_COLLECTIVE_KINDS
+            alike.setdefault(key if has_room or key in alike else ("other",) * 3, []).append(total)
     collectives = [
         CollectiveTotal(
             *key,
-            calls=sum(total.calls for total in totals),
-            bytes=sum(total.bytes for total in totals),
-            duration_ns=sum(total.duration_ns for total in totals),
-            buckets=[sum(counts) for counts in zip(*(total.buckets for total in totals), strict=True)],
+            calls=saturated(sum(total.calls for total in totals)),
+            bytes=saturated(sum(total.bytes for total in totals)),
+            duration_ns=saturated(sum(total.duration_ns for total in totals)),
+            buckets=[saturated(sum(counts)) for counts in zip(*(t.buckets for t in totals), strict=True)],
         )
         for key, totals in sorted(alike.items())
     ]
-    return Totals(collectives=collectives, **{name: dict(counter) for name, counter in counters.items()})
+    sums = {name: {k: saturated(v) for k, v in counter.items()} for name, counter in counters.items()}
+    return Totals(collectives=collectives, **sums)

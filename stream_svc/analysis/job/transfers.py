@@ -1,18 +1,25 @@
 """How long each lane's calls take without waiting, by op, algorithm and size."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from stream_svc.analysis.job.batch import Batch, Packing
 from stream_svc.analysis.job.index import Index
-from stream_svc.analysis.job.lineup import SEQ_BITS
-from stream_svc.model.columns import Floats, Ints, Rows, Table
-from stream_svc.model.ops import size_classes
+from stream_svc.analysis.job.lanes import Lanes
+from stream_svc.model.columns import Floats, Ints, Table
+from stream_svc.model.ops import SIZE_CLASSES, Op, bus_factors, size_classes
 
 MAX_KINDS = 1 << 19
 # Periods of about a step that are remembered for each kind of call.
 PERIODS = 16
-MAX_ALGORITHMS = 63
+
+# The algorithm and the size class count from 1; 0 is unknown.
+KIND_KEY = Packing(lane=32, op=8, algorithm=6, size_class=3)
+_RECENT_KEY = Packing(lane=32, op=8, size_step=8)
+# A newer sender may know ops that this release does not.
+_OPS = [*Op, *[Op.OTHER] * (256 - len(Op))]
 
 _TOTALS = Table(calls="u8", bytes="f8", transfer_ns="f8", fastest_bytes="u8", fastest_ns="u8")
 _RECENT = np.dtype(
@@ -34,40 +41,53 @@ class RecentTransfers:
 
 class Transfers:
     def __init__(self) -> None:
-        self.totals = Index(MAX_KINDS, _TOTALS.rows(1))
+        self._totals = Index(MAX_KINDS, _TOTALS.rows(1))
+        self._taken: Floats = np.zeros((2, 0))
         self._recent = Index(MAX_KINDS // 4, np.zeros(1, _RECENT))
         self._period_ns = 0
 
-    def add_totals(self, joined: Rows) -> None:
-        joined = joined.compress((joined["bytes"] >= 0) & (joined["shortest_ns"] > 0))
-        keys = total_keys(joined["key"] >> SEQ_BITS, joined["op"], joined["algorithm"], joined["bytes"])
-        rows = self.totals.numbers(keys)
-        joined, rows = joined.compress(rows >= 0), rows[rows >= 0]
-        totals, count = self.totals, len(self.totals)
-        totals["calls"][:] += np.bincount(rows, minlength=count).astype(np.uint64)
-        totals["bytes"][:] += np.bincount(rows, joined["bytes"], count)
-        totals["transfer_ns"][:] += np.bincount(rows, joined["shortest_ns"], count)
-        speed = joined["bytes"] / joined["shortest_ns"]
+    def add_totals(self, calls: Batch) -> None:
+        """A call's `duration_ns` is its members' shortest."""
+        calls, totals = calls.where((calls["bytes"] >= 0) & (calls["duration_ns"] > 0)), self._totals
+        rows = totals.numbers(kind_keys(calls["lane"], calls))
+        sizes, durations, rows = (each[rows >= 0] for each in (calls["bytes"], calls["duration_ns"], rows))
+        totals["calls"][:] += np.bincount(rows, minlength=len(totals)).astype(np.uint64)
+        totals["bytes"][:] += np.bincount(rows, sizes, len(totals))
+        totals["transfer_ns"][:] += np.bincount(rows, durations, len(totals))
+        speed = sizes / durations
         best = totals["fastest_bytes"] / np.maximum(totals["fastest_ns"], 1)
         np.maximum.at(best, rows, speed)
         fastest = speed >= best[rows]
-        totals["fastest_bytes"][rows[fastest]] = joined["bytes"][fastest]
-        totals["fastest_ns"][rows[fastest]] = joined["shortest_ns"][fastest]
+        totals["fastest_bytes"][rows[fastest]] = sizes[fastest]
+        totals["fastest_ns"][rows[fastest]] = durations[fastest]
 
-    def add_recent(self, whole: Rows, step_ns: float | None) -> None:
+    def totals_of(self, keys: Ints) -> list[tuple[int, float, float, int, int]]:
+        """Calls, bytes, ns, and the fastest call's bytes and ns; zeros where none was lined up."""
+        return list(np.append(self._totals.values, _TOTALS.rows(1))[self._totals.find(keys)].tolist())
+
+    def take_news(self, lanes: Lanes) -> tuple[Ints, Floats, Floats]:
+        """The kinds that have had calls since the last time, and those calls' bus bytes and ns."""
+        current = np.stack((self._totals["bytes"], self._totals["transfer_ns"]))
+        added = current.copy()
+        added[:, : self._taken.shape[1]] -= self._taken
+        self._taken = current
+        keys, (sizes, times_ns) = self._totals.keys[added[1] > 0], added[:, added[1] > 0]
+        lane = lanes.lanes.values[KIND_KEY.field(keys, "lane")]
+        members = np.maximum(lane["size"], lane["seats"]).astype(np.int64)
+        return keys, sizes * bus_factors(KIND_KEY.field(keys, "op"), members), times_ns
+
+    def add_recent(self, whole: Batch, step_ns: float | None) -> None:
         """Only calls with every member: without the last to come, the shortest duration holds waiting."""
         step_ns = step_ns or self._period_ns or 1e9
         if not self._period_ns / 4 < step_ns < self._period_ns * 4:
             self._period_ns = max(int(step_ns), 10**6)
             self._recent.values[:] = 0
-        whole = whole.compress(whole["shortest_ns"] > 0)
+        whole = whole.where(whole["duration_ns"] > 0)
         size = np.maximum(whole["bytes"], 1)
         size_step = np.round(2 * np.log2(size)).astype(np.int64)
-        rows = self._recent.numbers(
-            (whole["key"] >> SEQ_BITS) << 16 | whole["op"].astype(np.int64) << 8 | size_step
-        )
+        rows = self._recent.numbers(_RECENT_KEY.pack(lane=whole["lane"], op=whole["op"], size_step=size_step))
         known = rows >= 0
-        rows, size, durations = rows[known], size[known], whole["shortest_ns"][known]
+        rows, size, durations = rows[known], size[known], whole["duration_ns"][known]
         periods = whole["end_ns"][known] // self._period_ns
         cells, recent = (rows, periods % PERIODS), self._recent
         before = recent["period"][cells]
@@ -86,15 +106,18 @@ class Transfers:
         )
         cost = np.where(calls > 0, np.exp(log_cost / np.maximum(calls, 1)), np.nan)
         time_ns = np.where(calls > 0, time_ns, np.nan)
-        return RecentTransfers(keys >> 16, keys >> 8 & 255, keys & 255, cost, time_ns, self._period_ns)
+        lane, op, size_step = (_RECENT_KEY.field(keys, name) for name in ("lane", "op", "size_step"))
+        return RecentTransfers(lane, op, size_step, cost, time_ns, self._period_ns)
 
 
-def total_keys(lanes: Ints, ops: Rows, algorithms: Rows, sizes: Ints) -> Ints:
-    size_class = np.where(sizes >= 0, size_classes(sizes) + 1, 0)
-    keys: Ints = ((lanes << 8 | ops) << 6 | algorithms + 1) << 3 | size_class
-    return keys
+def kind_keys(lanes: Ints, calls: Batch) -> Ints:
+    size_class = np.where(calls["bytes"] >= 0, size_classes(calls["bytes"]) + 1, 0)
+    return KIND_KEY.pack(lane=lanes, op=calls["op"], algorithm=calls["algorithm"] + 1, size_class=size_class)
 
 
-def split_total_key(key: int) -> tuple[int, int, int, int]:
-    """The lane, op, algorithm and size class; the last two may be UNKNOWN."""
-    return key >> 17, key >> 9 & 255, (key >> 3 & 63) - 1, (key & 7) - 1
+def describe_kinds(keys: Ints, lanes: Lanes) -> Iterator[tuple[int, Op, int, str | None]]:
+    """The group, the op, the algorithm's number or UNKNOWN, and the size class of each."""
+    groups = lanes.lanes["group"][KIND_KEY.field(keys, "lane")].tolist()
+    fields = (KIND_KEY.field(keys, name).tolist() for name in ("op", "algorithm", "size_class"))
+    for group, op, algorithm, size_class in zip(groups, *fields, strict=True):
+        yield group, _OPS[op], algorithm - 1, SIZE_CLASSES[size_class - 1] if size_class else None

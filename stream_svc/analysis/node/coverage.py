@@ -35,6 +35,9 @@ class Coverage:
                 del self._spans[next(iter(self._spans))]
         return None if fresh is None or fresh.all() else fresh
 
+    def forget(self, origin: str) -> None:
+        self._spans.pop(origin, None)
+
     def save(self) -> State:
         return dict(self._spans)
 

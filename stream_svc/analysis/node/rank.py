@@ -39,8 +39,23 @@ class RankTracker:
         self._recordings.clear()
         self._phases.clear()
         self.in_flight = InFlight()
-        self.progress = RankProgress(rank=self.rank, generation=self.progress.generation)
+        former = self.progress
+        self.progress = RankProgress(
+            rank=self.rank,
+            generation=former.generation,
+            former_end_ns=former.progress_ns or former.former_end_ns,
+        )
         self._new_generation()
+
+    def disown(self, origin: str) -> bool:
+        """Forget a recording that proved to be another rank's, and say whether any other is left."""
+        others = {name: recording for name, recording in self._recordings.items() if name != origin}
+        for coverage in self._coverage.values():
+            coverage.forget(origin)
+        self.restart()
+        self._recordings, self.info = others, RankInfo(rank=self.rank)
+        self.progress.former_end_ns, self.progress.withdrawn = None, not others
+        return bool(others)
 
     def _new_generation(self) -> None:
         self.progress.generation += 1
@@ -63,6 +78,9 @@ class RankTracker:
                 activity.step_marks["end_ns"],
             )
         )
+        if self.progress.started_ns is None:
+            begun = [rows["start_ns"] for rows in (activity.tasks, activity.collectives, activity.step_marks)]
+            self.progress.started_ns = min((int(each.min()) for each in begun if len(each)), default=None)
         self._note_progress(activity, latest_ns)
         if len(activity.step_marks):
             self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
@@ -73,7 +91,7 @@ class RankTracker:
         recording = self._recordings.get(activity.origin) or Recording()
         self._recordings[activity.origin] = recording
         recording.add(activity, kernels, finished_calls, latest_ns)
-        if recording.is_full:
+        if recording.held.is_full:
             self._close(activity.origin, final=False)
 
     def _note_progress(self, activity: Activity, latest_ns: int) -> None:
@@ -105,8 +123,10 @@ class RankTracker:
 
     def take_steps(self, *, final: bool) -> Rows:
         """Close the steps that can be closed, and return those not yet sent."""
-        for origin in list(self._recordings):
-            self._close(origin, final=final or self.progress.exit is not None)
+        final = final or self.progress.exit is not None
+        for origin, recording in self._recordings.items():
+            if final or recording.has_news:
+                self._close(origin, final=final)
         steps, self._unsent_steps = STEPS.join(self._unsent_steps), []
         return steps
 

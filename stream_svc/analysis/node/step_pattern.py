@@ -53,7 +53,7 @@ class StepPattern:
         self._calls = PATTERN_CALLS.join([self._calls, calls])
         self._seen += len(calls)
         ends = self._step_ends()
-        overdue = self.anchor is None or not len(ends) or len(self._calls) - ends[-1] > 3 * self.anchor.period
+        overdue = self._is_overdue(ends)
         new_calls = self._seen - self._reviewed_at
         due = min(self._reviewed_at, MAX_PATTERN_CALLS) // 10 if overdue else self._reviewed_at // 2
         if new_calls > due or (final and overdue and new_calls):
@@ -65,14 +65,18 @@ class StepPattern:
         self._calls = self._calls[-min(keep, MAX_PATTERN_CALLS) :].copy()
         return times
 
+    def _is_overdue(self, ends: Ints) -> bool:
+        return self.anchor is None or not len(ends) or len(self._calls) - ends[-1] > 3 * self.anchor.period
+
     def _review(self) -> None:
         self._reviewed_at = self._seen
         found = find_anchor(self._calls[-MAX_PATTERN_CALLS:])
         if found is None:
             return
         same_cycle = self.anchor is not None and abs(found.period - self.anchor.period) <= found.period // 10
-        still_recurs = len(self._step_ends()) * found.period > len(self._calls) // 2
-        if not (same_cycle and still_recurs):
+        ends = self._step_ends()
+        is_common = len(ends) * found.period > len(self._calls) // 2
+        if not (same_cycle and is_common and not self._is_overdue(ends)):
             self.anchor = found
 
     def _step_ends(self) -> Ints:
@@ -167,4 +171,6 @@ def _regularity(ends: Ints, kinds: Rows, work: Ints) -> tuple[int, float]:
         # So few can be evenly spaced by chance: the cycles must also hold the same calls.
         contents = np.diff(np.cumsum(kinds)[ends])
         return period, float(np.all((contents == contents[0]) & like_work))
-    return period, float(np.mean((np.abs(lengths - period) <= period // 10) & like_work))
+    # One call more, with no more work, is logging.
+    like_length = (lengths >= period - period // 10) & (lengths <= period + max(period // 10, 1))
+    return period, float(np.mean(like_length & like_work))

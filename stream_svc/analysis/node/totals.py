@@ -74,8 +74,8 @@ class NodeTotals:
                 np.searchsorted(DURATION_BUCKETS_NS, durations), minlength=len(total.buckets)
             )
             total.calls += int(np.count_nonzero(new))
-            total.bytes = _saturated(total.bytes + int(np.maximum(alike["bytes"][new], 0).sum(dtype=float)))
-            total.duration_ns = _saturated(total.duration_ns + int(durations.sum(dtype=float)))
+            total.bytes = saturated(total.bytes + int(np.maximum(alike["bytes"][new], 0).sum(dtype=float)))
+            total.duration_ns = saturated(total.duration_ns + int(durations.sum(dtype=float)))
             total.buckets = (buckets + total.buckets).tolist()
 
     def _total(self, op: str, algorithm: str, role: str) -> CollectiveTotal:
@@ -97,9 +97,9 @@ class NodeTotals:
 
 
 def _add(counter: Counter[str], key: str, amount: float) -> None:
-    counter[key] = _saturated(counter[key] + int(amount))
+    counter[key] = saturated(counter[key] + int(amount))
 
 
-def _saturated(value: int) -> int:
+def saturated(value: int) -> int:
     """Absurd sizes and times in the input must not push a total past what the wire can carry."""
     return min(value, 2**63 - 1)
