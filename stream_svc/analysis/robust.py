@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_svc.model.columns import Floats, Ints
 
@@ -56,12 +57,16 @@ def right_justified(values: Floats, *alongside: Floats) -> list[Floats]:
     return [np.where(known, np.take_along_axis(each, order, 1), np.nan) for each in (values, *alongside)]
 
 
-def step_noise(values: Floats) -> tuple[float, int]:
+def step_noise(values: Floats, block: int = 1) -> tuple[float, int]:
     """The deviation of a value from step to step, and the differences that it rests on.
 
     Taken from successive differences, so that neither a rank's level nor its onset counts as noise.
+    Between sums of `block` steps, it also takes in noise that lingers.
     """
-    differences = np.abs(np.diff(values, axis=1))
+    if values.shape[1] < 2 * block:
+        return 0.0, 0
+    sums = sliding_window_view(values, block, axis=1).sum(axis=-1) / math.sqrt(block)
+    differences = np.abs(sums[:, block:] - sums[:, :-block])
     differences = differences[np.isfinite(differences)]
     if not len(differences):
         return 0.0, 0

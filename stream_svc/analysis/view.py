@@ -3,11 +3,14 @@
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
+
+import numpy as np
 
 from stream_svc.analysis.job.comparison import Comparison
 from stream_svc.analysis.job.members import Member
 from stream_svc.analysis.job.transfers import RecentTransfers
-from stream_svc.model.columns import Floats, Rows
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows
 from stream_svc.model.findings import Culprit, Finding
 from stream_svc.model.job import Group
 
@@ -28,15 +31,38 @@ class JobView:
     idle_s: float | None  # since any rank advanced; None for finished files
     silent_s: float  # since any data came
     silent_senders: Set[str]
+    late_senders: Set[str]  # not heard in the last window; the silent ones too
+    has_advanced: bool  # while we watched; what was there at the start may be old
+    usual_pause_s: float  # between two signs of progress, while all is well
     previous: Mapping[str, Finding]  # by id
 
     def culprit(self, rank: int) -> Culprit:
         member = self.members.get(rank)
         return member.as_culprit() if member else Culprit(rank)
 
-    def node_of(self, rank: int) -> str | None:
-        member = self.members.get(rank)
-        return member.info.node if member else None
+    @property
+    def is_live(self) -> bool:
+        return self.idle_s is not None
+
+    def waited_for_ns(self, rank: int) -> float:
+        waited = self.waited_ns
+        return float(waited[rank]) if waited is not None and rank < len(waited) else 0.0
+
+    @cached_property
+    def uses_host_clock(self) -> bool:
+        return any(each.info.clock == "host" and not each.progress.is_dump for each in self.members.values())
+
+    @cached_property
+    def node_names(self) -> list[str]:
+        return sorted({node for member in self.members.values() if (node := member.info.node)})
+
+    @cached_property
+    def node_numbers(self) -> Ints:
+        """By rank: its place in `node_names`, or UNKNOWN. The last stands for every higher rank."""
+        places: dict[str | None, int] = {node: place for place, node in enumerate(self.node_names)}
+        numbers = np.full(max(self.members, default=0) + 2, UNKNOWN)
+        numbers[list(self.members)] = [places.get(each.info.node, UNKNOWN) for each in self.members.values()]
+        return numbers
 
 
 # The second argument is what the detectors before it have found.

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.analysis.detectors.suspects import Suspect, beside_peers, beside_their_past
-from stream_svc.analysis.detectors.victims import is_device, overloaded_replicas, without_victims
+from stream_svc.analysis.detectors.beside_past import beside_past
+from stream_svc.analysis.detectors.beside_peers import beside_peers
+from stream_svc.analysis.detectors.suspect import Suspect
+from stream_svc.analysis.detectors.victims import without_victims
 from stream_svc.analysis.job.comparison import recent
 from stream_svc.analysis.robust import median
 from stream_svc.analysis.view import JobView, cost_clause, timestamp, where
@@ -14,7 +16,6 @@ from stream_svc.model.findings import Cause, Finding
 from stream_svc.model.summary import StepFlag
 
 MAX_FINDINGS = 256
-_PEERS_FOR_OPERATORS = 8
 _OPERATORS_SHOWN = 5
 
 _BECAUSE = {"device": " because its kernels run longer", "host": " because its device waits for the host"}
@@ -27,42 +28,47 @@ _ACTIONS = {
 
 def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     comparison = view.comparison
-    rows = {rank: row for row, rank in enumerate(comparison.grid.ranks.tolist())}
     before = [
         item for item in view.previous.values() if item.kind == "slow_rank" and item.confidence == "high"
     ]
-    evidence = {
-        rows[item.culprits[0].rank]: item.evidence for item in before if item.culprits[0].rank in rows
+    rows = {rank: row for row, rank in enumerate(comparison.grid.ranks.tolist())}
+    held, unheard = {}, []
+    for item in before:
+        row = rows.get(item.culprits[0].rank)
+        by_past = item.evidence["compared_with"] == "past"
+        if row is not None and (
+            np.isfinite(comparison.own[row]).any() if by_past else comparison.steps_compared[row]
+        ):
+            held[row] = item.evidence
+        else:
+            # A rank whose steps have left the window is not known to have recovered.
+            unheard.append(item)
+    suspects = _suspects(view, held) if comparison.grid.own.size else []
+    nodes = view.node_numbers[comparison.grid.ranks[[suspect.row for suspect in suspects]]]
+    whole_nodes = {
+        view.node_names[node]
+        for node, count in Counter(nodes.tolist()).items()
+        if node >= 0 and count == np.count_nonzero(view.node_numbers == node) > 1
     }
-    # A rank whose steps have left the window is not known to have recovered.
-    compared = np.isfinite(np.fmax(comparison.own_excess, comparison.device_excess)).sum(axis=1)
-    unheard = [
-        item
-        for item in before
-        if "past_own_seconds" not in item.evidence
-        and not (item.culprits[0].rank in rows and compared[rows[item.culprits[0].rank]])
-    ]
-    if not rows:
-        return unheard
-
-    suspects = beside_peers(
-        view, {row: e["excess"] for row, e in evidence.items() if "past_own_seconds" not in e}
-    )
-    named = {suspect.row for suspect in suspects}
-    pasts = {row: e["past_own_seconds"] * 1e9 for row, e in evidence.items() if "past_own_seconds" in e}
-    suspects += [suspect for suspect in beside_their_past(view, pasts) if suspect.row not in named]
-    overloaded = overloaded_replicas(view, suspects)
-    suspects = [
-        s for s in without_victims(view, suspects) if comparison.peers.replica[s.row] not in overloaded
-    ]
-    suspects = sorted(suspects, key=lambda suspect: -suspect.excess_ns)[:MAX_FINDINGS]
-    if not suspects:
-        return unheard
-    slow_on = Counter(view.node_of(int(comparison.grid.ranks[suspect.row])) for suspect in suspects)
-    ranks_on = Counter(member.info.node for member in view.members.values())
-    whole_nodes = {node for node, count in slow_on.items() if node and count == ranks_on[node] > 1}
     findings = [_finding(view, suspect, whole_nodes) for suspect in suspects]
-    return findings + [item for item in unheard if item.id not in {finding.id for finding in findings}]
+    return list({finding.id: finding for finding in (*unheard, *findings)}.values())
+
+
+def _suspects(view: JobView, held: dict[int, dict[str, Any]]) -> list[Suspect]:
+    """`held` is the evidence of the rows that already have a finding."""
+    pasts_ns = {
+        row: each["past_own_seconds"] * 1e9 for row, each in held.items() if "past_own_seconds" in each
+    }
+    excesses = {row: each["excess"] for row, each in held.items() if row not in pasts_ns}
+    # Peers are the better yardstick, so they have the last word.
+    suspects = {
+        suspect.row: suspect
+        for suspect in (*beside_past(view, pasts_ns), *beside_peers(view, excesses))
+        if suspect.own_ns > 0 and suspect.excess_ns > 0
+    }
+    # Long kernels are never a wait, so no number of victims pushes such a rank over the limit.
+    worst = sorted(suspects.values(), key=lambda each: (each.cause != "device", -each.excess_ns))
+    return without_victims(view, worst[:MAX_FINDINGS])
 
 
 def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
@@ -79,14 +85,12 @@ def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
         "first_step": int(grid.steps[suspect.onset]),
         "peers": int(np.count_nonzero(view.comparison.peers.like == view.comparison.peers.like[row])) - 1,
     }
-    evidence["peers_own_seconds" if suspect.past_ns is None else "past_own_seconds"] = round(
-        suspect.own_ns / 1e9, 6
-    )
+    evidence[f"{suspect.yardstick}_own_seconds"] = round(suspect.own_ns / 1e9, 6)
     if np.isfinite(suspect.device_excess_ns):
         evidence["device_excess_seconds"] = round(suspect.device_excess_ns / 1e9, 6)
         evidence["host_excess_seconds"] = round((suspect.excess_ns - suspect.device_excess_ns) / 1e9, 6)
-    if view.waited_ns is not None and culprit.rank < len(view.waited_ns):
-        evidence["waited_for_seconds_per_step"] = round(float(view.waited_ns[culprit.rank]) / 1e9, 6)
+    if view.waited_ns is not None:
+        evidence["waited_for_seconds_per_step"] = round(view.waited_for_ns(culprit.rank) / 1e9, 6)
     if cause == "device":
         evidence["operators"] = _differing_operators(view, row)
     action = _ACTIONS[cause]
@@ -116,9 +120,11 @@ def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
 def _cause(view: JobView, suspect: Suspect) -> Cause:
     if np.any(view.comparison.grid.flags[suspect.row, suspect.onset :] & StepFlag.HOST_CLOCK):
         return "host"
-    if np.isnan(suspect.device_excess_ns):
-        return "unknown"
-    return "device" if is_device(suspect) else "host"
+    # The past of a lasting finding leaves the window, and only its own time is remembered.
+    before = view.previous.get(f"slow_rank/{view.comparison.grid.ranks[suspect.row]}")
+    if before and before.cause and suspect.yardstick == "past":
+        return before.cause
+    return suspect.cause
 
 
 def _lost_ratio(view: JobView, suspect: Suspect) -> float | None:
@@ -138,9 +144,7 @@ def _lost_ratio(view: JobView, suspect: Suspect) -> float | None:
 
 def _differing_operators(view: JobView, row: int) -> list[dict[str, Any]]:
     comparison = view.comparison
-    like = np.flatnonzero(comparison.peers.like == comparison.peers.like[row])
-    like = like[like != row]
-    like = like[:: max(len(like) // _PEERS_FOR_OPERATORS, 1)]
+    like = comparison.peers.like_rows(row)
     profiles = [view.members[rank].operators() for rank in comparison.grid.ranks[[row, *like]].tolist()]
     differing = []
     for name, time_ns in profiles[0].items():

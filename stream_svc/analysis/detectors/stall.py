@@ -11,6 +11,8 @@ from stream_svc.model.ops import Op
 
 MIN_STALL_S = 7.0
 STALL_STEPS = 4
+# Progress reaches us once a window at best, and from some sources far less often.
+STALL_PAUSES = 1.3
 # Start-up and declared phases take minutes. HCCL itself gives up after half an hour.
 LONGEST_EXCUSE_S = 1800.0
 # Ranks with heartbeats that all fall silent for this long were killed, and do not hang.
@@ -28,54 +30,82 @@ _ACTIONS = {
 
 
 def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
-    threshold_s = max(MIN_STALL_S, STALL_STEPS * (view.step_ns or 0) / 1e9)
+    if any(member.progress.exit and member.progress.exit.code for member in view.members.values()):
+        return []
+    # A late sidecar proves nothing, so it can neither begin a stall nor end one.
+    gone = view.silent_senders if "stall/job" in view.previous else view.late_senders
     heard = {
         rank: member
         for rank, member in view.members.items()
-        if member.sender not in view.silent_senders and not member.progress.exit
+        if not (member.progress.exit or (view.is_live and member.sender in gone))
     }
     blocked = [member for member in heard.values() if len(member.pending_table) and len(member.pending())]
-    if not blocked or any(
-        member.progress.exit and member.progress.exit.code for member in view.members.values()
-    ):
+    if not blocked:
         return []
     is_dump = all(member.progress.is_dump for member in blocked)
-    proven_s = max(_stuck_s(member) for member in blocked)
     has_heartbeats = any(member.progress.heartbeat_ns for member in blocked)
-    idle_s = _idle_s(view, proven_s)
-    if not is_dump:
-        # Finished files with no heartbeats cannot tell how long, only who.
-        timed = view.idle_s is not None or has_heartbeats
-        killed = has_heartbeats and (proven_s < threshold_s / 2 or view.silent_s > KILLED_AFTER_S)
-        if killed or (timed and idle_s < threshold_s) or (_is_excused(view) and idle_s < LONGEST_EXCUSE_S):
-            return []
-
+    idle_s = _idle_s(view, blocked)
+    if not is_dump and not _has_stood_still(view, blocked, idle_s, has_heartbeats):
+        return []
     blockage = find_blockage(heard, view.groups)
     culprits, cause = _culprits(view, heard, blockage)
-    exited = {rank for rank in blockage.absent if rank in view.members and view.members[rank].progress.exit}
-    everyone_waits = len(blockage.heads.keys() | set(culprits)) >= len(heard)
-    if not culprits and (exited or not (is_dump or has_heartbeats or view.idle_s is not None)):
+    if not culprits and any(
+        view.members[rank].progress.exit for rank in blockage.absent & view.members.keys()
+    ):
         return []
     if blockage.behind and not blockage.first_waiters and not has_heartbeats:
         # Nobody waits for it: the record of its call's end may just be missing.
         return []
-    sure = is_dump or has_heartbeats or (bool(culprits) and (everyone_waits or view.idle_s is not None))
+    is_alive = is_dump or has_heartbeats or any(member.progress.stack for member in blocked)
+    if not is_alive and _looks_cut_off(view, heard, culprits):
+        return []
+    everyone_waits = len(blockage.heads.keys() | set(culprits)) >= len(heard)
+    sure = is_alive or view.is_live or everyone_waits
+    # Of many ranks that were never recorded, most are probably in the call too.
     sure = sure and sum(rank not in view.members for rank in culprits) <= max(len(view.members) // 2, 1)
     return [_finding(view, blockage, culprits, cause, idle_s, sure)]
 
 
-def _stuck_s(member: Member) -> float:
+def _has_stood_still(view: JobView, blocked: list[Member], idle_s: float, has_heartbeats: bool) -> bool:
+    threshold_s = max(MIN_STALL_S, STALL_STEPS * (view.step_ns or 0) / 1e9)
+    if has_heartbeats and (
+        max(map(stuck_s, blocked)) < threshold_s / 2 or view.silent_s > _killed_after_s(view)
+    ):
+        return False
+    if view.is_live:
+        threshold_s = max(threshold_s, STALL_PAUSES * view.usual_pause_s)
+    # Finished files with no heartbeats cannot tell how long, only who.
+    if (view.is_live or has_heartbeats) and idle_s < threshold_s:
+        return False
+    return idle_s >= LONGEST_EXCUSE_S or not _is_excused(view)
+
+
+def _killed_after_s(view: JobView) -> float:
+    return max(KILLED_AFTER_S, 3 * view.usual_pause_s)
+
+
+def _looks_cut_off(view: JobView, heard: dict[int, Member], culprits: list[int]) -> bool:
+    """A job that is killed, or copied while it runs, also leaves calls open, with most ranks yet to come."""
+    if not culprits:
+        return not view.is_live
+    recorded = [heard[rank] for rank in culprits if rank in heard]
+    nodes = {member.info.node for member in recorded}
+    is_one_node = len(nodes) == 1 and sum(each.info.node in nodes for each in heard.values()) == len(recorded)
+    return 2 * len(recorded) > len(heard) and not is_one_node
+
+
+def stuck_s(member: Member) -> float:
     """How long the rank's own clock proves that it has stood still."""
     progress = member.progress
     alive_ns = max(progress.heartbeat_ns or 0, progress.stack.time_ns if progress.stack else 0)
     return max(alive_ns - (progress.progress_ns or alive_ns), 0) / 1e9
 
 
-def _idle_s(view: JobView, proven_s: float) -> float:
+def _idle_s(view: JobView, blocked: list[Member]) -> float:
     if view.idle_s is None:
-        return proven_s
+        return max(map(stuck_s, blocked))
     # Summaries come late, so the ranks' own heartbeats can prove more than our clock has seen.
-    return max(view.idle_s, min(_stuck_s(member) for member in view.members.values()))
+    return max(view.idle_s, min(stuck_s(member) for member in view.members.values()))
 
 
 def _is_excused(view: JobView) -> bool:
@@ -98,7 +128,7 @@ def _culprits(view: JobView, heard: dict[int, Member], blockage: Blockage) -> tu
         return culprits, "host" if on_the_host and not blockage.behind else "unknown"
     senders = {
         view.members[rank].sender for rank in blockage.absent if rank in view.members
-    } & view.silent_senders
+    } & view.late_senders
     if senders:
         return [rank for rank, member in view.members.items() if member.sender in senders], "unreachable"
     return sorted(blockage.absent - view.members.keys()), "unreachable"
@@ -108,9 +138,9 @@ def _nodes_fell_silent(view: JobView, heard: dict[int, Member], absent: set[int]
     """On a shared file system, a dead node shows as ranks whose heartbeats stop while the others' go on."""
     nodes = {heard[rank].info.node for rank in absent}
     on_them = [member for member in heard.values() if member.info.node in nodes]
-    longest_s = max(_stuck_s(member) for member in heard.values())
+    longest_s = max(stuck_s(member) for member in heard.values())
     return len(on_them) < len(heard) and all(
-        m.progress.heartbeat_ns and _stuck_s(m) < longest_s / 2 for m in on_them
+        m.progress.heartbeat_ns and stuck_s(m) < longest_s / 2 for m in on_them
     )
 
 

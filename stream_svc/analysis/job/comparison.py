@@ -8,11 +8,15 @@ import numpy as np
 from stream_svc.analysis.job.peers import Peers
 from stream_svc.analysis.job.step_history import StepGrid
 from stream_svc.analysis.robust import median, median_of_others, quantile, right_justified
-from stream_svc.model.columns import Floats, Mask
+from stream_svc.model.columns import Floats, Ints, Mask
 from stream_svc.model.summary import StepFlag
 
 # The present is the median of this many steps.
 RECENT = 5
+# The share of its kernels or calls that a step may lack. So few lost records only add noise.
+MAX_LOST = 0.03
+# A step this much longer than the one before and the one after holds something else, such as a checkpoint.
+INTERRUPTED = 1.5
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,14 @@ class Comparison:
     @cached_property
     def device(self) -> Floats:
         # Lost kernels shorten device time, and would make the other ranks look slow.
-        whole = self._usable & self._has_usual(self.grid.tasks, 0.97)
+        whole = self._usable & self._has_usual(self.grid.tasks)
         return np.where(whole, self.grid.device, np.nan)
 
     @cached_property
     def own(self) -> Floats:
         # A lost call turns its wait into a gap.
-        return np.where(self._usable & self._has_usual(self.grid.calls, 0.999), self.grid.own, np.nan)
+        whole = self._usable & self._has_usual(self.grid.calls) & ~self._interrupted
+        return np.where(whole, self.grid.own, np.nan)
 
     @cached_property
     def peers_device(self) -> Floats:
@@ -49,22 +54,42 @@ class Comparison:
     @cached_property
     def device_excess(self) -> Floats:
         """As a share of the peers' own time too, so that the two compare."""
-        scale = np.where(np.isfinite(self.peers_own), self.peers_own, self.grid.own)
+        scale = np.where(np.isfinite(self.peers_own), self.peers_own, median(self.grid.own)[:, None])
         return (self.device - self.peers_device) / np.maximum(scale, 1)
+
+    @cached_property
+    def steps_compared(self) -> Ints:
+        steps: Ints = np.isfinite(np.fmax(self.own_excess, self.device_excess)).sum(axis=1)
+        return steps
+
+    @cached_property
+    def has_kernels(self) -> bool:
+        return bool(np.isfinite(self.device).any())
 
     @cached_property
     def work(self) -> Floats:
         """Device time where it is known: own time can hold waits that nothing recorded."""
-        return self.device if np.isfinite(self.device).any() else self.own
+        return self.device if self.has_kernels else self.own
+
+    @property
+    def work_excess(self) -> Floats:
+        return self.device_excess if self.has_kernels else self.own_excess
 
     @cached_property
     def stage_work(self) -> Floats:
-        """A row for each set of like peers: the work of its ordinary ranks in each step."""
+        return self.by_stage(self.work)
+
+    def by_stage(self, times: Floats) -> Floats:
+        """A row for each set of like peers: the time of its ordinary ranks in each step."""
         labels = self.peers.like
-        rows = [
-            quantile(self.work[labels == label], 0.4, axis=0) for label in range(labels.max(initial=-1) + 1)
-        ]
-        return np.array(rows).reshape(len(rows), len(self.grid.steps))
+        sizes = np.bincount(labels + 1)[1:]
+        order = np.argsort(labels, kind="stable")[len(labels) - sizes.sum() :]
+        firsts, result = np.cumsum(sizes) - sizes, np.full((len(sizes), times.shape[1]), np.nan)
+        for size in np.unique(sizes).tolist():
+            result[sizes == size] = quantile(
+                times[order[firsts[sizes == size, None] + np.arange(size)]], 0.4, axis=1
+            )
+        return result
 
     @cached_property
     def slowdown(self) -> Floats:
@@ -75,27 +100,30 @@ class Comparison:
         outside_phases: Mask = self.grid.flags & StepFlag.PHASE == 0
         return outside_phases & (self.grid.own > 0)
 
-    def _has_usual(self, counts: Floats, share: float) -> Mask:
+    @cached_property
+    def _interrupted(self) -> Mask:
+        spans = median(self.grid.span[:: max(len(self.grid.ranks) // 64, 1)], axis=0)
+        found = np.zeros(len(spans), bool)
+        found[1:-1] = spans[1:-1] > INTERRUPTED * np.fmax(spans[:-2], spans[2:])
+        return found
+
+    def _has_usual(self, counts: Floats) -> Mask:
+        """Whether a step has about as many kernels or calls as it should."""
         theirs = median_of_others(counts, self.peers.like)
-        usual = quantile(counts, 0.75)[:, None]
-        damaged = self.grid.flags & StepFlag.DAMAGED != 0
+        its_own = quantile(counts, 0.75)[:, None]
+        expected = np.where(np.isfinite(theirs), theirs, its_own)
         # A rank that always has fewer than its peers has lost none: they do something more.
-        steady = (counts == usual) & (
-            np.mean(counts == usual, axis=1, keepdims=True) > 0.5 * _share_known(counts)
+        steady = 2 * (counts == its_own).sum(axis=1, keepdims=True) > np.isfinite(counts).sum(
+            axis=1, keepdims=True
         )
-        expected = np.where(np.isfinite(theirs), theirs, usual)
-        enough = (counts >= expected * np.where(damaged, 1, share)) | (
-            steady & ~damaged & (counts >= 0.7 * expected)
-        )
-        fits: Mask = np.isnan(counts) | (enough & (counts <= 1.45 * expected + 2))
+        steady = steady & (counts == its_own) & (self.grid.flags & StepFlag.DAMAGED == 0)
+        enough = counts >= np.where(steady, 0.6 * expected, np.floor((1 - MAX_LOST) * expected + 0.5))
+        # Where the call that ends a step was lost, two steps have become one.
+        merged = (self.grid.flags & StepFlag.INFERRED != 0) & (counts > 1.45 * expected + 2)
+        fits: Mask = np.isnan(counts) | (enough & ~merged)
         return fits
 
 
 def recent(values: Floats, steps: int = RECENT) -> Floats:
     """Each row's median over its last known values."""
     return median(right_justified(values)[0][:, -steps:])
-
-
-def _share_known(values: Floats) -> Floats:
-    share: Floats = np.mean(np.isfinite(values), axis=1, keepdims=True)
-    return share

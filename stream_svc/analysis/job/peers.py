@@ -16,6 +16,7 @@ SEND_MIX = sum(1 << op for op in POINT_TO_POINT)
 _ACROSS_STAGES = ("pp", "mp", "embd", "embedding", "position_embd")
 # Ranks whose numbers of kernels differ by more than this do different work.
 _KERNEL_COUNT_RATIO = 1.25
+_PEERS_SAMPLED = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class Peers:
     like: Ints
     replica: Ints
     is_pipeline: bool  # then `like` is the stage
+
+    @property
+    def independent_share(self) -> float:
+        """Ranks of a replica share their batch's luck, and two ranks are each other's mirror."""
+        ranks = max(len(self.like), 1)
+        replicas = len(np.unique(self.replica)) if self.replica.max(initial=UNKNOWN) >= 0 else ranks
+        return max(replicas - 1, 1) / ranks
+
+    def like_rows(self, row: int) -> Ints:
+        """Some of the row's like peers: enough for a median."""
+        rows: Ints = np.flatnonzero(self.like == self.like[row])
+        rows = rows[rows != row]
+        return rows[:: len(rows) // _PEERS_SAMPLED + 1]
 
 
 def find_peers(

@@ -2,16 +2,29 @@
 
 import numpy as np
 
+from stream_svc.analysis.detectors.beside_past import MIN_PAST_STEPS
 from stream_svc.analysis.detectors.persistence import MIN_STEPS
-from stream_svc.analysis.detectors.suspects import MIN_PAST_STEPS
+from stream_svc.analysis.detectors.stall import stuck_s
 from stream_svc.analysis.view import JobView, listed
 from stream_svc.model.findings import Finding
 from stream_svc.model.report import Status
 from stream_svc.model.summary import Totals
 
+# A job that lives and does not advance for this long, and for so many steps, is not known to be healthy.
+STANDSTILL_S = 30.0
+STANDSTILL_STEPS = 10
+
 HOST_CLOCK_ADVICE = (
     "These times are of enqueueing, which shows stalls and slow hosts but not a slow card. "
     "Add --timing to `stream-svc exec` to record device durations."
+)
+_HELD_BACK = (
+    "The host has launched work, but no device record has come. A raw capture holds back its last 2 MiB "
+    "of them until profiling stops, so a short or stalled job can show none."
+)
+_BREAKS_OFF = (
+    "No slow rank was found, but the capture breaks off in unfinished tasks: the job was still running, "
+    "or had stalled. A raw capture cannot tell which; event lines or Flight Recorder dumps can."
 )
 
 
@@ -20,9 +33,8 @@ def ending(
 ) -> tuple[Status, str] | None:
     """How a live job has ended, if it has."""
     progress = [member.progress for member in view.members.values()]
-    failed = [str(each.rank) for each in progress if each.exit and each.exit.code]
-    if failed:
-        return "failed", f"The job failed: rank {listed(failed)} exited with an error."
+    if failed := _failed_ranks(view):
+        return "failed", f"The job failed: rank {failed} exited with an error."
     if progress and all(each.exit for each in progress):
         return "finished", "The job has finished."
     stalled = any(finding.kind == "stall" for finding in findings)
@@ -43,20 +55,44 @@ def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[S
         if set(totals.kernel_checks) == {"clean"}:
             return "healthy", "The kernels and graphs that were checked are clean."
         return "insufficient_data", "Some kernels or graphs could not be checked in full."
+    if totals.records.get("host") and not (totals.tasks or totals.collectives):
+        return "insufficient_data", _HELD_BACK
     if not has_work:
         return "no_data", "No tasks, collectives or steps have been read."
-    shortfall = _shortfall(view)
+    shortfall = _shortfall(view) or _standstill(view) or _breaks_off(view, totals)
     if shortfall:
         return "insufficient_data", shortfall
+    return "healthy", f"No rank, stage or link holds the job back, in {len(view.members)} ranks."
+
+
+def _standstill(view: JobView) -> str | None:
+    """Something is wrong, or may be, and no call shows who is to blame."""
+    members = view.members.values()
+    if failed := _failed_ranks(view):
+        return f"No slow rank or stall was found, but rank {failed} exited with an error."
+    if all(member.progress.exit for member in members) or any(member.progress.phase for member in members):
+        return None
+    if not view.has_advanced and any(len(member.pending()) for member in members):
+        return "Calls are in flight, and the job has not been seen to advance yet."
+    idle_s = min(map(stuck_s, members)) if view.idle_s is None else view.idle_s
+    steps_s = STANDSTILL_STEPS * (view.step_ns or 0) / 1e9
+    if not view.step_ns or idle_s <= max(STANDSTILL_S, steps_s, 2.5 * view.usual_pause_s):
+        return None
     return (
-        "healthy",
-        f"No rank, stage or link holds the job back, in {len(view.members)} ranks.",
+        f"No work has been recorded for {idle_s:.0f} s, though the ranks are alive, and no call shows "
+        "who holds them up. Look at their stacks (py-spy dump) and logs."
     )
 
 
-def uses_host_clock(view: JobView) -> bool:
-    return any(
-        member.info.clock == "host" and not member.progress.is_dump for member in view.members.values()
+def _breaks_off(view: JobView, totals: Totals) -> str | None:
+    """Lost records leave as many ends as starts without their other half; a cut leaves only starts."""
+    starts, ends = (totals.unmatched.get(side, 0) for side in ("start", "end"))
+    return _BREAKS_OFF if not view.is_live and not ends and starts >= max(len(view.members) - 1, 1) else None
+
+
+def _failed_ranks(view: JobView) -> str:
+    return listed(
+        [str(rank) for rank, each in view.members.items() if each.progress.exit and each.progress.exit.code]
     )
 
 
@@ -67,13 +103,14 @@ def _shortfall(view: JobView) -> str | None:
         )
     if len(view.members) == 1:
         return "There is data of one rank only, and nothing to compare it with."
-    if uses_host_clock(view):
+    if view.uses_host_clock:
         return f"No stall or slow host was found. {HOST_CLOCK_ADVICE}"
     comparison = view.comparison
-    with_peers = np.isfinite(comparison.own_excess) | np.isfinite(comparison.device_excess)
+    if not comparison.has_kernels and not np.any(comparison.grid.calls > 0) and comparison.grid.own.size:
+        return "There are steps, but no tasks or collectives, so a rank's work cannot be told from its waits."
     alone = np.bincount(comparison.peers.like + 1)[comparison.peers.like + 1] == 1
     with_past = alone & (np.isfinite(comparison.own).sum(axis=1) >= MIN_PAST_STEPS + MIN_STEPS)
-    judged = int(np.count_nonzero((with_peers.sum(axis=1) >= MIN_STEPS) | with_past))
+    judged = int(np.count_nonzero((comparison.steps_compared >= MIN_STEPS) | with_past))
     if not judged:
         return f"Nothing stands out, but it takes {MIN_STEPS} steps of like ranks to tell."
     world_size = view.world_size or len(view.members)

@@ -1,0 +1,57 @@
+"""Ranks whose own work takes longer than that of their like peers."""
+
+import numpy as np
+
+from stream_svc.analysis.detectors.persistence import MIN_STEPS, Series, onset
+from stream_svc.analysis.detectors.suspect import Suspect
+from stream_svc.analysis.job.comparison import Comparison, recent
+from stream_svc.analysis.robust import median, median_of_others
+from stream_svc.analysis.view import JobView
+from stream_svc.model.columns import Floats, Mask
+
+
+def beside_peers(view: JobView, held: dict[int, float]) -> list[Suspect]:
+    """`held` is the excess of each row that already has a finding, which lasts until it has cleared."""
+    comparison = view.comparison
+    persistent, brief = np.zeros((2, len(comparison.grid.ranks)), bool)
+    # One rank that has few steps in a long recording is no reason to lower the bar.
+    is_short = view.is_over and np.median(comparison.steps_compared) < MIN_STEPS
+    for excess in (comparison.own_excess, comparison.device_excess):
+        series = Series(excess, view.steps_seen, comparison.peers.independent_share)
+        least = series.least_fault()
+        persistent |= series.persistent(least) | _beside_replica(view, excess, series, least)
+        if is_short:
+            brief |= series.brief()
+        for row, excess_before in held.items():
+            persistent[row] |= series.still_raised(row, excess_before)
+    rows = np.flatnonzero(persistent | brief).tolist()
+    return [_suspect(comparison, row, bool(persistent[row])) for row in rows]
+
+
+def _beside_replica(view: JobView, excess: Floats, series: Series, least: float) -> Mask:
+    """A long batch slows a whole replica, so its other ranks cancel that noise."""
+    # A mate that is unusually fast must not make this rank a suspect.
+    found: Mask = np.fmax(series.level(MIN_STEPS), series.level(8)) >= least - series.noise
+    if found.any():
+        mates = median_of_others(excess, view.comparison.peers.replica)
+        found &= Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5).persistent(least)
+    return found
+
+
+def _suspect(comparison: Comparison, row: int, persistent: bool) -> Suspect:
+    own, device = comparison.own_excess[row], comparison.device_excess[row]
+    # Waits that nothing recorded can fill the peers' own time, and then only device time tells.
+    own_level, device_level = np.nan_to_num(recent(np.stack((own, device)), MIN_STEPS), nan=-np.inf)
+    leading = own if own_level >= device_level else device
+    since = onset(leading) if persistent else int(np.argmax(np.isfinite(leading)))
+    own_ns = float(median(np.fmin(comparison.peers_own[row, since:], comparison.grid.own[row, since:])))
+    return Suspect(
+        row=row,
+        yardstick="peers",
+        persistent=persistent,
+        onset=since,
+        steps=int(np.isfinite(leading[since:]).sum()),
+        own_ns=own_ns,
+        excess_ns=float(median(leading[since:])) * own_ns,
+        device_excess_ns=float(median(device[since:])) * own_ns,
+    )
