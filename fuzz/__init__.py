@@ -1,0 +1,1 @@
+"""Fuzzes the parsers, and all that their results pass through. docs/fuzzing.md has the method."""

@@ -1,0 +1,12 @@
+"""Each module is a target: its `cases()` are fuzzed together, by one process."""
+
+import importlib
+import pkgutil
+
+from fuzz.case import Case
+
+TARGETS = tuple(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def cases_of(target: str) -> list[Case]:
+    return list(importlib.import_module(f"{__name__}.{target}").cases())
