@@ -17,19 +17,24 @@ def find(sorted_keys: Rows, keys: Rows) -> Ints:
     return np.where(sorted_keys[places] == keys, places, -1)
 
 
-def stable_sort(keys: Ints, key_bits: int) -> tuple[Ints, Ints]:
+def stable_sort(keys: Rows, key_bits: int) -> tuple[Rows, Ints]:
     """The keys in order, and where each came from.
 
-    Sorting words that hold both key and position is several times faster than a stable `argsort`.
+    Sorting words that hold both key and position is several times faster than a stable `argsort`,
+    and twice as fast again where 32 bits hold both.
     """
-    position_bits = 64 - key_bits
+    width = 32 if (len(keys) + 1) << key_bits <= 1 << 32 else 64
+    position_bits, unsigned = width - key_bits, np.dtype(f"u{width // 8}")
     if len(keys) > 1 << position_bits:
         order = np.argsort(keys, kind="stable")
         return keys[order], order
-    words = keys.view(np.uint64) << position_bits
-    words |= np.arange(len(keys), dtype=np.uint64)
+    words = keys.astype(unsigned)
+    words <<= position_bits
+    words |= np.arange(len(keys), dtype=unsigned)
     words.sort()
-    return (words >> position_bits).view(np.int64), (words & (1 << position_bits) - 1).view(np.int64)
+    order = (words & (1 << position_bits) - 1).view(f"i{width // 8}").astype(np.int64, copy=False)
+    words >>= position_bits
+    return words.view(f"i{width // 8}"), order
 
 
 def ordinals(sorted_keys: Rows) -> Ints:

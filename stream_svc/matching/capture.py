@@ -72,6 +72,7 @@ class CaptureMatcher(Saved):
         self._patience = Patience()
         self._stuck = False  # the held tasks wait for more bytes, or for patience to run out
         self._awaits_rank = False
+        self._reported_rank = info.rank
         self._draining = False  # the last task has been given out: other records are only counted
 
     @property
@@ -261,7 +262,7 @@ class CaptureMatcher(Saved):
         return activities
 
     def _dated(self, activity: Activity) -> Activity:
-        tick = self._log.pairs.complete_tick
+        tick, self._reported_rank = self._log.pairs.complete_tick, activity.info.rank
         log_ns = NEVER if tick == NEVER else self._control.device_clock.ns_at(tick)
         self._complete_ns = max(self._complete_ns, self._naming.complete_ns(log_ns))
         activity.complete_ns, activity.is_whole_origin = max(self._complete_ns, 0), True
@@ -281,9 +282,10 @@ class CaptureMatcher(Saved):
             self._progress.stamps.get(streams.both(streams.HOST_TASKS)[0]),
             self._control.host_clock,
         )
-        if clock is None or stamp is None or clock.ns_at(stamp) <= self._heartbeat_ns:
+        is_same_rank = self.roster.info.rank == self._reported_rank
+        if clock is None or stamp is None or (clock.ns_at(stamp) <= self._heartbeat_ns and is_same_rank):
             return []
-        self._heartbeat_ns = clock.ns_at(stamp)
+        self._heartbeat_ns = max(self._heartbeat_ns, clock.ns_at(stamp))
         return [
             self._dated(Activity(info=self.roster.info, origin=self._origin, heartbeat_ns=self._heartbeat_ns))
         ]

@@ -162,8 +162,11 @@ class HostTasks(Saved):
             key=member_key(serials[owners], contexts["context"].astype(np.int64)),
             name=self._names.numbers(contexts["name"]),
         ).where(serials[owners] >= 0)
-        tasks = tasks.take(rows)
-        tasks["batch"] = self._batches(tasks["stream"], source["type"][rows] == host.FLIP)
+        task_streams, types = source["stream"].take(rows), source["type"].take(rows)
+        batches = self._batches(task_streams, types == host.FLIP)
+        # Neither is a task, and its id may be that of one.
+        are_tasks = (types != host.FLIP) & (types != host.MAINTENANCE)
+        tasks = Columns(tasks.take(rows), batch=batches).where(are_tasks)
         return Launched(tasks, context_names.sorted_by("key"), collectives, details, places)
 
     def _collectives(self, launches: Launches, ready: Mask, tasks: Columns) -> Columns:

@@ -67,7 +67,7 @@ class Naming(Saved):
         else:
             ids = keys & task_log.SUB_TASK_KEY - 1
             tasks.update(id=ids, stream=(ids >> 16).astype(np.uint16))
-            wraps, is_parent = self.sequence.follow(tasks["stream"], ids.astype(np.uint16), is_sub_task)
+            wraps, is_parent = self.sequence.follow(tasks, is_sub_task)
             tasks.update(wraps=wraps, is_parent=is_parent)
         self.held = self.held.plus(tasks)
 
@@ -166,7 +166,7 @@ class Naming(Saved):
             tasks["stream"] = rows.pick("stream", found, _NO_STREAM)
             tasks["batch"] = tasks["wraps"]
         else:
-            tasks["batch"] = self.sequence.batches(tasks, rows.pick("batch", found, -1))
+            tasks["batch"] = self.sequence.batches(tasks, rows.pick("batch", found, 0))
         positions = np.flatnonzero(ops >= 0)
         members = self._members(tasks, positions, ops[positions], role[positions])
         if self.dispatched.in_use:

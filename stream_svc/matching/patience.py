@@ -5,7 +5,7 @@ from collections import deque
 from stream_svc.model.columns import Ints
 
 # Tasks are held until no stream has grown for this long: a copy of a capture can pause between files.
-QUIET_S = 8.0
+QUIET_S = 6.0
 # While other streams keep growing, a task is held this long at most.
 MAX_HOLD_S = 30.0
 # Held tasks beyond which none waits, should a source feed what is not wanted.
@@ -13,6 +13,7 @@ MAX_HELD_TASKS = 1 << 19
 # The last records of the log wait this long for others that are out of order.
 REORDER_S = 0.25
 # After a burst they wait for the next, if it comes soon: naming a few tasks costs nearly as much as many.
+# They wait as long for the rest of a record that is half written.
 BURST_BYTES, BURST_REORDER_S = 1 << 20, 2.5
 
 
@@ -36,8 +37,8 @@ class Patience:
         if fed:
             self._grew_s = now_s
         if self._log_bytes:
-            pause_s = BURST_REORDER_S if self._log_bytes >= BURST_BYTES else REORDER_S
-            self.flush_s, self._log_bytes = now_s + (QUIET_S if log_is_cut else pause_s), 0
+            expects_more = log_is_cut or self._log_bytes >= BURST_BYTES
+            self.flush_s, self._log_bytes = now_s + (BURST_REORDER_S if expects_more else REORDER_S), 0
         return fed
 
     def has_run_out(self, now_s: float, held_ends: Ints) -> bool:

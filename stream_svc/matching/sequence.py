@@ -3,71 +3,102 @@
 import numpy as np
 
 from stream_svc.formats.ascend.columns import Columns
+from stream_svc.matching.arrays import NEVER, stable_sort
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
 
 # Flips of the device that are kept: those of a week, at one wrap in ten seconds.
 MAX_FLIPS = 1 << 16
-# Ids that fall by more than half their range have wrapped. A task from just before may end just after.
-_WRAP_FALL = 1 << 15
+# From here on an id is among the last before a wrap.
 _LAST_IDS = 65_000
+# Ids that fall by more than this have wrapped.
+_NEARLY_ALL_IDS = 60_000
+# Where ids were counting up one by one, half their range is enough: records were lost in between.
+_HALF_RANGE = 1 << 15
 
 
 class Sequence(Saved):
     """A batch id is the wraps that the log shows, plus the other flips, which only other records show."""
 
-    SAVED = ("_last", "_other_flips", "_flips")
+    SAVED = ("_last", "_trend", "_other_flips", "_flips")
 
     def __init__(self) -> None:
         self._last: dict[int, list[int]] = {}  # by stream: task id, wraps, and whether it was a sub-task
+        self._trend: dict[int, list[int]] = {}  # by stream: that task's end, and the step to its id
         self._other_flips: dict[int, int] = {}
         self._flips = Columns.empty(ns="i8", stream="u2")
 
     def add_flips(self, flips: Columns) -> None:
         self._flips = self._flips.plus(flips).sorted_by("ns").newest(MAX_FLIPS)
 
-    def follow(self, task_streams: Ints, task_ids: Ints, is_sub_task: Mask) -> tuple[Rows, Mask]:
+    def follow(self, tasks: Columns, is_sub_task: Mask) -> tuple[Rows, Mask]:
         """For tasks in the order of their ends: the wraps before each, and which have sub-tasks."""
-        order = np.argsort(task_streams, kind="stable")
-        ids, subs = task_ids[order].astype(np.int32), is_sub_task[order]
-        starts = run_starts(task_streams[order])
+        task_streams, order = stable_sort(tasks["stream"], 15)
+        ids, subs = tasks["id"].astype(np.uint16).take(order), is_sub_task.take(order)
+        starts = run_starts(task_streams)
         lengths = run_lengths(starts, len(order))
-        present = task_streams[order[starts]].tolist()
+        present = task_streams[starts].tolist()
         firsts = zip(present, ids[starts].tolist(), strict=True)
         last = np.array([self._last.get(stream, (first, 0, 0)) for stream, first in firsts], np.int32)
 
-        steps = np.diff(ids, prepend=ids[:1])
+        steps = np.empty(len(ids), np.int32)
+        np.subtract(ids[1:], ids[:-1], out=steps[1:], dtype=np.int32)
         steps[starts] = ids[starts] - last[:, 0]
-        turns = (steps < -_WRAP_FALL).astype(np.int32) - (steps > _LAST_IDS)
-        wraps = np.cumsum(turns, dtype=np.int32)
-        wraps += np.repeat(last[:, 1] - (wraps - turns)[starts], lengths)
+        wraps = np.repeat(last[:, 1], lengths)
+        if len(leaps := np.flatnonzero(np.abs(steps) > _HALF_RANGE)):
+            turns = np.zeros_like(steps)
+            turns[leaps] = self._turns(leaps, steps, tasks.only("stream", "start", "end").take(order))
+            total = np.cumsum(turns, dtype=np.int32)
+            wraps += total - np.repeat((total - turns)[starts], lengths)
         follows_sub = np.roll(subs, 1)
         follows_sub[starts] = last[:, 2]
-        encloses = follows_sub & (steps == 0) & ~subs
 
         ends = starts + lengths - 1
-        self._last.update(zip(present, np.c_[ids[ends], wraps[ends], subs[ends]].tolist(), strict=True))
-        all_wraps, is_parent = np.empty_like(wraps), np.empty_like(encloses)
-        all_wraps[order], is_parent[order] = wraps, encloses
+        for known, values in (
+            (self._last, (ids[ends], wraps[ends], subs[ends])),
+            (self._trend, (tasks["end"][order[ends]], steps[ends])),
+        ):
+            known.update(zip(present, np.column_stack(values).tolist(), strict=True))
+        all_wraps, is_parent = np.empty_like(wraps), np.zeros_like(subs)
+        all_wraps[order] = wraps
+        is_parent[order.compress(follows_sub & (steps == 0) & ~subs)] = True
         return all_wraps, is_parent
 
-    def batches(self, tasks: Columns, host_batches: Ints) -> Ints:
-        """`host_batches` has -1 for a task that the host did not describe."""
+    def _turns(self, leaps: Ints, steps: Rows, tasks: Columns) -> Rows:
+        """For each leap of the ids: 1 at a wrap, and -1 at a task from before one that ended after it."""
+        end_before, step_before = tasks["end"][leaps - 1], steps[leaps - 1]
+        task_streams = tasks["stream"][leaps]
+        for first in np.flatnonzero((leaps == 0) | (tasks["stream"][leaps - 1] != task_streams)):
+            end_before[first], step_before[first] = self._trend.get(int(task_streams[first]), (NEVER, -1))
+        was_counting = (step_before == 0) | (step_before == 1)
+        wrapped = -steps[leaps] > np.where(was_counting, _HALF_RANGE, _NEARLY_ALL_IDS)
+        straggles = (steps[leaps] > _LAST_IDS) & (tasks["start"][leaps] < end_before)
+        turns: Rows = wrapped.astype(np.int32) - straggles
+        return turns
+
+    def batches(self, tasks: Columns, host_flips: Rows) -> Rows:
+        """`host_flips` are those of its stream that the host wrote before each task, or 0."""
         task_streams, wraps = tasks["stream"], tasks["wraps"]
+        flips = self._with_device_flips(tasks, host_flips)
         known = np.zeros(int(task_streams.max()) + 1, np.int32)
-        for stream, flips in self._other_flips.items():
-            known[stream : stream + 1] = flips
-        others = known[task_streams]
-        # The last ids before a wrap may be launched after its flip, by another thread.
-        shown = np.where((host_batches >= 0) & (tasks["id"] & 0xFFFF < _LAST_IDS), host_batches - wraps, 0)
-        for stream in np.unique(task_streams[shown > others]).tolist():
-            rows = np.flatnonzero(task_streams == stream)
-            others[rows] = np.maximum(others[rows], np.maximum.accumulate(shown[rows]))
-            self._other_flips[stream] = int(others[rows[-1]])
-        batches: Ints = np.maximum(wraps + others, 0)
-        if self._flips.size and (host_batches < 0).any():
-            for stream in np.intersect1d(task_streams[host_batches < 0], self._flips["stream"]):
-                rows = np.flatnonzero((task_streams == stream) & (host_batches < 0))
-                flips_ns = self._flips["ns"][self._flips["stream"] == stream]
-                batches[rows] = np.maximum(batches[rows], np.searchsorted(flips_ns, tasks["start"][rows]))
+        for stream, count in self._other_flips.items():
+            known[stream : stream + 1] = count
+        others = known.take(task_streams) if self._other_flips else np.zeros_like(wraps)
+        unexplained = flips - wraps
+        if (unexplained > others).any():
+            # The last ids before a wrap may be launched after its flip, by another thread.
+            unexplained *= tasks["id"] & 0xFFFF < _LAST_IDS
+            for stream in np.unique(task_streams[unexplained > others]).tolist():
+                rows = np.flatnonzero(task_streams == stream)
+                others[rows] = np.maximum(others[rows], np.maximum.accumulate(unexplained[rows]))
+                self._other_flips[stream] = int(others[rows[-1]])
+        batches: Rows = np.maximum(wraps + others, flips)
         return batches
+
+    def _with_device_flips(self, tasks: Columns, flips: Rows) -> Rows:
+        earlier = self._flips.take(slice(self._flips.count_through("ns", int(tasks["end"][-1]))))
+        for stream in np.intersect1d(earlier["stream"], tasks["stream"]) if earlier.size else ():
+            rows = np.flatnonzero(tasks["stream"] == stream)
+            counted = np.searchsorted(earlier["ns"][earlier["stream"] == stream], tasks["start"][rows])
+            flips[rows] = np.maximum(flips[rows], counted)
+        return flips

@@ -41,8 +41,9 @@ def _contradicts(witness: Witness, own: Witness, largest: list[int], size: int) 
     shared = [witness.places[key][0] for key in largest if key in witness.places]
     if size in sizes and len(shared) < len(largest):
         return True  # it is in another group of this size, so there are several
-    if max(sizes, default=0) > size and not witness.places.keys().isdisjoint(own.places):
-        return True
+    least_world = max([*sizes, witness.info.world_size or 0, (witness.info.rank or 0) + 1])
+    if least_world > size and not witness.places.keys().isdisjoint(own.places):
+        return True  # it is of the same job, which has more ranks
     return any(witness.info.rank not in (None, place) for place in shared)
 
 

@@ -14,7 +14,7 @@ from stream_svc.matching.patience import QUIET_S
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote
 from stream_svc.sources.capture_control import ControlError, ControlFiles
-from stream_svc.sources.capture_feed import SETTLE_S, CaptureFeed
+from stream_svc.sources.capture_feed import HOSTLESS_S, SETTLE_S, CaptureFeed
 from stream_svc.sources.capture_ranks import RankFinder
 from stream_svc.sources.capture_slices import SliceFolder, age_s
 from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
@@ -22,6 +22,8 @@ from stream_svc.sources.walker import shown
 
 # Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
 CONTROL_WAIT_S = 30.0
+# A capture that has `end_info` but lacks a `.done` is over once its files have lain still this long.
+UNFINISHED_SETTLE_S = 4.0
 
 _DEVICE_FOLDER = re.compile(r"device_(\d{1,4})", re.ASCII)
 _DEVICE_FILE = re.compile(r"(?:info\.json|dev_start\.log|host_start\.log|start_info)\.(\d{1,4})", re.ASCII)
@@ -48,6 +50,11 @@ class CaptureReader:
             return self._start(now_s, ended)
         return self._capture.poll(now_s, final=final, ended=ended)
 
+    def _refresh(self, now_s: float) -> None:
+        for folder in (self._device, self._host):
+            with contextlib.suppress(OSError):
+                folder.refresh(now_s, final=False)
+
     def _has_ended(self, now_s: float) -> bool:
         marks = self._files.end_marks()
         if not any(marks):
@@ -55,21 +62,26 @@ class CaptureReader:
         if self._ended_s is None:
             self._ended_s = now_s - min(age_s(mark) for mark in marks if mark)
         folders = (self._device, self._host)
-        for folder in folders:
-            with contextlib.suppress(OSError):
-                folder.refresh(now_s, final=False)
-        tails = [tail for folder in folders for tail in folder.tails.values()]
-        changed_s = max(
-            self._ended_s, *(each.changed_s for each in folders), *(tail.grew_s for tail in tails)
-        )
-        is_whole = all(marks) and all(tail.all_done for tail in tails)
-        return now_s - changed_s >= (SETTLE_S if is_whole else QUIET_S / 2)
+        self._refresh(now_s)
+        changed_s = max(self._ended_s, *(folder.grew_s for folder in folders))
+        is_whole = all(marks) and all(tail.all_done for folder in folders for tail in folder.tails.values())
+        return now_s - changed_s >= (SETTLE_S if is_whole else UNFINISHED_SETTLE_S)
+
+    def _has_settled(self, now_s: float) -> bool:
+        """Whether control files that are missing or cut by now will stay so."""
+        if now_s - self._opened_s >= QUIET_S:
+            return True
+        self._refresh(now_s)
+        for tail in self._device.tails.values():
+            tail.measure(now_s)
+        is_still = bool(self._device.tails) and now_s - self._device.grew_s >= HOSTLESS_S
+        return is_still and not os.path.isdir(self._files.host)
 
     def _start(self, now_s: float, ended: bool) -> Poll:
         """Reads no data yet, so that the captures beside this one are known before any names its rank."""
         poll = Poll()
         try:
-            control, info, problem = self._files.read(settled=ended or now_s - self._opened_s >= QUIET_S)
+            control, info, problem = self._files.read(settled=ended or self._has_settled(now_s))
         except ControlError as error:
             poll.finished = ended or error.reason == "unsupported_chip"
             if not self._complained and (poll.finished or now_s - self._opened_s >= CONTROL_WAIT_S):

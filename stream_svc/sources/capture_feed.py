@@ -1,10 +1,14 @@
 """Feeds the files of one device of a capture to its matcher, keeping the streams abreast."""
 
+import os
+
 import numpy as np
 
 from stream_svc.formats.ascend import streams
 from stream_svc.formats.ascend.control import Control
 from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.patience import QUIET_S
+from stream_svc.matching.roster import Places, Roster
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote, Notice
 from stream_svc.sources.capture_control import ControlFiles, unreadable
@@ -20,8 +24,8 @@ LOG_PIECE_BYTES = 2 << 20
 MAX_PIECES = 16
 # A copy brings a capture's files in any order, so they must lie still this long before an absence counts.
 SETTLE_S = 1.0
-# The log waits this long at most for the host to say how its ids are packed.
-MAX_EXPANSION_WAIT_S = 5.0
+# The host's folder is made before any data is written, so it is waited for only this long.
+HOSTLESS_S = 2.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
 HOST_PAUSE_S = 2.0
 
@@ -58,17 +62,18 @@ class CaptureFeed:
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
         has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
-        may_read = not has_ids or self._know_ids(now_s, ended)
+        has_host = bool(self._host.tails) or os.path.isdir(self._files.host)
+        may_read = not has_ids or self._know_ids(now_s, ended or not has_host)
         fed = may_read and self._feed(tails, now_s, ended)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if ended and not unread:
             self._notice_cut_files(tails)
-        reading = matcher.advance(
-            now_s,
-            ended=ended,
-            unread=unread,
-            identify=lambda places: self._ranks.identify(places, now_s, ended=ended),
-        )
+        still = now_s - max(self._device.grew_s, self._host.grew_s) >= QUIET_S or not has_host
+
+        def identify(places: Places) -> Roster | None:
+            return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))
+
+        reading = matcher.advance(now_s, ended=ended, still=still, unread=unread, identify=identify)
         poll = Poll(activities=reading.activities, tally=reading.tally, position_ns=matcher.position_ns)
         poll.finished = matcher.finished
         self._account(poll)
@@ -96,14 +101,16 @@ class CaptureFeed:
             )
             self._matcher.journal.reject(stream, "missing_slice", message, lost)
 
-    def _know_ids(self, now_s: float, ended: bool) -> bool:
+    def _know_ids(self, now_s: float, at_once: bool) -> bool:
         """The host writes how ids are packed before the device writes any, but a copy may not."""
         if not self._ids_are_known:
             expanded = self._files.expands_streams()
             self._log_found_s = now_s if self._log_found_s is None else self._log_found_s
-            host_is_still = now_s - max(self._host.changed_s, self._device.changed_s) >= SETTLE_S
-            overdue = now_s - self._log_found_s >= MAX_EXPANSION_WAIT_S
-            self._ids_are_known = expanded is not None or ended or host_is_still or overdue
+            # Without the host's tasks the log's would be held anyway, so a longer wait costs nothing.
+            has_tasks = any(stream in self._host.tails for stream in streams.both(streams.HOST_TASKS))
+            still_s = now_s - max(self._host.changed_s, self._device.changed_s)
+            overdue = still_s >= (SETTLE_S if has_tasks else QUIET_S) or now_s - self._log_found_s >= QUIET_S
+            self._ids_are_known = expanded is not None or at_once or overdue
             self._control.expanded = bool(expanded)
         return self._ids_are_known
 

@@ -2,6 +2,9 @@
 
 import contextlib
 import heapq
+import itertools
+import math
+import operator
 import os
 import weakref
 from dataclasses import dataclass
@@ -45,6 +48,7 @@ _GROUP_NUMBERS = range(1, 4096)
 @dataclass(kw_only=True)
 class _Capture(Witness):
     begin_ns: int
+    folders: tuple[str, ...]  # its path
     unsurveyed: Path | None  # its host's data folder
 
     def survey(self) -> None:
@@ -70,6 +74,10 @@ class _Capture(Witness):
                 return
             records, valid, _stray = framer.cut(tail.read(_SURVEY_PIECE_BYTES))
             note_places(self.places, host.places(records).where(valid))
+
+
+def _shared_folders(one: _Capture, other: _Capture) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one.folders, other.folders)))
 
 
 # The captures that are read with one `ReadOptions`, by its `id`, for as long as it lives.
@@ -101,9 +109,10 @@ class RankFinder:
         self._own = _Capture(
             self._recorded.updated(self._mapped),
             begin_ns=control.begin_ns,
+            folders=folder.parts,
             unsurveyed=None if shared else folder.parent / "host" / "data",
         )
-        self._read_metadata(ended=False)
+        self._read_metadata(hurried=False)
         self._known = _known_with(options)
         self._known[folder] = self._own
         if len(self._known) > MAX_KNOWN_CAPTURES:
@@ -117,25 +126,31 @@ class RankFinder:
     def stated(self) -> RankInfo:
         return self._own.info
 
-    def identify(self, places: Places, now_s: float, *, ended: bool) -> Roster | None:
-        """None while it is better to wait."""
+    def identify(self, places: Places, now_s: float, *, hurried: bool) -> Roster | None:
+        """None while it is better to wait, which it never is when `hurried`."""
         is_news = not places.keys() <= self._own.places.keys()
         self._own.places.update(places)
-        if self._answer is None or is_news or self._answer[2] != ended or now_s - self._answer[1] >= REVIEW_S:
-            self._answer = self._review(now_s, ended), now_s, ended
+        if (
+            self._answer is None
+            or is_news
+            or self._answer[2] != hurried
+            or now_s - self._answer[1] >= REVIEW_S
+        ):
+            self._answer = self._review(now_s, hurried), now_s, hurried
         return self._answer[0]
 
-    def _review(self, now_s: float, ended: bool) -> Roster | None:
-        self._read_metadata(ended=ended)
+    def _review(self, now_s: float, hurried: bool) -> Roster | None:
+        self._read_metadata(hurried=hurried)
         own = self._own
         own.survey()
         siblings = self._siblings() if own.places.keys() - self._listed.keys() else []
         world = world_groups(own, siblings)
         if world[:1] != self._candidate[0][:1]:
             self._candidate = world, now_s
-            self._asked_s = now_s
+            # A rank that has been disproved is withdrawn at once.
+            self._asked_s = -math.inf if self._world and not world else now_s
         if (
-            ended
+            hurried
             or not world
             or set(world) & set(self._world)
             or now_s - self._candidate[1] >= self._settle_s()
@@ -144,7 +159,7 @@ class RankFinder:
         elif own.info.rank is None:
             self._world = world = []
         self._asked_s = now_s if self._asked_s is None else self._asked_s
-        if own.info.rank is None and not world and not ended:
+        if own.info.rank is None and not world and not hurried:
             patience_s = MAX_RANK_WAIT_S if own.places else SETTLE_S
             if now_s - self._asked_s < patience_s:
                 return None
@@ -162,25 +177,24 @@ class RankFinder:
 
     def _siblings(self) -> list[_Capture]:
         own = self._own
-        others = [
-            other
-            for other in self._known.values()
-            if abs(other.begin_ns - own.begin_ns) <= SIBLING_NS
-            and (other.info.node, other.info.device) != (own.info.node, own.info.device)
-        ]
+        near = [other for other in self._known.values() if abs(other.begin_ns - own.begin_ns) <= SIBLING_NS]
+        # A card runs one rank. Its other captures are of another job or attempt, so the closest counts.
+        near.sort(key=lambda other: (_shared_folders(own, other), -abs(other.begin_ns - own.begin_ns)))
+        by_card = {(other.info.node, other.info.device): other for other in near}
+        by_card.pop((own.info.node, own.info.device), None)
         nearest = heapq.nsmallest(
             MAX_SIBLINGS,
-            others,
+            by_card.values(),
             lambda other: (other.info.node != own.info.node, abs(other.begin_ns - own.begin_ns)),
         )
         for sibling in nearest:
             sibling.survey()
         return nearest
 
-    def _read_metadata(self, *, ended: bool) -> None:
+    def _read_metadata(self, *, hurried: bool) -> None:
         """The framework writes it when the capture ends."""
         try:
-            stamp = (os.stat(self._wrapper).st_ctime_ns, ended) if self._wrapper else None
+            stamp = (os.stat(self._wrapper).st_ctime_ns, hurried) if self._wrapper else None
         except OSError:
             return
         if self._wrapper and stamp != self._wrapper_stamp:

@@ -1,6 +1,7 @@
 """Follows the streams of a capture's `data` folder, slice after slice."""
 
 import bisect
+import contextlib
 import os
 import re
 import time
@@ -9,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stream_svc.formats.ascend.streams import parse_slice_name
+from stream_svc.matching.patience import QUIET_S
 from stream_svc.model.state import State
 
 # A slice that is missing, or not marked as done, is waited for this long once a later one exists.
-SLICE_WAIT_S = 8.0
+SLICE_WAIT_S = QUIET_S
 # A change within one tick of a coarse file-system clock leaves a folder's time stamp as it was.
 CLOCK_TICK_S = 2.0
 
@@ -71,11 +73,16 @@ class SliceTail:
         self._later_bytes = sum(each.size for number, each in self._slices.items() if number > self._number)
         self._failed = False
 
+    def date(self, now_s: float) -> None:
+        """Learn from the last slice when the stream grew, before anybody was looking."""
+        with contextlib.suppress(OSError, IndexError):
+            self.grew_s = now_s - age_s(os.stat(self._slices[self._numbers[-1]].path))
+
     def look(self, now_s: float, *, ended: bool) -> int:
         """Move on to the next bytes. Returns how many slices on the way were lost, whole or in part."""
         lost = 0
         while True:
-            current = None if self._failed else self._measure(now_s)
+            current = None if self._failed else self.measure(now_s)
             self.ready, self.waiting = max(0, current.size - self._offset) if current else 0, False
             if self.ready:
                 return lost
@@ -100,7 +107,7 @@ class SliceTail:
         if (number := min(self._numbers[-slices:], default=0)) > self._number:
             self._number, self._offset, self._closed = number, 0, False
 
-    def _measure(self, now_s: float) -> _Slice | None:
+    def measure(self, now_s: float) -> _Slice | None:
         current = self._slices.get(self._number)
         size = _size(current.path) if current else None
         if current is None or size is None:
@@ -152,9 +159,16 @@ class SliceFolder:
             return
         self._stamp = status.st_ctime_ns if final or age_s(status) > CLOCK_TICK_S else None
         if names != self._names:
-            self.changed_s = now_s - age_s(status) if self._names is None else now_s
-            self._names = names
+            is_first = self._names is None
+            self.changed_s, self._names = now_s - age_s(status) if is_first else now_s, names
             self._relist(names)
+            for tail in self.tails.values() if is_first else ():
+                tail.date(now_s)
+
+    @property
+    def grew_s(self) -> float:
+        """When anything in it last changed."""
+        return max([self.changed_s, *(tail.grew_s for tail in self.tails.values())])
 
     def _relist(self, names: set[str]) -> None:
         folder = f"{self.path}{os.sep}"

@@ -129,6 +129,14 @@ def test_tasks_that_outran_their_flip_are_in_the_new_batch():
     assert [task["batch"] for task in matched(capture).tasks] == [0, 1, 1, 1]
 
 
+def test_a_maintenance_record_does_not_hide_the_task_of_its_id():
+    capture = Capture()
+    capture.launch("kernel", 1, 7, 0)
+    capture.track(1, 7, 5, kind=6)
+    capture.run(1, 7, 100, 110)
+    assert matched(capture).names == ["kernel"]
+
+
 def replayed(*, lasting, lose=None):
     capture = Capture()
     capture.launch("matmul", 5, 0, 0, graph=lasting)
@@ -245,11 +253,10 @@ def test_without_host_records_nothing_waits_and_device_flips_count():
     capture = Capture()
     for number, task in enumerate([65533, 65534, 1, 2, 0]):
         capture.run(1, task, 10 * number, 10 * number + 5)
+    capture.device_flip(1, 0, 17)
+    capture.device_flip(1, 65535, 37)
     matcher = capture.matcher(host=False)
-    for time, flip in [(17, (1, 0)), (37, (65535, 65535))]:
-        matcher.feed(
-            streams.TRACK, struct.pack("<BBHIQ4H16x", 1, 14, 40, 0, ANCHOR + time, 1, flip[0], 98, flip[1])
-        )
-    matcher.feed(streams.TASK_LOG, capture.streams()[streams.TASK_LOG])
+    for stream, data in capture.streams().items():
+        matcher.feed(stream, data)
     result = Result().add(matcher.advance(0)).add(matcher.advance(1))
     assert [task["batch"] for task in result.tasks] == [0, 0, 1, 1, 2]

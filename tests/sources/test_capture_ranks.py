@@ -6,12 +6,14 @@ import time
 
 import pytest
 
+from stream_svc.analysis.summariser import Summariser
 from stream_svc.model.columns import UNKNOWN
+from stream_svc.model.reading import Reading
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
 from stream_svc.sources.capture_ranks import MAX_RANK_WAIT_S
-from tests.support.captures import Capture, Follower, read
+from tests.support.captures import EPOCH_NS, Capture, Follower, read
 
 
 def write(root, device, groups, **info):
@@ -119,3 +121,34 @@ def test_a_world_group_at_the_end_of_a_long_capture_names_its_first_tasks_too(tm
     write_job(Job(tp=2, dp=2, layers=8, steps=1, compute_ms=9000), tmp_path, CaptureFormat(slice_bytes=8192))
     [folder] = tmp_path.rglob("device_3")
     assert {task["rank"] for task in read(folder.parent).tasks} == {3}
+
+
+def test_a_restart_with_new_group_names_does_not_hide_the_ranks(tmp_path):
+    for attempt in range(2):
+        for device in range(2):
+            groups = {f"world of attempt {attempt}": (device, 2)}
+            write(tmp_path / f"{attempt}{device}", device, groups, begin_ns=EPOCH_NS + attempt * 30 * 10**9)
+    assert sorted(task["rank"] for task in read(tmp_path).tasks) == [0, 0, 1, 1]
+
+
+def test_a_member_with_a_higher_stated_rank_shows_that_the_world_is_larger(tmp_path):
+    write(tmp_path, 0, {"tp": (0, 2), "dp": (1, 4)})
+    write(tmp_path, 1, {"tp": (1, 2)}, rank_id=9)
+    assert ranks(read(tmp_path)) == {0: None, 1: 9}
+
+
+def test_ranks_taken_from_a_lone_group_are_withdrawn_once_another_reaches_beyond_it(tmp_path):
+    for device in range(4):
+        write(tmp_path, device, {"tp": (device, 4)}, ended=False)
+    follower, summariser = Follower(tmp_path).wait(7), Summariser("job", "node1", 1)
+    summariser.add(Reading(activities=follower.activities), 0)
+    assert [each.withdrawn for each in summariser.summary().progress] == [False] * 4
+
+    for device in range(4):
+        capture = Capture(device)
+        for task in (100, 101):
+            capture.collective(f"dp{device}", 1, [task], 100 * task, place=1, size=2)
+        capture.write(tmp_path / f"PROF_None_{device}", ended=False)
+    follower.activities = []
+    summariser.add(Reading(activities=follower.wait(5).activities), 1)
+    assert [each.withdrawn for each in summariser.summary().progress] == [True] * 4

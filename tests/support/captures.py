@@ -28,7 +28,7 @@ class Capture:
 
     def __init__(self, device=0, *, detailed=True):
         self.device, self.detailed = device, detailed
-        self._edges = []
+        self._edges, self._flips = [], []
         self._host = defaultdict(list)
         self._names = set()
 
@@ -78,6 +78,10 @@ class Capture:
         self.record(streams.COLLECTIVE_OPS, end, described, **where)
         self.span(op, at, end, **where)
 
+    def device_flip(self, stream, task, at):
+        number = 65535 if task == 65535 else 1
+        self._flips.append(struct.pack("<BBHIQ4H16x", 1, 14, 40, 0, ANCHOR + at, stream, number, 98, task))
+
     def streams(self):
         edges = sorted(self._edges, key=lambda edge: edge[0])
         log = b"".join(
@@ -91,7 +95,8 @@ class Capture:
             for stream, records in self._host.items()
         }
         names = "".join(f"{group_key(name)}:{name}\n" for name in sorted(self._names)).encode()
-        return {streams.TASK_LOG: log, **host, streams.DICTIONARY: names}
+        track = {streams.TRACK: b"".join(self._flips)} if self._flips else {}
+        return {**track, streams.TASK_LOG: log, **host, streams.DICTIONARY: names}
 
     def matcher(self, *, host=True):
         clock = Clock(mhz=1, tick=ANCHOR, unix_ns=EPOCH_NS)
@@ -122,8 +127,8 @@ class Capture:
                 (side / f"end_info{suffix}").write_text("{}")
         (own / f"dev_start.log.{self.device}").write_text(f"clock_monotonic_raw: 1\ncntvct: {ANCHOR}\n")
         for stream, data in self.streams().items():
-            is_log = stream == streams.TASK_LOG
-            path = own / "data" / f"{stream}.{self.device}" if is_log else host / "data" / stream
+            is_own = stream in streams.DEVICE_STREAMS
+            path = own / "data" / f"{stream}.{self.device}" if is_own else host / "data" / stream
             with open(f"{path}.slice_0", "ab") as file:
                 file.write(data)
         return own
