@@ -11,14 +11,14 @@ from typing import Any
 import click
 import msgspec
 
-from stream_svc.cli.hccl_options import hccl_options, read_text
+from stream_svc.cli.hccl_options import hccl_options
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.options import HcclOptions
+from stream_svc.sources.small_files import read_text
 from stream_svc.topology.hccl.cases import outcome, parse_cases
 from stream_svc.topology.hccl.chips import IN_SCOPE, parse_chip
 from stream_svc.topology.hccl.communicator import Place, Setting
-from stream_svc.topology.hccl.cost import parse_link_speeds
 from stream_svc.topology.hccl.names import COLLECTIVES, Device
 from stream_svc.topology.hccl.plan import GroupPlan, plan_job
 from stream_svc.topology.hccl.rank_table import parse_rank_table
@@ -54,7 +54,6 @@ _USUAL_OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce
 )
 @click.option("--aiv", is_flag=True, help="HCCL_OP_EXPANSION_MODE is AIV.")
 @click.option("--buffer-mib", type=click.IntRange(1, 1 << 20), default=200, help="HCCL_BUFFSIZE.")
-@click.option("--link-speeds", metavar="SPEEDS", help="GB/s of one link, such as hccs=28,rdma=25.")
 @click.option("--pcie-cards", is_flag=True, help="The cards of a server have no HCCS between them.")
 @click.option("--mixed-devices", is_flag=True, help="The job has other chips beside --chip.")
 @click.option(
@@ -70,7 +69,6 @@ def command(
     ops: tuple[str, ...],
     size: str,
     graph_mode: bool,
-    link_speeds: str | None,
     cases: str | None,
     as_json: bool,
     **more: Any,
@@ -85,15 +83,13 @@ def command(
         return
     if hccl.rank_table is not None and (servers or devices or super_pods):
         raise click.UsageError("give either --rank-table or --servers, --devices and --super-pods")
-    if hccl.chip is None:
-        log.warning("no --chip given; taking it to be 910B")
     setting = Setting(
         device=parse_chip(hccl.chip or Device.A2)[0],
         requests=parse_hccl_algo(
             os.environ.get("HCCL_ALGO", "") if hccl.hccl_algo is None else hccl.hccl_algo
         ),
         op_base=not graph_mode,
-        link_speeds=parse_link_speeds(link_speeds or ""),
+        link_speeds=hccl.link_speeds,
         **more,
     )
     if super_pods and setting.device is not Device.A3:
@@ -102,7 +98,7 @@ def command(
     places = (
         _places(servers, devices, super_pods)
         if hccl.rank_table is None
-        else parse_rank_table(hccl.rank_table).places
+        else parse_rank_table(hccl.rank_table() or "").places
     )
     plans, note = [], None
     if not places:
@@ -113,6 +109,8 @@ def command(
         plans = plan_job(
             places, _groups(layout, len(places)), setting, [_OPS[op] for op in ops or _USUAL_OPS], full_bytes
         )
+    if hccl.chip is None:
+        log.warning("no --chip given; taking it to be 910B")
     about = {
         "chip": setting.device,
         "hccl_algo": str(setting.requests),

@@ -8,7 +8,6 @@ import click
 from stream_svc.analysis.aggregator import JobResult
 from stream_svc.cli import options
 from stream_svc.cli.hccl_options import hccl_options
-from stream_svc.cli.layout_options import layout_option
 from stream_svc.cli.progress import progress
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
@@ -44,7 +43,7 @@ def _page_path(path: Path) -> Path:
 @options.job_option
 @options.node_option
 @options.rank_map_option
-@layout_option
+@options.layout_option
 @hccl_options
 def command(
     paths: tuple[Path, ...],

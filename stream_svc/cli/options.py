@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import click
 
-from stream_svc.cli.hccl_options import read_text
 from stream_svc.formats.text import load_json
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import MAX_NAME_CHARS
 from stream_svc.service.address import Address, parse_address
 from stream_svc.service.naming import path_pattern
+from stream_svc.sources.small_files import read_text
+from stream_svc.topology.parallel.hints import parse_hint
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -117,6 +118,13 @@ rank_map_option = click.option(
     callback=parsed_by(parse_rank_map),
     help="Ranks for data that states none: KEY=RANK,... or a file of those, or a JSON object. "
     "A key is a device number, NODE:DEVICE, or the name of a folder in the path.",
+)
+layout_option = click.option(
+    "--layout",
+    metavar="SIZES",
+    callback=parsed_by(parse_hint),
+    help="The parallel layout, such as tp=8,pp=4,dp=16 or tp=8,pp=4,order=tp-cp-pp-ep-dp. "
+    "Without dp, it fills the job. It wins over the job's metadata.",
 )
 window_option = click.option(
     "--window", type=Seconds(0.05, 3600), default=5.0, help="How often results are published."

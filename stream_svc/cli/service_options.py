@@ -11,7 +11,6 @@ import click
 
 from stream_svc.cli import options
 from stream_svc.cli.hccl_options import hccl_options
-from stream_svc.cli.layout_options import layout_option
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.naming import JobNaming, job_from_environment, node_from_environment
@@ -85,7 +84,12 @@ def node_options(command: Function) -> Function:
 def analysis_options(command: Function) -> Function:
     """Gives `analysis`."""
 
-    @options.together(options.window_option, options.expire_option, layout_option, hccl_options)
+    @options.together(
+        options.window_option,
+        options.expire_option,
+        options.layout_option,
+        functools.partial(hccl_options, live=True),
+    )
     @functools.wraps(command)
     def with_analysis(*, window: float, expire: float, layout: Any, hccl: Any, **values: Any) -> Any:
         analysis = AnalysisOptions(layout=layout, hccl=hccl, window_s=window, expire_s=expire)

@@ -3,8 +3,8 @@ import json
 import click
 from click.testing import CliRunner
 
-from stream_svc.cli.layout_options import layout_option
 from stream_svc.cli.main import main
+from stream_svc.cli.options import layout_option
 
 
 def layout(*arguments):

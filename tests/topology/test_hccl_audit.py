@@ -24,12 +24,19 @@ def calls(algorithm, group=1, op=Op.ALL_REDUCE, reporters=(0,), size=1 << 26, **
     return CallStats(group=group, op=op, algorithm=algorithm, reporters=reporters, **row | more)
 
 
-def run(ranks, *rows, **options):
+def run(ranks, *rows, rank_table=None, **options):
     """A job whose one group is the world, of which only `ranks` were captured."""
     world = Group(
         key=1, name="world", role="dp", ranks=tuple(r.rank for r in ranks), size=ranks[0].world_size
     )
-    return audit(ranks, [world], rows, HcclOptions(**options))
+    return audit(ranks, [world], rows, HcclOptions(rank_table=lambda: rank_table, **options))
+
+
+def test_link_speeds_reach_the_cost_model():
+    def modelled(**options):
+        return run(ranks_on([8]), calls("MESH-RING"), **options).bandwidth[0].model_seconds
+
+    assert modelled(link_speeds=(("hccs", 2 * 18.3),)) == pytest.approx(modelled() / 2, rel=0.05)
 
 
 def checks(result):

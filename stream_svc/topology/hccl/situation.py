@@ -28,12 +28,13 @@ class Situation:
     cards_known: bool
     chips: tuple[Device, ...] | None  # those that it may be; empty when out of scope or mixed
     requests: Requests | None  # None also where the members differ
+    link_speeds: tuple[tuple[str, float], ...]
 
     def views(self, chip: Device, requests: Requests | None = None) -> tuple[Communicator, ...]:
         if self.shape is None:
             return ()
         asked = requests or self.requests or NO_REQUESTS
-        return views(self.shape, Setting(device=chip, requests=asked))
+        return views(self.shape, Setting(device=chip, requests=asked, link_speeds=self.link_speeds))
 
 
 class JobFacts:
@@ -43,7 +44,9 @@ class JobFacts:
         self.problems: list[str] = []
         self.ranks = {info.rank: info for info in ranks if info.rank is not None}
         self._world_size = max((info.world_size or 0 for info in self.ranks.values()), default=0)
-        self._placement = Placement(self._from_table(options.rank_table) or self._from_sources())
+        table = options.rank_table() if options.rank_table else None
+        self._placement = Placement(self._from_table(table) or self._from_sources())
+        self._link_speeds = options.link_speeds
         self._chips = self._stated("chip", options.chip)
         self.hccl_algos = self._stated("hccl_algo", options.hccl_algo)
         self._chip_names = {name: _chips_named(name) for name in set(self._chips.values())}
@@ -64,6 +67,7 @@ class JobFacts:
                 cards_known=placed[1] if placed else False,
                 chips=_common_chips([self._chip_names[name] for name in names]),
                 requests=asked.pop() if len(asked) == 1 else None,
+                link_speeds=self._link_speeds,
             )
         return found
 
