@@ -18,12 +18,7 @@ def load_config(ctx: click.Context, _parameter: click.Parameter, path: str | Non
     if path is None:
         return
     document = _read(path)
-    options = {
-        _key(flag): parameter
-        for parameter in ctx.command.params
-        if isinstance(parameter, click.Option)
-        for flag in parameter.opts
-    }
+    options = _options_of(ctx.command)
     own = document.get(ctx.info_name or "")
     own = own if isinstance(own, dict) else {}
     shared = {key: value for key, value in document.items() if not isinstance(value, dict)}
@@ -38,8 +33,25 @@ def load_config(ctx: click.Context, _parameter: click.Parameter, path: str | Non
         problem += f"; did you mean `{close[0]}`?" if close else ""
         if key in own:
             raise click.UsageError(problem)
-        log.warning("%s", problem)
+        if not _any_command_has(ctx, key):
+            log.warning("%s", problem)
     ctx.default_map = defaults
+
+
+def _options_of(command: click.Command) -> dict[str, click.Option]:
+    return {
+        _key(flag): parameter
+        for parameter in command.params
+        if isinstance(parameter, click.Option)
+        for flag in parameter.opts
+    }
+
+
+def _any_command_has(ctx: click.Context, key: str) -> bool:
+    group = ctx.find_root().command
+    assert isinstance(group, click.Group)
+    commands = (group.get_command(ctx, name) for name in group.list_commands(ctx))
+    return any(_key(key) in _options_of(command) for command in commands if command)
 
 
 def _read(path: str) -> dict[str, Any]:

@@ -43,6 +43,15 @@ def test_a_bad_settings_file_is_named_in_one_line(tmp_path, text, cause):
     assert cause in line
 
 
+def test_a_shared_setting_is_questioned_only_if_no_command_has_it(tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('window = 5\nbroker = "mqtt://b"\nwindoe = 5\n')
+    result = CliRunner().invoke(main, ["layout", "dp=2", "--config", str(config)])
+    [line] = result.stderr.splitlines()
+    assert result.exit_code == 0
+    assert "`windoe`" in line
+
+
 def test_help_lists_every_command_without_loading_numpy():
     script = (
         "import sys; from stream_svc.cli.main import main\n"
