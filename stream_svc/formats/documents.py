@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stream_svc.formats import flight_recorder, kineto
+from stream_svc.formats import flight_recorder, kineto, resaved_lines
 from stream_svc.formats.document import Document
 from stream_svc.model.reading import Reading
 
@@ -24,6 +24,7 @@ FORMATS = (
     DocumentFormat(
         "Flight Recorder", flight_recorder.recognises, flight_recorder.parse, flight_recorder.MAX_BYTES
     ),
+    DocumentFormat("JSON array", resaved_lines.recognises, resaved_lines.parse, resaved_lines.MAX_BYTES),
 )
 
 

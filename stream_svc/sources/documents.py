@@ -54,6 +54,7 @@ class DocumentReader:
                 self._failure = str(error)
             else:
                 self._done, poll.activities, poll.tally = stamp, reading.activities, reading.tally
+                poll.groups, poll.findings = reading.groups, reading.findings
                 poll.tally.inputs.append(InputNote(path, self._format.name, "read", _contents(reading)))
         if self._failure is not None and (final or time.monotonic() - self._seen_s >= PATIENCE_S):
             self._done = stamp

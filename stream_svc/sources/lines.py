@@ -10,10 +10,8 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from stream_svc.formats.events.base import LineParser
-from stream_svc.formats.events.parser import EventParser
 from stream_svc.formats.events.track import NEVER
-from stream_svc.formats.msmonitor import MsMonitorParser
+from stream_svc.formats.line_formats import line_parsers
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.sources.lines_file import LINES_NAME, TEXT_NAME, LineFile, recognise
@@ -40,10 +38,7 @@ LOOK_S = 1.0
 class LinesReader:
     def __init__(self, path: Path, options: ReadOptions, only: Collection[str] | None = None) -> None:
         self._path = shown(path)
-        self._parsers: list[LineParser] = [
-            EventParser(f"{self._path}#events"),
-            MsMonitorParser(f"{self._path}#msmonitor", options.rank_map, options.node),
-        ]
+        self._parsers = line_parsers(self._path, options.rank_map, options.node)
         self._folder = LineFolder(path, only, self._parsers)
         self._busy: list[LineFile] = []
         self._looked_s = 0.0

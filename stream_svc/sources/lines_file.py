@@ -6,15 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stream_svc.formats.events.base import LineParser
-from stream_svc.formats.events.lenient import BadLine, load_object
-from stream_svc.formats.events.parser import EventParser
 from stream_svc.formats.events.track import NEVER
-from stream_svc.formats.msmonitor import MsMonitorParser
+from stream_svc.formats.line_formats import format_of_line
 from stream_svc.model.tally import Tally
 from stream_svc.sources.tail import MAX_LINE_BYTES, LineTail, Piece
 from stream_svc.sources.walker import shown
-
-FORMATS: tuple[type[LineParser], ...] = (EventParser, MsMonitorParser)
 
 # Unpacked bytes of a file within which lines may come in any order.
 LOOKAHEAD_BYTES = 128 << 20
@@ -33,19 +29,11 @@ def recognise(path: Path, tally: Tally) -> tuple[type[LineParser] | None, bool]:
     for _ in range(limit // HEAD_BYTES):
         piece = tail.read(tally, final=True, max_bytes=HEAD_BYTES)
         for line in piece.text.split(b"\n"):
-            if b'"kind"' in line.lower() and (found := _format_of(line)):
+            if found := format_of_line(line):
                 return found, False
         if not piece.behind_bytes:
             return None, True
     return None, False
-
-
-def _format_of(line: bytes) -> type[LineParser] | None:
-    try:
-        fields = load_object(line) or {}
-    except BadLine:
-        return None
-    return next((format for format in FORMATS if format.recognises(fields)), None)
 
 
 @dataclass(eq=False)

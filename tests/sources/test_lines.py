@@ -70,6 +70,10 @@ VARIANTS = {
     "gbk": TEXT.encode("gbk"),
     "no last newline": TEXT.encode()[:-1],
     "array": ("[\n" + TEXT.replace("\n", ",\n") + "]\n").encode(),
+    "array on one line": json.dumps(HEADER + EVENTS).encode(),
+    "array with its brackets on the objects' lines": f"[{TEXT.strip()}]".replace("\n", ",\n").encode(),
+    "indented array": json.dumps(HEADER + EVENTS, indent=2).replace("\n", "\r\n").encode("utf-16"),
+    "indented objects": "\n".join(json.dumps(event, indent=2) for event in HEADER + EVENTS).encode(),
     "numbers as strings": rewritten(lambda event: {key: f"{value}" for key, value in event.items()}),
     "upper-case keys": rewritten(lambda event: {key.upper(): value for key, value in event.items()}),
     "capitalised kinds": rewritten(lambda event: event | {"kind": event["kind"].title()}),
@@ -85,6 +89,18 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, clean, variant):
     reading = read_all(tmp_path)
     assert contents(reading) == clean
     assert not reading.tally.notices
+
+
+def test_an_array_that_is_cut_is_refused_with_the_cause(tmp_path):
+    (tmp_path / "events.json").write_text(json.dumps(EVENTS)[:-30])
+    [notice] = read_all(tmp_path).tally.notices
+    assert notice.message.endswith("truncated; write one whole object a line")
+
+
+def test_a_backup_of_lines_is_not_taken_for_an_array(tmp_path, clean):
+    for name in ("events.jsonl", "events.jsonl.bak"):
+        (tmp_path / name).write_text(TEXT)
+    assert contents(read_all(tmp_path)) == clean
 
 
 def by(key):

@@ -70,6 +70,8 @@ def load_object(line: bytes) -> Fields | None:
     line = line.lstrip(b"\xef\xbb\xbf\0 \t").rstrip(b", \t\r")
     if line in (b"", b"[", b"]") or line.startswith((b"#", b"//")):
         return None
+    if line.startswith(b"[") != line.endswith(b"]"):  # an end of an array that has an object on each line
+        line = line.removeprefix(b"[").removesuffix(b"]")
     try:
         line = to_utf8(line)
         check_json_depth(line)

@@ -33,6 +33,8 @@ def rank_list(value: Any) -> list[int]:
         value = value.strip().strip("[]()").replace(",", " ").split()
     if not isinstance(value, list | tuple):
         raise BadLine("`ranks` must be a list of numbers")
+    if set(map(type, value)) <= {int}:  # each rank's file may list the whole job
+        return list(value)
     return [as_integer("ranks", item) for item in value]
 
 
