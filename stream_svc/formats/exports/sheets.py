@@ -20,7 +20,8 @@ _SAMPLE_ROWS = 200
 
 _TEXT_COLUMNS = frozenset({"name", "index", "type", "acceleratorcore"})
 _DELIMITERS = ",;\t|"
-_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")
+# Each conversion of line ends can add a CR. Without a bound, a run of them would cost its square.
+_LINE = re.compile(r"([^\r\n]*)(?:\r{0,8}\n|\r|\Z)")
 _NOT_IN_NAME = re.compile(r"[^a-z0-9]")
 
 Row = dict[str, str]
