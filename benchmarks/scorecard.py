@@ -5,8 +5,10 @@ and read by `analyze`. One job in three is written as raw captures, as they look
 marks, no rank and no group metadata; stalls are always event lines, since captures cannot show them.
 A job is right when the ranks named, at any confidence, are exactly the culprits. Jobs are banded by the
 measured excess of their mildest culprit's own time. The drill-down is this project's implementation,
-which the vendor's test vectors confirm; it is given the true layout and is scored on event lines only,
-because it needs the groups' roles.
+which the vendor's test vectors confirm; it is given the true layout and is scored on whole event lines only,
+because it needs the groups' roles. It lists up to three ranks, group mates among them by design, so the row
+"a culprit listed first" is the fair one for it. Half of the other jobs are poorer event lines: they state no
+layout and no roles, or a tenth of the innocent ranks is not recorded.
 
 Thresholds were tuned on seeds below 100,000. By default the seeds are drawn anew from above that.
 """
@@ -16,15 +18,17 @@ import random
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stream_svc.model.report import Report
 from stream_svc.service.analyze import analyze
 from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.random_jobs import random_job
+from stream_svc.simulator.spec import Job
 from stream_svc.simulator.truth import Truth
 
 TUNING_SEEDS = 100_000
@@ -39,7 +43,7 @@ class Outcome:
     slow: dict[int, str]  # the cause of each rank named
     stalled: set[int] | None
     others: dict[str, set]  # the subjects of the other kinds of finding
-    vendor: set[int] | None
+    vendor: list[int] | None
 
     @property
     def band(self) -> str | None:
@@ -51,11 +55,27 @@ class Outcome:
         return {culprit.rank for culprit in self.truth.slow_ranks}
 
 
-def play(seed: int) -> Outcome:
+def _recorded(seed: int) -> tuple[Job, str, CaptureFormat | EventFormat]:
     job = random_job(seed)
-    as_capture = seed % 3 == 0 and job.name != "stall"
+    if seed % 3 == 0 and job.name != "stall":
+        return job, "capture", CaptureFormat()
+    if seed % 6 == 1:
+        return job, "events, no layout", EventFormat(layout=False)
+    # A transfer is known only with all of its members, and a stall is traced only through recorded ranks.
+    if seed % 6 == 4 and job.world_size // job.pp >= 8 and job.name not in ("link", "stall"):
+        cluster = Cluster(job)
+        faulty = [cluster.targets(fault) for fault in job.faults if fault.kind != "stage"]
+        innocent = [rank for rank in range(job.world_size) if not any(targets[rank] for targets in faulty)]
+        missing = tuple(random.Random(seed).sample(innocent, max(len(innocent) // 10, 1)))
+        recording = replace(job.recording, missing_ranks=missing)
+        return replace(job, recording=recording), "events, ranks missing", EventFormat()
+    return job, "events", EventFormat()
+
+
+def play(seed: int) -> Outcome:
+    job, form, writer = _recorded(seed)
     with tempfile.TemporaryDirectory() as folder:
-        truth = write_job(job, Path(folder), CaptureFormat() if as_capture else EventFormat())
+        truth = write_job(job, Path(folder), writer)
         report = analyze([Path(folder)]).report
     others = defaultdict(set)
     for finding in report.findings:
@@ -63,18 +83,18 @@ def play(seed: int) -> Outcome:
     stall = next((finding for finding in report.findings if finding.kind == "stall"), None)
     return Outcome(
         seed=seed,
-        form="capture" if as_capture else "events",
+        form=form,
         truth=truth,
         slow={f.culprits[0].rank: f.cause for f in report.findings if f.kind == "slow_rank"},
         stalled=None if stall is None else {culprit.rank for culprit in stall.culprits},
         others=others,
-        vendor=None if as_capture else _drill_down(report),
+        vendor=_drill_down(report) if form == "events" else None,
     )
 
 
-def _drill_down(report: Report) -> set[int]:
+def _drill_down(report: Report) -> list[int]:
     level = (report.vendor_view or {}).get("levels", {}).get("tp", {})
-    return {suspect["element"] for suspect in level.get("drill_down", {}).get("top", [])}
+    return [suspect["element"] for suspect in level.get("drill_down", {}).get("top", [])]
 
 
 def checks(outcome: Outcome):
@@ -85,7 +105,12 @@ def checks(outcome: Outcome):
         yield (
             f"exactly the right ranks, {outcome.band}",
             exact,
-            None if vendor is None else vendor == outcome.culprits,
+            None if vendor is None else set(vendor) == outcome.culprits,
+        )
+        yield (
+            "a culprit listed first",
+            next(iter(outcome.slow), None) in outcome.culprits,
+            None if vendor is None else next(iter(vendor), None) in outcome.culprits,
         )
         for culprit in truth.slow_ranks:
             if culprit.rank in outcome.slow:
@@ -96,7 +121,11 @@ def checks(outcome: Outcome):
         yield "healthy: no slow stage, link or load", not outcome.others.keys() - {"algorithm"}, None
     else:
         innocent = set(outcome.slow) - outcome.culprits
-        yield "faulty: no innocent rank", not innocent, None if vendor is None else vendor <= outcome.culprits
+        yield (
+            "faulty: no innocent rank",
+            not innocent,
+            None if vendor is None else set(vendor) <= outcome.culprits,
+        )
     if truth.stalled_ranks:
         yield "stall: exactly the right ranks", outcome.stalled == set(truth.stalled_ranks), None
     if truth.slow_stages:
@@ -146,8 +175,9 @@ def main() -> None:
         job = outcome.truth.job
         wanted = {c.rank: round(c.excess or 0, 3) for c in outcome.truth.slow_ranks[:4]}
         print(
-            f"miss: {row}: seed {outcome.seed}, {job.name}, {outcome.form}, tp={job.tp} cp={job.cp} dp={job.dp} "
-            f"pp={job.pp}; culprits {wanted}; named {sorted(outcome.slow)[:8]}"
+            f"miss: {row}: seed {outcome.seed}, {job.name}, {outcome.form}, "
+            f"tp={job.tp} cp={job.cp} dp={job.dp} pp={job.pp}; "
+            f"culprits {wanted}; named {sorted(outcome.slow)[:8]}"
         )
 
 

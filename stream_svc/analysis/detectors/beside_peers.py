@@ -19,7 +19,8 @@ def beside_peers(view: JobView, held: dict[int, float]) -> list[Suspect]:
     for excess in (comparison.own_excess, comparison.device_excess):
         series = Series(excess, view.steps_seen, comparison.peers.independent_share)
         least = series.least_fault()
-        persistent |= series.persistent(least) | _beside_replica(view, excess, series, least)
+        found = series.persistent(least) | _beside_replica(view, excess, series, least)
+        persistent |= _with_their_nodes(view, found, series.level(MIN_STEPS + 1) >= least)
         if is_short:
             brief |= series.brief()
         for row, excess_before in held.items():
@@ -30,12 +31,23 @@ def beside_peers(view: JobView, held: dict[int, float]) -> list[Suspect]:
 
 def _beside_replica(view: JobView, excess: Floats, series: Series, least: float) -> Mask:
     """A long batch slows a whole replica, so its other ranks cancel that noise."""
-    # A mate that is unusually fast must not make this rank a suspect.
-    found: Mask = np.fmax(series.level(MIN_STEPS), series.level(8)) >= least - series.noise
-    if found.any():
-        mates = median_of_others(excess, view.comparison.peers.replica)
-        found &= Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5).persistent(least)
+    level = np.fmax(series.level(MIN_STEPS + 1), series.level(10))
+    # A fast mate must not make this rank a suspect: only its batches can excuse a lower level.
+    found: Mask = level >= least - series.noise
+    if not found.any():
+        return found
+    mates = median_of_others(excess, view.comparison.peers.replica)
+    beyond_mates = Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5)
+    # A few mates are a poorer yardstick than all peers, unless they take away much of the noise.
+    found &= beyond_mates.persistent(1.2 * least) & (series.noise > 1.5 * beyond_mates.noise)
     return found
+
+
+def _with_their_nodes(view: JobView, found: Mask, raised: Mask) -> Mask:
+    """Where two ranks of a node are proven slow and all of the others look it, so are they."""
+    nodes = view.node_numbers[view.comparison.grid.ranks] + 1
+    whole = (np.bincount(nodes, found) >= 2) & (np.bincount(nodes, ~raised) == 0)
+    return found | (whole[nodes] & (nodes > 0))
 
 
 def _suspect(comparison: Comparison, row: int, persistent: bool) -> Suspect:

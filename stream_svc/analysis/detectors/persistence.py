@@ -12,7 +12,7 @@ from stream_svc.model.columns import Floats, Ints, Mask
 # Healthy cards differ by a few percent, so less is never a fault.
 MIN_EXCESS = 0.06
 # That much is no evidence, however steady it is.
-HEALTHY_EXCESS = 0.01
+HEALTHY_EXCESS = 0.02
 # A finding lasts until the excess falls below this.
 CLEAR_EXCESS = 0.04
 MIN_STEPS = 4

@@ -32,12 +32,14 @@ _ACTIONS = {
 def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     if any(member.progress.exit and member.progress.exit.code for member in view.members.values()):
         return []
-    # A late sidecar proves nothing, so it can neither begin a stall nor end one.
-    gone = view.silent_senders if "stall/job" in view.previous else view.late_senders
+    # A late sidecar proves nothing, so it can neither begin a stall nor change one.
+    before = view.previous.get("stall/job")
+    if before and view.late_senders - view.silent_senders and (view.idle_s or 0) >= MIN_STALL_S:
+        return [before]
     heard = {
         rank: member
         for rank, member in view.members.items()
-        if not (member.progress.exit or (view.is_live and member.sender in gone))
+        if not (member.progress.exit or (view.is_live and member.sender in view.late_senders))
     }
     blocked = [member for member in heard.values() if len(member.pending_table) and len(member.pending())]
     if not blocked:

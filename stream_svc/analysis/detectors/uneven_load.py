@@ -22,9 +22,18 @@ def detect(view: JobView, found: list[Finding]) -> list[Finding]:
     grid, peers = comparison.grid, comparison.peers
     blamed = np.isin(grid.ranks, [culprit.rank for finding in found for culprit in finding.culprits])
     rows = np.flatnonzero(~blamed & (peers.like >= 0) & (comparison.steps_compared > 0))
-    _, replica_of = np.unique(
-        np.where(peers.replica >= 0, peers.replica, ~grid.ranks)[rows], return_inverse=True
-    )
+    labels = np.where(peers.replica >= 0, peers.replica, ~grid.ranks)[rows]
+    replicas, replica_of = np.unique(labels, return_inverse=True)
+    findings = _judged(view, rows, replica_of)
+    # Replicas that were inferred from groups without roles can be wrong, and then average the load away.
+    if not findings and len(replicas) < len(rows):
+        return _judged(view, rows, np.arange(len(rows)))
+    return findings
+
+
+def _judged(view: JobView, rows: Ints, replica_of: Ints) -> list[Finding]:
+    comparison = view.comparison
+    grid = comparison.grid
     loads, columns = _loads(comparison, rows, replica_of)
     if len(columns) < MIN_STEPS or not view.step_ns:
         return []

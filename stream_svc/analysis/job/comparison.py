@@ -102,9 +102,9 @@ class Comparison:
 
     @cached_property
     def _interrupted(self) -> Mask:
-        spans = median(self.grid.span[:: max(len(self.grid.ranks) // 64, 1)], axis=0)
-        found = np.zeros(len(spans), bool)
-        found[1:-1] = spans[1:-1] > INTERRUPTED * np.fmax(spans[:-2], spans[2:])
+        spans = self.grid.span
+        found = np.zeros(spans.shape, bool)
+        found[:, 1:-1] = spans[:, 1:-1] > INTERRUPTED * np.fmax(spans[:, :-2], spans[:, 2:])
         return found
 
     def _has_usual(self, counts: Floats) -> Mask:

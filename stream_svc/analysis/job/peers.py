@@ -37,8 +37,8 @@ class Peers:
     def like_rows(self, row: int) -> Ints:
         """Some of the row's like peers: enough for a median."""
         rows: Ints = np.flatnonzero(self.like == self.like[row])
-        rows = rows[rows != row]
-        return rows[:: len(rows) // _PEERS_SAMPLED + 1]
+        rows = rows[rows != row][:: len(rows) // _PEERS_SAMPLED + 1]
+        return rows
 
 
 def find_peers(

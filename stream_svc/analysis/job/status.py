@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.analysis.detectors.beside_past import MIN_PAST_STEPS
 from stream_svc.analysis.detectors.persistence import MIN_STEPS
-from stream_svc.analysis.detectors.stall import stuck_s
+from stream_svc.analysis.detectors.stall import LONGEST_EXCUSE_S, stuck_s
 from stream_svc.analysis.view import JobView, listed
 from stream_svc.model.findings import Finding
 from stream_svc.model.report import Status
@@ -38,6 +38,9 @@ def ending(
     if progress and all(each.exit for each in progress):
         return "finished", "The job has finished."
     stalled = any(finding.kind == "stall" for finding in findings)
+    if any(each.phase for each in progress) and not any(each.heartbeat_ns for each in progress):
+        # A producer without heartbeats has nothing to say during a checkpoint.
+        patience_s = max(patience_s, LONGEST_EXCUSE_S)
     if not all_senders_down and (stalled or view.silent_s <= patience_s):
         return None
     if all(each.ended or each.exit for each in progress):

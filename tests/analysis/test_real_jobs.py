@@ -1,0 +1,66 @@
+"""Other people's recordings, against the answers that come with them."""
+
+import pytest
+
+from stream_svc.service.analyze import analyze
+from tests.support.jobs import blamed, of_kind
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture
+def report_of(shared):
+    return lambda folder: analyze([shared / "data" / folder]).report
+
+
+def test_the_slowed_worker_is_named_and_none_of_its_victims(report_of):
+    [finding] = report_of("stragglers/slow-worker").findings
+    assert (finding.id, finding.cause, finding.confidence) == ("slow_rank/0", "device", "high")
+    assert finding.lost_ratio == pytest.approx(0.49, abs=0.1)
+    assert finding.evidence["operators"]
+
+
+def test_the_heavy_stage_blames_no_rank(report_of):
+    [finding] = report_of("stragglers/heavy-stage").findings
+    assert (finding.kind, finding.stage, finding.culprits) == ("slow_stage", 3, [])
+    assert finding.lost_ratio == pytest.approx(1 - 1 / 1.18, abs=0.05)
+
+
+@pytest.mark.parametrize(("folder", "ranks"), [("gpu_error_1st", {12, 14}), ("lock_gil_1st", {9, 14})])
+def test_a_hang_is_traced_to_the_ranks_with_the_fault(report_of, folder, ranks):
+    report = report_of(f"hangs/{folder}")
+    assert report.status == "stalled"
+    assert set(blamed(report, "stall")) == ranks
+    assert not blamed(report)
+
+
+def test_one_step_of_a_pipeline_shows_its_heavy_stage(report_of):
+    [finding] = report_of("exports/pp2-dp2-4rank").findings
+    assert (finding.kind, finding.stage, finding.confidence) == ("slow_stage", 1, "low")
+
+
+def test_ranks_a_few_percent_apart_in_one_step_are_not_named(report_of):
+    report = report_of("exports/tp8-pp2-16rank")
+    assert (report.status, blamed(report)) == ("insufficient_data", {})
+
+
+def test_the_most_host_bound_rank_comes_first(report_of):
+    report = report_of("exports/hostbound-8rank")
+    assert (report.findings[0].id, report.findings[0].cause) == ("slow_rank/1", "host")
+    assert set(blamed(report)) <= {1, 6, 3}
+    assert {finding.confidence for finding in of_kind(report, "slow_rank")} == {"low"}
+
+
+@pytest.mark.parametrize("folder", ["captures/rebuilt-hccl-2of8", "exports/ddp-2rank-db/level1"])
+def test_waits_point_at_a_rank_that_sent_no_data(report_of, folder):
+    report = report_of(folder)
+    assert report.waited_for[0].rank == 6
+    assert [(finding.id, finding.confidence) for finding in report.findings] == [("slow_rank/6", "low")]
+
+
+@pytest.mark.parametrize(
+    "folder", ["ddp-2rank-text/level0", "ddp-2rank-text/level1", "group-metadata-8rank", "msprof-old-schema"]
+)
+def test_a_small_sample_is_not_called_healthy(report_of, folder):
+    report = report_of(f"exports/{folder}")
+    assert (report.status, report.findings) == ("insufficient_data", [])
