@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import os
 import signal
 import sys
 from collections import defaultdict
@@ -15,12 +14,14 @@ import numpy as np
 
 from stream_svc.analysis.node.coverage import Coverage
 from stream_svc.cli import options
+from stream_svc.cli.main import discard_output
 from stream_svc.cli.progress import progress
 from stream_svc.model.activity import Activity
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Notice
+from stream_svc.model.tally import Tally
 from stream_svc.outputs.rows import CsvWriter, Table, Tables
 from stream_svc.outputs.trace import TraceWriter
+from stream_svc.service.analyze import nothing_readable
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
@@ -82,13 +83,14 @@ class Listing:
                 self._begin()
                 with contextlib.suppress(KeyboardInterrupt):
                     self._print_rows(watcher)
-            elif (cause := self._print_rows(watcher)) and not self._begun:
-                raise InputError(f"nothing readable in {', '.join(map(str, paths))}: {cause}")
+            else:
+                problems = self._print_rows(watcher)
+                if not self._begun:
+                    raise InputError(nothing_readable(paths, problems))
             self._writer.end()
             sys.stdout.flush()
-        except BrokenPipeError:
-            # The reader has all it wants. Python would complain again when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # the reader has all it wants
+            discard_output()
 
     def _begin(self) -> None:
         if not self._begun:
@@ -96,10 +98,10 @@ class Listing:
             self._writer.begin()
             sys.stdout.flush()
 
-    def _print_rows(self, watcher: Watcher) -> str:
-        """Returns what best explains it if there was nothing to read."""
+    def _print_rows(self, watcher: Watcher) -> Tally:
+        """Returns what explains it if there was nothing to read."""
         tables, log_once, repeats = Tables(), LogOnce(log), Repeats()
-        held: list[Notice] = []  # until something is read: a refusal is one line
+        held = Tally()  # until something is read: a refusal is one line
         with progress() as show_progress:
             for news in watcher.follow():
                 tables.learn(news.poll)
@@ -107,8 +109,10 @@ class Listing:
                     self._begin()
                     self._writer.write(self._table(tables, repeats.without(activity)))
                 sys.stdout.flush()
-                held += news.poll.tally.notices
-                while self._begun and held:
-                    log_once.notice(held.pop(0))
+                held.add(news.poll.tally)
+                if self._begun:
+                    for notice in held.notices:
+                        log_once.notice(notice)
+                    held = Tally()
                 show_progress(watcher)
-        return f"{held[0].path}: {held[0].message}" if held else "no capture, export or event file was found"
+        return held

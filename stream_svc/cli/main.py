@@ -1,7 +1,11 @@
 """The `stream-svc` command. Subcommands load on use, so that `--help` does not pay for NumPy."""
 
+import errno
 import importlib
+import io
 import logging
+import os
+import signal
 import sys
 from typing import Any
 
@@ -50,12 +54,31 @@ class LazyCommands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Only a command may exit with 1, which says that there are findings."""
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
         except click.UsageError as error:
             raise Refusal(printable(error.format_message())) from error
         except InputError as error:
             raise Refusal(printable(str(error))) from error
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            discard_output()
+            sys.exit(128 + signal.SIGPIPE)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            discard_output()
+            raise Refusal(f"cannot write the output: {error.strerror}") from error
+
+
+def discard_output() -> None:
+    """After a write has failed. Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _add_settings_sources(command: click.Command) -> None:
@@ -86,6 +109,8 @@ class _PlainFormatter(logging.Formatter):
 @click.version_option(__version__, prog_name="stream-svc")
 def main() -> None:
     """Name the slow rank of a training cluster, with its cause and its cost."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
     logger = logging.getLogger("stream_svc")

@@ -1,12 +1,16 @@
 import json
+import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
 
 from stream_svc.cli.main import COMMANDS, main
+from tests.support.needs import STREAM_SVC
 from tests.support.plain_job import write_plain_job
+from tests.support.services import stream_svc
 
 
 def job_name(folder, *arguments, **environment):
@@ -50,6 +54,27 @@ def test_a_shared_setting_is_questioned_only_if_no_command_has_it(tmp_path):
     [line] = result.stderr.splitlines()
     assert result.exit_code == 0
     assert "`windoe`" in line
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["analyze", "tasks"])
+def test_a_full_disk_is_not_taken_for_findings(tmp_path, command):
+    with open("/dev/full", "w") as full:
+        words = [*STREAM_SVC, command, write_plain_job(tmp_path)]
+        result = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 2
+    assert result.stderr == "Error: cannot write the output: No space left on device\n"
+
+
+def test_an_interruption_is_not_taken_for_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_svc.cli.analyze.analyze", Mock(side_effect=KeyboardInterrupt))
+    assert CliRunner().invoke(main, ["analyze", str(tmp_path), "--fail-on-findings"]).exit_code == 130
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    result = stream_svc("tasks", write_plain_job(tmp_path, node="节点"), PYTHONIOENCODING="latin-1")
+    assert result.returncode == 0, result.stderr
+    assert r"\u8282\u70b9" in result.stdout
 
 
 def test_help_lists_every_command_without_loading_numpy():
