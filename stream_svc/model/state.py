@@ -40,4 +40,12 @@ def _pack_value(value: Any) -> Any:
 
 
 def _unpack_array(_code: int, data: memoryview) -> Any:
-    return np.load(io.BytesIO(data), allow_pickle=False)
+    """`np.load` would allocate whatever the header claims, before it finds the data missing."""
+    stream = io.BytesIO(data)
+    try:
+        np.lib.format.read_magic(stream)
+        shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
+        values = np.frombuffer(data[stream.tell() :], dtype)
+        return values.reshape(shape, order="F" if by_column else "C").copy()
+    except Exception as error:  # the header is Python source, which can be wrong in any way
+        raise ValueError(f"an array is unreadable: {error}") from error
