@@ -4,7 +4,8 @@ The simulator writes a job of 8 x 8 ranks with one slow card. Each rank's databa
 and about three kernels for each; the vendor's recipe reads only the collectives, and `analyze` all of it.
 Both commands run as a user would run them, start-up included, and both must name the slow rank. The target
 is on elapsed time, the best of several runs. CPU time, of child processes too, is printed beside it,
-because the vendor's tool works on all cores.
+because the vendor's tool works on all cores. pip has compiled that tool's bytecode, so one run that is not
+timed compiles ours.
 
 The first run installs the vendor's tool from PyPI into build/msprof-analyze, which takes minutes.
 """
@@ -12,6 +13,7 @@ The first run installs the vendor's tool from PyPI into build/msprof-analyze, wh
 import argparse
 import contextlib
 import json
+import os
 import resource
 import sqlite3
 import subprocess
@@ -40,7 +42,7 @@ def baseline_command():
     return command
 
 
-def timed(*command):
+def timed(*command, env=None):
     """Elapsed seconds, CPU seconds and standard output."""
 
     def cpu_s():
@@ -48,14 +50,17 @@ def timed(*command):
         return usage.ru_utime + usage.ru_stime
 
     started, cpu_before = time.perf_counter(), cpu_s()
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
     if done.returncode:
         sys.exit(f"{command[0]} failed:\n{done.stderr}")
     return time.perf_counter() - started, cpu_s() - cpu_before, done.stdout
 
 
-def run_ours(profiles):
-    elapsed_s, cpu_s, output = timed(sys.executable, "-m", "stream_svc", "analyze", profiles, "--json")
+def run_ours(profiles, bytecode):
+    env = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+    elapsed_s, cpu_s, output = timed(
+        sys.executable, "-m", "stream_svc", "analyze", profiles, "--json", env=env
+    )
     report = json.loads(output)
     if report["counts"]["collectives"] != JOB.world_size * COLLECTIVES:
         sys.exit(f"analyze counted {report['counts']['collectives']} collectives")
@@ -79,9 +84,10 @@ def main():
     parser.add_argument("--runs", type=int, default=2)
     runs = parser.parse_args().runs
     command = baseline_command()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as bytecode:
         write_databases(JOB, Path(folder))
-        pairs = [(run_ours(folder), run_baseline(command, folder)) for _ in range(runs)]
+        run_ours(folder, bytecode)
+        pairs = [(run_ours(folder, bytecode), run_baseline(command, folder)) for _ in range(runs)]
     ours, theirs = (min(results) for results in zip(*pairs, strict=True))
     for name, (elapsed_s, cpu_s, ranks) in (("stream-svc analyze", ours), (BASELINE, theirs)):
         print(f"{name:24} {elapsed_s:6.2f} s elapsed {cpu_s:6.2f} s CPU   names {ranks} (truth: {SLOW_RANK})")

@@ -108,13 +108,14 @@ class Summariser:
             self._news.transfers.append(activity.transfers)
 
     def _correct_rank(self, activity: Activity) -> None:
-        """A capture takes its rank from the largest group so far, and a larger one can show up."""
+        """A capture takes its rank from the largest group so far, which a later one can disprove."""
         origin, rank = activity.origin, activity.info.rank
-        if rank is None or not activity.is_whole_origin:
+        if not activity.is_whole_origin:
             return
-        wrong = self._rank_of_origin.get(origin, rank)
-        remember(self._rank_of_origin, [(origin, rank)], MAX_ORIGINS)
-        if wrong == rank or wrong not in self._ranks:
+        wrong = self._rank_of_origin.pop(origin, None)
+        if rank is not None:
+            remember(self._rank_of_origin, [(origin, rank)], MAX_ORIGINS)
+        if wrong is None or wrong == rank or wrong not in self._ranks:
             return
         self._news.calls = [calls.compress(calls["rank"] != wrong) for calls in self._news.calls]
         self._news.active.add(wrong)
@@ -145,8 +146,9 @@ class Summariser:
     def _restart(self, tracker: RankTracker) -> None:
         if tracker.progress.progress_ns and (before_ns := tracker.progress.former_end_ns):
             # The aggregator keeps two attempts apart. Calls of a third would clash with their numbers.
-            for calls in self._news.calls:
-                calls["seq"][(calls["rank"] == tracker.rank) & (calls["end_ns"] <= before_ns)] = UNKNOWN
+            calls = CALLS.join(self._news.calls)
+            calls["seq"][(calls["rank"] == tracker.rank) & (calls["end_ns"] <= before_ns)] = UNKNOWN
+            self._news.calls = [calls]
         tracker.restart()
         if len(self._news.groups) < len(self._groups):
             self._reintroduce()

@@ -13,7 +13,6 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
 from stream_svc.model.options import AnalysisOptions, HcclOptions
 from stream_svc.outputs.publication import report_json
-from stream_svc.outputs.terminal import print_report
 from stream_svc.service.analyze import analyze
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.reader import ReadOptions
@@ -72,6 +71,8 @@ def command(
             log_once.notice(notice)
         click.echo(report_json(report).rstrip())
     else:
+        from stream_svc.outputs.terminal import print_report  # loads rich, which JSON need not wait for
+
         print_report(report)
     if html:
         _save_page(result, html)

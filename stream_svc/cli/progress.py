@@ -6,9 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.live import Live
-
 from stream_svc.sources.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -23,6 +20,9 @@ def progress() -> Iterator[Callable[[Watcher], None]]:
     """Gives a function to call often: it keeps a status line on a terminal, and logs elsewhere."""
     status = None
     if sys.stderr.isatty():
+        from rich.console import Console  # slow to load, and only a terminal needs it
+        from rich.live import Live
+
         status = Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
     due_s = time.monotonic() + (QUIET_S if status else LOG_EVERY_S)
 

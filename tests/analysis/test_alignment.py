@@ -113,6 +113,13 @@ def test_dense_calls_that_drift_past_each_other(window_s):
     assert wrong == 0
 
 
+def test_calls_closer_than_their_ends_may_differ_do_not_pull_the_offset():
+    calls, groups = one_lane(uneven(10_000, 0.3), skews_s=(0, 0, 0), drifts_ppm=(0, 0, 0))
+    paired, wrong = align(calls, groups, window_s=0.5)
+    assert paired > 0.999
+    assert wrong == 0
+
+
 @pytest.mark.parametrize("window_s", [None, 30])
 def test_a_second_capture_after_a_long_pause(window_s):
     gaps = uneven(2000, 20)

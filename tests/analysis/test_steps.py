@@ -66,6 +66,11 @@ PROGRAMS = {
     "tp and a norm": lambda n: [*LAYER * 24, 20, ("tp", 4)],
     "tp and a long optimizer": lambda n: [*LAYER * 24, *[1] * 40],
     "tp and a loss in each micro-batch": lambda n: [*[*LAYER * 4, ("tp", 4096)] * 6, ("tp", 4)],
+    "long micro-batches and an optimizer": lambda n: [
+        *[*[5] * 100, ("tp", 1 << 24)] * 12,
+        *[1] * 20,
+        ("tp", 4),
+    ],
     "varying sizes": lambda n: [*[8, 8, ("tp", (n * 7919 % 101 + 50) << 16)] * 12, ("dp", 1 << 26)],
     "varying buckets": lambda n: [*FORWARD, *[9, ("dp", (n * 7919 % 101 + 50) << 16)] * 3],
     "logging every 5 steps": lambda n: [*FORWARD, ("dp", 1 << 26), *[("dp", 8)] * (n % 5 == 4)],
@@ -90,6 +95,7 @@ JOBS = {
     "tp only": Job(tp=4, dp=1, steps=14),
     "1F1B": Job(tp=2, dp=2, pp=2, steps=14, microbatches=6),
     "pipeline only": Job(dp=1, pp=4, steps=14, microbatches=8),
+    "long micro-batches": Job(tp=2, dp=1, pp=4, steps=14, microbatches=8, layers=1, compute_ms=1500),
     "experts": Job(dp=4, ep=2, steps=14, noise=Noise(imbalance=0.15)),
     "a slow rank": Job(tp=2, dp=2, steps=14, faults=(Fault("device", rank=1, factor=3, onset=7),)),
 }
@@ -128,6 +134,11 @@ def test_marks_that_come_when_a_capture_stops_do_not_undo_its_steps():
 def test_a_recording_without_a_cycle_is_one_step():
     [step] = steps_of(program(lambda n: [10, ("dp", 100), 20], steps=1))
     assert (step["flags"], step["span_ns"], step["device_ns"]) == (StepFlag.WHOLE_CAPTURE, 31 * MS, 30 * MS)
+
+
+def test_the_buckets_of_a_lone_step_are_no_steps():
+    [step] = steps_of(program(lambda n: [*FORWARD, *[1, ("dp", 100)] * 4], steps=1))
+    assert (step["flags"], step["span_ns"]) == (StepFlag.WHOLE_CAPTURE, 158 * MS)
 
 
 def test_own_time_is_device_time_and_host_gaps():

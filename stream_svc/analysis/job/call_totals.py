@@ -54,7 +54,7 @@ class CallTotals:
             self.bus[op, algorithm, role, size_class] = bus_bytes, seconds
 
 
-def plus(first: Floats, second: Floats) -> Floats:
+def plus(first: Floats, second: Rows) -> Floats:
     """The shorter counts as 0 where it ends."""
     shorter, longer = sorted((first, second), key=len)
     total = longer.astype(float)

@@ -34,7 +34,8 @@ class Fitter:
             reach_ns = last_ns - self._seats["offset_ns"][queues.seat[active]] + 2 * END_SPREAD_NS
             slice_ns = np.maximum(queues.end_ns(active) + SLICE_NS, queues.end_ns(active, SLICE_CALLS - 1))
             lengths = queues.count_until(active, np.minimum(reach_ns, slice_ns))
-            active, goes_on, lengths = (each[lengths > 0] for each in (active, reach_ns > slice_ns, lengths))
+            goes_on = (reach_ns > slice_ns)[lengths > 0]
+            active, lengths = active[lengths > 0], lengths[lengths > 0]
             if len(active):
                 taken = self._fit_slice(queues, active, lengths, final | goes_on)
                 queues.head[active] += taken
@@ -74,10 +75,13 @@ class Fitter:
         matched = bounds[1] > bounds[0]
         last = chosen[bounds[1][matched] - 1]
         seats["matched_ns"][seat[matched]], seats["matched_seq"][seat[matched]] = ends[last], seqs[last]
-        seats["offset_ns"][seat] += holds * np.add.reduceat(residual * close, firsts) // np.maximum(agreed, 1)
+        sure = chosen[close[chosen]]
+        queue_of = np.repeat(np.arange(len(seat)), np.diff(np.searchsorted(sure, firsts), append=len(sure)))
+        sums, counts = (np.bincount(queue_of, weights, len(seat)) for weights in (residual[sure], None))
+        seats["offset_ns"][seat] += (sums // np.maximum(counts, 1)).astype(np.int64)
         # What lies past the timeline's end and fits nothing is a new call, and stays in the queue.
         within[matched] = np.maximum(within[matched], last - firsts[matched] + 1)
-        return within * (holds | skips)
+        return np.where(holds | skips, within, 0)
 
     def _judge(
         self, seat: Ints, lanes: Ints, judged: Ints, agreed: Ints, must_decide: Mask, spared: Mask

@@ -15,19 +15,24 @@ _ENDS_APART = op_table(*POINT_TO_POINT, Op.BROADCAST, Op.REDUCE, Op.SCATTER, Op.
 
 # The columns of an open call, by where they come from when two parts of it are joined.
 # The member that spent the least time in the call came last:
-_OF_THE_LAST = ("lane", "seq", "seat", "duration_ns", "end_ns", "bytes", "algorithm", "op")
+_OF_THE_LAST = ("lane", "seq", "seat", "duration_ns", "bytes", "algorithm", "op")
 # The first that was heard from, whose clock the others are tied to:
 _OF_THE_FIRST = ("first_seat", "first_end_ns", "arrived_s")
 # `unbooked` counts the members that named no peer for their wait, and `unbooked_ns` is their time in the
 # call. `settled_members` and `settled_ns` are the members and the wait that it was last settled with.
 _SUMMED = ("members", "unbooked", "unbooked_ns", "settled_members", "settled_ns")
+# And `end_ns` is the least of the members': it is on the same clock for all of a lane's whole calls.
+
+
+def _keys(rows: Batch) -> Ints:
+    return _CALL_KEY.pack(lane=rows["lane"], seq=rows["seq"])
 
 
 class _Grouping:
     """Which rows are of the same call."""
 
     def __init__(self, rows: Batch) -> None:
-        keys = _CALL_KEY.pack(lane=rows["lane"], seq=rows["seq"])
+        keys = _keys(rows)
         self._order = np.argsort(keys, kind="stable")
         self._starts = run_starts(keys[self._order])
         self.sizes = run_lengths(self._starts, len(keys))
@@ -39,6 +44,9 @@ class _Grouping:
 
     def sums(self, column: Ints) -> Ints:
         return np.add.reduceat(column[self._order], self._starts, dtype=np.int64)
+
+    def least(self, column: Ints) -> Ints:
+        return np.minimum.reduceat(column[self._order], self._starts)
 
 
 class Lineup:
@@ -84,7 +92,7 @@ class Lineup:
         timed = np.flatnonzero(~_ENDS_APART[records["op"]])
         latest[records["seat"][timed]] = timed
         own, calls = records.take(latest[latest >= 0]), self._open
-        at = np.searchsorted(*(_CALL_KEY.pack(lane=each["lane"], seq=each["seq"]) for each in (calls, own)))
+        at = np.searchsorted(_keys(calls), _keys(own))
         linked = calls["first_seat"][at] != own["seat"]
         own, at = own.where(linked), at[linked]
         self._seats["clock_rank"][own["seat"]] = self._seats["rank"][calls["first_seat"][at]]
@@ -98,6 +106,7 @@ def _calls_of(records: Batch, now_s: float) -> Batch:
         first_seat=records["seat"][calls.first],
         first_end_ns=records["end_ns"][calls.first],
         arrived_s=np.full(count, now_s, float),
+        end_ns=calls.least(records["end_ns"]),
         members=calls.sizes,
         unbooked=calls.sums(records["unbooked"]),
         unbooked_ns=calls.sums(records["duration_ns"] * records["unbooked"]),
@@ -113,6 +122,7 @@ def _merged(known: Batch, new: Batch) -> Batch:
     parts = joined([known, new])
     calls = _Grouping(parts)
     return Batch(
+        end_ns=calls.least(parts["end_ns"]),
         **{name: parts[name][calls.shortest] for name in _OF_THE_LAST},
         **{name: parts[name][calls.first] for name in _OF_THE_FIRST},
         **{name: calls.sums(parts[name]) for name in _SUMMED},

@@ -45,7 +45,8 @@ def same_kind(first: Ints, second: Ints) -> Mask:
 
 
 def spread_ns(duration_ns: Ints) -> Ints:
-    return END_SPREAD_NS + np.minimum(duration_ns >> 6, 20 * END_SPREAD_NS)
+    spread: Ints = END_SPREAD_NS + np.minimum(duration_ns // 64, 20 * END_SPREAD_NS)
+    return spread
 
 
 class Fit(NamedTuple):
@@ -67,9 +68,8 @@ def find_offset(own: Batch, known: Batch, *, final: bool) -> Fit | None:
     if not fits:
         return None
     least = min(fit.misfit for fit in fits)
-    best = min((fit for fit in fits if fit.misfit <= least * 1.1), key=lambda fit: abs(fit.offset_ns))
-    # Fitting begins with the first calls, so of the fits that differ only by drift, take the earliest.
-    return next(f for f in fits if abs(f.offset_ns - best.offset_ns) <= abs(f.at_ns - best.at_ns) * DRIFT)
+    # Fitting begins with the first calls, so take the earliest that is about as good as any.
+    return next(fit for fit in fits if fit.misfit <= least * 1.3)
 
 
 def _best_fit(own: Batch, known: Batch, pivot: int, final: bool) -> Fit | None:
@@ -88,7 +88,10 @@ def _best_fit(own: Batch, known: Batch, pivot: int, final: bool) -> Fit | None:
     costs, compared, agreed = _score(_sample(near, _PROBES), pivot_ns, known, offsets)
     # One call that agrees proves nothing, unless the clocks agree as well.
     enough = np.where(np.abs(offsets) <= 4 * END_SPREAD_NS, 1, 2 if final else 4)
-    verified = np.flatnonzero((agreed >= enough) & (agreed >= 0.7 * compared))
+    # Micro-batches repeat, so a few calls that fit loosely may be of another. More will come.
+    is_sparse = near["end_ns"][-1] - near["end_ns"][0] > 2 * _PROBED_SPAN_NS
+    is_clear = is_sparse | (enough < 4) | (agreed >= 16) | (costs <= 0.4)
+    verified = np.flatnonzero((agreed >= enough) & (agreed >= 0.7 * compared) & is_clear)
     if not len(verified):
         return None
     # A job without jitter fits at many shifts, and they are as good as each other: take the smallest.

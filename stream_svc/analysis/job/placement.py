@@ -45,9 +45,10 @@ class Placer:
         shared = self._shares_clock(queues, due, seats["offset_ns"][references])
         for seat, reference in zip(queues.seat[due[shared]], references[shared], strict=True):
             self._set(seat, reference, int(seats["offset_ns"][reference]), Placement.SURE)
-        # The longest records give the surest offsets, and the short ones can then borrow them.
+        # Long records of collectives give the surest offsets, and the others can then borrow them.
         others = due[~shared]
-        for queue in others[np.argsort(-queues.lengths(others), kind="stable")].tolist():
+        is_of_sends = self._lanes["source"][queues.lane[others]] >= 0
+        for queue in others[np.lexsort((-queues.lengths(others), is_of_sends))].tolist():
             self._borrow_or_search(queues, queue, final)
         return bool(np.any(seats["placement"][queues.seat[due]] != Placement.NONE))
 

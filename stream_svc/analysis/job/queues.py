@@ -7,7 +7,7 @@ from stream_svc.model.columns import Ints, run_lengths, run_starts
 
 
 class Queues:
-    """Queue `i` is of `seat[i]` in `lane[i]`, and holds the rows of `calls` from `head[i]` up to `stop[i]`."""
+    """Queue `i` is of `seat[i]` in `lane[i]`, and holds rows of `calls` from `head[i]` up to `stop[i]`."""
 
     def __init__(self, calls: Batch) -> None:
         order = stable_order(calls["seat"])

@@ -13,6 +13,8 @@ MAX_HELD_MARKS = 65_536
 MAX_LOSSES = 64
 # The operator profile is of the latest steps, so that it shows a fault that has just begun.
 PROFILED_STEPS = 4
+# So many cycles are steps, however little of the recording they cover.
+FEW_CYCLES = 8
 
 _SAVED_AS_THEY_ARE = (
     "marks",
@@ -62,10 +64,12 @@ class Recording:
         flags = StepFlag(0)
         if spans is None:
             spans, flags = self._inferred_spans(kernels, calls, final), StepFlag.INFERRED
-        if final and not len(spans) and not self._has_steps and len(kernels):
+        if not self._has_steps and len(kernels) and (flags or not len(spans)):
             start, end = self.held.first_ns(), max(kernels["end_ns"].max(), last_known(calls).max(initial=0))
-            spans = STEP_MARKS.rows(int(end > start), start_ns=start, end_ns=end)
-            flags = StepFlag.WHOLE_CAPTURE
+            covered_ns = (spans["end_ns"] - spans["start_ns"]).sum()
+            # A few calls in quick succession, within a long recording, are the buckets of one step.
+            if len(spans) < FEW_CYCLES and covered_ns * 10 < end - start:
+                spans, flags = STEP_MARKS.rows(int(final), start_ns=start, end_ns=end), StepFlag.WHOLE_CAPTURE
         steps = self._measure(spans.compress(self.held.can_measure(spans)), flags)
         if len(spans):
             # Also after a step that could not be measured, so that the next one can.

@@ -24,6 +24,8 @@ MAX_KINDS_TRIED = 32
 # A regular cycle of at least this length may be the step; a much longer one is logging or a checkpoint.
 SHORTEST_PLAUSIBLE_STEP_NS = 100_000_000
 LONGEST_PLAUSIBLE_STEP_NS = 120_000_000_000
+# Kernels and calls that logging a few numbers may take.
+MOST_LOGGING_WORK = 8
 
 
 class Anchor(msgspec.Struct, frozen=True):
@@ -39,6 +41,7 @@ class _Cycle(msgspec.Struct):
     bytes: int
     duration_ns: int
     regularity: float
+    work: Ints  # at each of its ends
 
 
 class StepPattern:
@@ -124,7 +127,18 @@ def _supersedes(longer: list[_Cycle], shorter: list[_Cycle]) -> bool:
     if shorter[0].duration_ns < SHORTEST_PLAUSIBLE_STEP_NS or max(c.regularity for c in shorter) < 0.9:
         return True
     carries_data = 100 * max(c.bytes for c in longer) >= max(c.bytes for c in shorter)
-    return carries_data and longer[0].duration_ns <= LONGEST_PLAUSIBLE_STEP_NS
+    # A pipeline sends once in each micro-batch.
+    is_micro_batch = any(IS_POINT_TO_POINT[c.anchor.op] and not c.anchor.absence for c in shorter)
+    is_step = carries_data or is_micro_batch or _ends_with_optimizer(longer[0], shorter[0])
+    return is_step and longer[0].duration_ns <= LONGEST_PLAUSIBLE_STEP_NS
+
+
+def _ends_with_optimizer(longer: _Cycle, shorter: _Cycle) -> bool:
+    """Whether the shorter cycles in which the longer one ends have more work than logging would add."""
+    work = np.diff(shorter.work)
+    at = np.searchsorted(shorter.work, longer.work) - 1
+    at = at[(at >= 0) & (at < len(work))]
+    return bool(len(at) and np.median(work[at]) > 1.05 * np.median(work) + MOST_LOGGING_WORK)
 
 
 def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
@@ -147,7 +161,8 @@ def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
             if regularity >= 0.7:
                 size = int(call["bytes"])
                 anchor = Anchor(int(call["group"]), int(call["op"]), size if sized else None, absence, period)
-                yield _Cycle(anchor, size, int(np.median(np.diff(calls["end_ns"][ends]))), regularity)
+                duration_ns = int(np.median(np.diff(calls["end_ns"][ends])))
+                yield _Cycle(anchor, size, duration_ns, regularity, calls["work"][ends])
 
 
 def _after_absence(places: Ints, work: Ints, absence: int) -> Ints:

@@ -42,6 +42,7 @@ class Database:
             "SELECT name, rootpage FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
         )
         self._tables = {_key(str(name)): (_quoted(str(name)), root_page) for name, root_page in listed}
+        self._described: dict[str, dict[str, _Column]] = {}
 
     def has(self, table: str, *columns: str) -> bool:
         return _key(table) in self._tables and set(map(_key, columns)) <= self._columns(table).keys()
@@ -92,6 +93,11 @@ class Database:
     def _columns(self, table: str) -> dict[str, _Column]:
         if _key(table) not in self._tables:
             return {}
+        if table not in self._described:
+            self._described[table] = self._describe(table)
+        return self._described[table]
+
+    def _describe(self, table: str) -> dict[str, _Column]:
         described = self._connection.execute(f"PRAGMA table_xinfo({self._tables[_key(table)][0]})").fetchall()
         if any(hidden for *_, hidden in described):
             raise InputError(f"{table} has a computed column, which no profiler writes")
@@ -140,6 +146,8 @@ def look_up(keys: Ints, table_keys: Ints, values: Ints) -> Ints:
 
 def mapped(column: Ints, convert: Callable[[int], int], dtype: type[np.integer[Any]] = np.int64) -> Any:
     """`convert` of each item, called once for each distinct one."""
+    if not len(column):
+        return np.empty(0, dtype)
     values = distinct(column)
     return np.array(list(map(convert, values.tolist())), dtype)[np.searchsorted(values, column)]
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import UNKNOWN, Ints
+from stream_svc.model.columns import UNKNOWN, Ints, run_lengths, run_starts
 
 # Bytes of pages decoded at a time: few enough to stay in the processor's cache.
 BATCH_BYTES = 1 << 20
@@ -35,9 +35,13 @@ class UnusualTableError(Exception):
 class _Pages:
     def __init__(self, file: BinaryIO, numbers: Ints, page_bytes: int, expected_kind: int) -> None:
         pieces = []
-        for number in numbers.tolist():
+        # Pages mostly follow each other in the file.
+        firsts = run_starts(numbers - np.arange(len(numbers)))
+        for number, count in zip(
+            numbers[firsts].tolist(), run_lengths(firsts, len(numbers)).tolist(), strict=True
+        ):
             file.seek((number - 1) * page_bytes)
-            pieces.append(file.read(page_bytes))
+            pieces.append(file.read(count * page_bytes))
         data = b"".join([*pieces, bytes(8)])
         _require(len(data) == len(numbers) * page_bytes + 8)
         self.bytes = np.frombuffer(data, np.uint8)
@@ -63,14 +67,15 @@ class _Pages:
 
     def varints(self, offsets: Ints) -> tuple[Ints, Ints]:
         """The values, and the offsets that follow them."""
-        values, goes_on = np.zeros(len(offsets), np.int64), np.ones(len(offsets), bool)
+        byte = self.bytes.take(offsets)
+        values, goes_on, offsets = (byte & 0x7F).astype(np.int64), byte > 0x7F, offsets + 1
         for _ in range(8):
+            if not goes_on.any():
+                return values, offsets
             byte = self.bytes.take(offsets)
             values = np.where(goes_on, values << 7 | byte & 0x7F, values)
             offsets = offsets + goes_on
             goes_on &= byte > 0x7F
-            if not goes_on.any():
-                return values, offsets
         raise UnusualTableError
 
 
@@ -115,12 +120,16 @@ def _decode(pages: _Pages, page_bytes: int, columns: Sequence[int], rowid_column
     _require((is_plain & (record_bytes <= page_bytes - _PAGE_OVERHEAD)).all())
     offsets, found = records + header_bytes, {}
     for column in range(max(columns) + 1):
-        types = pages.bytes[column + 1 :].take(records).astype(np.intp)
-        _require(types.max(initial=0) < 0x80)
+        types = pages.bytes[column + 1 :].take(records)
+        lowest, highest = types.min(initial=0xFF), types.max(initial=0)
+        _require(highest < 0x80)
+        # Often every row stores a column alike, and one look-up serves them all.
+        types = types[:1] if lowest == highest else types.astype(np.intp)
         sizes = _SIZE.take(types)
         if column in columns:
             _require(_IS_INTEGER.take(types).all())
-            values = np.where(sizes == 0, _CONSTANT.take(types), pages.words(offsets) >> _SHIFT.take(types))
+            values = pages.words(offsets) >> _SHIFT.take(types)
+            values = values if sizes.all() else np.where(sizes == 0, _CONSTANT.take(types), values)
             found[column] = np.where(types == 0, rowids, values) if column == rowid_column else values
         offsets += sizes
     _require((offsets <= records + record_bytes).all())
