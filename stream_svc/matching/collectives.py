@@ -191,6 +191,8 @@ class Collectives(Saved):
 def note_places(places: dict[int, list[int]], records: Columns) -> None:
     """Add the place and size that records of communication tasks state for each group. Neither changes."""
     records = records.take(run_starts(records["group"]))
+    if places.keys() >= set(records["group"].tolist()):
+        return
     place, size = records["place"], records["size"]
     records = records.where((place >= 0) & (place < size) & (size <= MAX_RANKS))
     for row in np.unique(records["group"], return_index=True)[1][: MAX_GROUPS - len(places)]:

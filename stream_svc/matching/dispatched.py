@@ -13,7 +13,8 @@ from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.collectives import MAX_GROUPS, Collectives
 from stream_svc.matching.details import describe, pick_details
 from stream_svc.matching.journal import Journal
-from stream_svc.matching.ledger import Index, Ledger
+from stream_svc.matching.ledger import Ledger
+from stream_svc.matching.lookup import around
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask, Rows
 
@@ -94,9 +95,7 @@ class Dispatched(Saved):
         """Of tasks without a host record, in the order of their ends: `stream`, whether each `communicates`,
         its `op`, whether it is its `first` or `last`, and its details."""
         first, last = (self._take_bound(tasks, is_last=is_last) for is_last in (False, True))
-        entries = Index(self._entries["id"], self._entries["ns"]).around(tasks["id"], _latest_report(tasks))[
-            0
-        ]
+        entries = around(self._entries["id"], self._entries["ns"], tasks["id"], _latest_report(tasks))[0]
         task_streams = tasks["stream"]
         if self._control.v6:
             task_streams = np.minimum(self._entries.pick("stream", entries, _NO_STREAM), first["stream"])
@@ -117,9 +116,7 @@ class Dispatched(Saved):
         rows = np.flatnonzero(self._linked["is_last"] == is_last)
         # On V6 a bound has only the low 16 bits of a task id.
         ids = tasks["id"] & 0xFFFF if self._control.v6 else tasks["id"]
-        found = Index(self._linked["id"][rows], self._linked["ns"][rows]).around(ids, _latest_report(tasks))[
-            0
-        ]
+        found = around(self._linked["id"][rows], self._linked["ns"][rows], ids, _latest_report(tasks))[0]
         found = np.append(rows, -1)[found]
         missing = {"op": -1, "group": 0, "stream": _NO_STREAM}
         bounds = Columns({name: self._linked.pick(name, found, value) for name, value in missing.items()})

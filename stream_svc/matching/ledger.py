@@ -9,8 +9,9 @@ import numpy as np
 
 from stream_svc.formats.ascend.columns import Columns
 from stream_svc.matching import roles
-from stream_svc.matching.arrays import FOREVER, NEVER, find, stable_sort
+from stream_svc.matching.arrays import FOREVER, NEVER, find
 from stream_svc.matching.host_tasks import Launched, member_key
+from stream_svc.matching.lookup import around
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask, Rows
 
@@ -27,33 +28,7 @@ _JITTER_NS = 20_000
 _RAN_MARGIN_NS = 20_000_000
 _NEVER_RAN_MARGIN_NS = 1_000_000_000
 
-_ID_BITS = 32
 _UNUSED, _NO_ROW = np.int32(-(1 << 30)), np.int32(1 << 30)
-
-
-class Index:
-    """Finds rows by id and time. The rows are in the order of their times."""
-
-    def __init__(self, ids: Ints, times: Ints) -> None:
-        self._times = times
-        self._ids, self._rows = stable_sort(ids, _ID_BITS + 1)
-
-    def around(self, ids: Ints, times: Ints) -> tuple[Ints, Ints]:
-        """For each id, its latest row up to that time and its earliest after it, or -1."""
-        known, rows = np.append(self._ids, [-1, -1]), np.append(self._rows, -1)
-        slots = np.searchsorted(self._ids, ids)
-        first = np.where(known.take(slots) == ids, rows.take(slots), -1)
-        is_later = np.append(self._times, NEVER).take(first) > times
-        before, after = np.where(is_later, -1, first), np.where(is_later, first, -1)
-        if (self._ids[1:] == self._ids[:-1]).any():
-            several = np.flatnonzero(known.take(slots + 1) == ids)
-            ids, shift = ids[several], 62 - _ID_BITS
-            earlier = np.searchsorted(self._times, times[several], "right")
-            slots = np.searchsorted(self._ids << shift | self._rows, ids << shift | earlier)
-            before[several], after[several] = (
-                np.where(known[at] == ids, rows[at], -1) for at in (slots - 1, slots)
-            )
-        return before, after
 
 
 class Ledger(Saved):
@@ -119,7 +94,7 @@ class Ledger(Saved):
         return np.where(is_over & self._seem_early(after, times_ns), after, before)
 
     def _around(self, ids: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
-        return Index(self.rows["id"], self.rows["ns"]).around(ids, times_ns + (_JITTER_NS - self.skew_ns))
+        return around(self.rows["id"], self.rows["ns"], ids, times_ns + (_JITTER_NS - self.skew_ns))
 
     def _seem_early(self, launches: Ints, starts_ns: Ints) -> Mask:
         """Whether drift can explain that these tasks started before those launches."""
@@ -155,19 +130,19 @@ class Ledger(Saved):
         if not runs.size:
             return
         rows, found = self.rows, runs["row"]
-        launched_ns = rows["ns"][found]
-        first_runs = runs["fresh"] & (rows["role"][found] & roles.LASTING == 0)
-        self._measure_skew((runs["start"] - launched_ns)[first_runs], int(runs["end"][-1]))
+        launched_ns = rows["ns"].take(found)
+        first_runs = runs["fresh"] & (rows["role"].take(found) & roles.LASTING == 0)
+        self._measure_skew((runs["start"] - launched_ns).compress(first_runs), int(runs["end"][-1]))
         whole = runs.only("row", "end", "wraps").where(runs["context"] < 0)
         rows["ran_ns"][whole["row"]] = whole["end"] - self.skew_ns
         rows["wraps"][whole["row"]] = whole["wraps"]
 
         moved_to_ns = np.full(int(rows["stream"].max()) + 1, NEVER)
-        moved_to_ns[rows["stream"][found]] = launched_ns
-        done_ns = np.where(
-            rows["ran_ns"] == NEVER, rows["ns"] + _NEVER_RAN_MARGIN_NS, rows["ran_ns"] + _RAN_MARGIN_NS
-        )
-        self.rows = rows.where((done_ns >= moved_to_ns[rows["stream"]]) | (rows["role"] & roles.LASTING > 0))
+        moved_to_ns[rows["stream"].take(found).astype(np.intp)] = launched_ns
+        moved_to_ns = moved_to_ns.take(rows["stream"])
+        may_run = (rows["ran_ns"] == NEVER) & (rows["ns"] + _NEVER_RAN_MARGIN_NS >= moved_to_ns)
+        may_run |= (rows["ran_ns"] != NEVER) & (rows["ran_ns"] + _RAN_MARGIN_NS >= moved_to_ns)
+        self.rows = rows.where(may_run | (rows["role"] & roles.LASTING > 0))
 
     def _measure_skew(self, delays_ns: Ints, now_ns: int) -> None:
         if len(delays_ns):

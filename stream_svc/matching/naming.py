@@ -60,7 +60,7 @@ class Naming(Saved):
             code=paired["code"], start=clock.to_ns(paired["start"]), end=clock.to_ns(paired["end"])
         )
         is_sub_task = paired["code"] >= task_log.SUB_TASK
-        tasks["context"] = np.where(is_sub_task, (keys >> 32).astype(np.int32), UNKNOWN)
+        tasks["context"] = (keys >> 32).astype(np.int32) - ~is_sub_task  # else 0 - 1, which is UNKNOWN
         if self._control.v6:
             tasks.update(id=keys, stream=np.full(len(keys), _NO_STREAM, np.uint16))
             tasks.update(wraps=np.zeros(len(keys), np.int32), is_parent=is_sub_task)
@@ -159,9 +159,9 @@ class Naming(Saved):
             found, tasks["context"], rows.pick("name", found, UNKNOWN)
         )
         tasks["is_parent"] = tasks["is_parent"] | ((role & roles.PARENT > 0) & (tasks["context"] < 0))
-        classes, by_type = rows.pick("task_class", found, 0), self._type_classes[tasks["code"]]
+        classes, by_type = rows.pick("task_class", found, 0), self._type_classes.take(tasks["code"])
         by_host = (classes == TaskClass.COMMUNICATION) | ((classes > 0) & (by_type == TaskClass.OTHER))
-        tasks["task_class"] = np.where(by_host, classes, by_type) * ~tasks["is_parent"]
+        tasks["task_class"] = (classes * by_host + by_type * ~by_host) * ~tasks["is_parent"]
         if self._control.v6:
             tasks["stream"] = rows.pick("stream", found, _NO_STREAM)
             tasks["batch"] = tasks["wraps"]
@@ -235,7 +235,11 @@ def _sub_tasks_first(paired: Columns) -> Columns:
     tied = ends[1:] == ends[:-1]
     if not (tied & is_sub_task[1:] & ~is_sub_task[:-1]).any():
         return paired
-    return paired.take(np.argsort(ends * 2 - is_sub_task, kind="stable"))
+    rows = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    reordered = rows[np.argsort(ends[rows] * 2 - is_sub_task[rows], kind="stable")]
+    for column in paired.values():
+        column[rows] = column[reordered]
+    return paired
 
 
 def _leading(flags: Mask) -> int:

@@ -74,7 +74,7 @@ class CaptureReader:
         self._refresh(now_s)
         for tail in self._device.tails.values():
             tail.measure(now_s)
-        is_still = bool(self._device.tails) and now_s - self._device.grew_s >= HOSTLESS_S
+        is_still = bool(self._device.tails) and now_s - max(self._device.grew_s, self._opened_s) >= HOSTLESS_S
         return is_still and not os.path.isdir(self._files.host)
 
     def _start(self, now_s: float, ended: bool) -> Poll:
@@ -94,7 +94,9 @@ class CaptureReader:
         devices = _devices_beside(self._files.folder)
         ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
         matcher = CaptureMatcher(control, origin=self._origin, info=ranks.stated, devices=devices)
-        self._capture = CaptureFeed(self._files, control, matcher, ranks, self._device, self._host)
+        self._capture = CaptureFeed(
+            self._files, control, matcher, ranks, self._device, self._host, opened_s=self._opened_s
+        )
         if self._saved is not None:
             self._capture.load(self._saved)
             self._saved = None

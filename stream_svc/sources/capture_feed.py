@@ -43,9 +43,11 @@ class CaptureFeed:
         ranks: RankFinder,
         device: SliceFolder,
         host: SliceFolder,
+        *,
+        opened_s: float,
     ) -> None:
         self._files, self._control, self._matcher, self._ranks = files, control, matcher, ranks
-        self._device, self._host = device, host
+        self._device, self._host, self._opened_s = device, host, opened_s
         self._log_found_s: float | None = None
         self._host_read_s = -HOST_PAUSE_S
         self._ids_are_known = False
@@ -68,7 +70,8 @@ class CaptureFeed:
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if ended and not unread:
             self._notice_cut_files(tails)
-        still = now_s - max(self._device.grew_s, self._host.grew_s) >= QUIET_S or not has_host
+        grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
+        still = now_s - grew_s >= QUIET_S or not has_host
 
         def identify(places: Places) -> Roster | None:
             return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))

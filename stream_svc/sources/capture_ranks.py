@@ -1,6 +1,7 @@
 """Finds out which rank a capture is of, and who its peers are."""
 
 import contextlib
+import functools
 import heapq
 import itertools
 import math
@@ -15,7 +16,7 @@ import msgspec
 from stream_svc.formats.ascend import host, streams
 from stream_svc.formats.ascend.control import Control, Info
 from stream_svc.formats.ascend.framing import Framer
-from stream_svc.matching.collectives import note_places
+from stream_svc.matching.collectives import MAX_GROUPS, note_places
 from stream_svc.matching.roster import Places, Roster
 from stream_svc.matching.world import Witness, seat_ranks, world_groups
 from stream_svc.model.job import Group, RankInfo, group_key
@@ -42,7 +43,11 @@ SURVEY_BYTES = 8 << 20
 # Its last slices are searched too: the widest groups come at the end of a step, where captures stop.
 SURVEY_LAST_SLICES = 2
 _SURVEY_PIECE_BYTES = 1 << 20
-_GROUP_NUMBERS = range(1, 4096)
+
+
+@functools.cache
+def _numbered_groups() -> frozenset[int]:
+    return frozenset(group_key(f"group_name_{number}") for number in range(1, MAX_GROUPS))
 
 
 @dataclass(kw_only=True)
@@ -73,7 +78,7 @@ class _Capture(Witness):
             if not tail.ready:
                 return
             records, valid, _stray = framer.cut(tail.read(_SURVEY_PIECE_BYTES))
-            note_places(self.places, host.places(records).where(valid))
+            note_places(self.places, host.places(records if valid.all() else records[valid]))
 
 
 def _shared_folders(one: _Capture, other: _Capture) -> int:
@@ -172,7 +177,7 @@ class RankFinder:
 
     def _settle_s(self) -> float:
         keys = list(self._own.places)
-        is_numbered = len(keys) == 1 and any(keys[0] == group_key(f"group_name_{n}") for n in _GROUP_NUMBERS)
+        is_numbered = len(keys) == 1 and keys[0] in _numbered_groups()
         return NUMBERED_GROUP_SETTLE_S if is_numbered else SETTLE_S
 
     def _siblings(self) -> list[_Capture]:

@@ -1,7 +1,6 @@
 """Follows the streams of a capture's `data` folder, slice after slice."""
 
 import bisect
-import contextlib
 import os
 import re
 import time
@@ -72,11 +71,6 @@ class SliceTail:
         self._numbers = sorted(self._slices)
         self._later_bytes = sum(each.size for number, each in self._slices.items() if number > self._number)
         self._failed = False
-
-    def date(self, now_s: float) -> None:
-        """Learn from the last slice when the stream grew, before anybody was looking."""
-        with contextlib.suppress(OSError, IndexError):
-            self.grew_s = now_s - age_s(os.stat(self._slices[self._numbers[-1]].path))
 
     def look(self, now_s: float, *, ended: bool) -> int:
         """Move on to the next bytes. Returns how many slices on the way were lost, whole or in part."""
@@ -159,11 +153,9 @@ class SliceFolder:
             return
         self._stamp = status.st_ctime_ns if final or age_s(status) > CLOCK_TICK_S else None
         if names != self._names:
-            is_first = self._names is None
-            self.changed_s, self._names = now_s - age_s(status) if is_first else now_s, names
+            self.changed_s = now_s - age_s(status) if self._names is None else now_s
+            self._names = names
             self._relist(names)
-            for tail in self.tails.values() if is_first else ():
-                tail.date(now_s)
 
     @property
     def grew_s(self) -> float:

@@ -195,7 +195,7 @@ class Walker:
         folder.offered_s = now_s
         # Stamped before the kinds look, so that a write between the two is seen in the next turn.
         stamps = self._stamp_unclaimed(folder, listing) if self._live else {}
-        for kind in self._kinds:
+        for kind in self._kinds_for(folder):
             taken = {name for (by, _), covers in folder.claims.items() if by != kind.name for name in covers}
             free = tuple(name for name in listing.files if name not in taken)
             for claim in self._claims(
@@ -211,6 +211,12 @@ class Walker:
         self._watch_growth(folder, {name: stamps[name] for name in stamps.keys() - covered}, now_s)
         if not listing.whole or not (self._live or folder.covered or folder.claims):
             self._note_skipped(folder, (name for name in listing.files if name not in covered))
+
+    def _kinds_for(self, folder: _Watched) -> list[InputKind]:
+        """The kind whose input the folder is part of goes first, so that no other opens its every file."""
+        name, claims = os.path.basename(folder.path), folder.parent.claims if folder.parent else {}
+        owners = {kind for (kind, _), covers in claims.items() if name in covers}
+        return sorted(self._kinds, key=lambda kind: kind.name not in owners)
 
     def _claims(self, kind: InputKind, listing: Folder, folder: _Watched) -> Iterator[Claim]:
         try:

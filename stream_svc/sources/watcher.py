@@ -23,6 +23,8 @@ TICK_S = 0.3
 # A round ends after this many polls of a backlog or, live, after this long, so that results flow meanwhile.
 ROUND_POLLS = 32
 ROUND_S = 0.3
+# It also ends after this many tasks and calls, which are held until a summary closes their steps.
+ROUND_ROWS = 1 << 17
 # Live, a new input waits at most this long for richer ones to catch up.
 YIELD_S = 10.0
 # Quiet inputs that are polled in one tick, the most recently active first.
@@ -194,13 +196,15 @@ class Watcher:
     def _catch_up(self) -> Iterator[News]:
         queue = [input.order() for input in self._backlog.values()]
         heapq.heapify(queue)
-        started_s = self._clock()
+        started_s, rows = self._clock(), 0
         for _ in range(ROUND_POLLS):
             now_s = self._clock()
-            if not queue or (self._live and now_s - started_s > ROUND_S):
+            if not queue or rows >= ROUND_ROWS or (self._live and now_s - started_s > ROUND_S):
                 return
             input = self._backlog[heapq.heappop(queue)[-1]]
-            yield from self._poll(input, now_s)
+            for news in self._poll(input, now_s):
+                rows += sum(len(each.tasks) + len(each.collectives) for each in news.poll.activities)
+                yield news
             if input.key in self._backlog:
                 heapq.heappush(queue, input.order())
 

@@ -42,10 +42,14 @@ def test_with_a_half_written_record_after_slices_that_aged_away(tmp_path):
     assert [task["rank"] for task in follower.tasks] == [1] * 4
 
 
-def test_files_that_have_long_lain_still_are_not_waited_for(tmp_path, monkeypatch):
-    small(tmp_path, group="group_name_5")
+def test_a_copy_that_paused_before_the_reader_started_is_still_waited_for(tmp_path, monkeypatch):
+    small(tmp_path)
+    [late] = tmp_path.rglob("*task_track*")
+    aside = late.rename(tmp_path / "aside")
     monkeypatch.setattr("stream_svc.sources.capture_slices.age_s", lambda status: 60)
-    assert [task["rank"] for task in Follower(tmp_path).wait(1).tasks] == [1] * 4
+    follower = Follower(tmp_path).wait(int(QUIET_S) - 1)
+    aside.rename(late)
+    assert follower.wait(int(QUIET_S) + 1).names == ["op0", "op1", "op2"]
 
 
 @pytest.mark.parametrize("backwards", [False, True])

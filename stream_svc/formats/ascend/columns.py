@@ -33,7 +33,12 @@ class Columns(dict[str, Rows]):
         return Columns({name: column.take(which) for name, column in self.items()})
 
     def where(self, wanted: Mask) -> "Columns":
-        return Columns(self) if wanted.all() else self.take(wanted.nonzero()[0])
+        count = int(np.count_nonzero(wanted))
+        if count == len(wanted):
+            return Columns(self)
+        if wanted[len(wanted) - count :].all():
+            return self.rest(len(wanted) - count)
+        return self.take(wanted.nonzero()[0])
 
     def rest(self, start: int) -> "Columns":
         """The rows from `start` on, copied so that the memory of the others is freed."""

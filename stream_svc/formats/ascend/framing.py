@@ -36,7 +36,7 @@ class Framer:
         records = np.frombuffer(data, np.uint8, count * size, start).reshape(count, size)
         rest = data[start + count * size :]
         self._carry, self._aligned = (b"", False) if last else (rest, True)
-        return records, field(records, offset, "u2") == magic, start + len(rest) - len(self._carry)
+        return records, field(records, offset, "u2").copy() == magic, start + len(rest) - len(self._carry)
 
     def _first_boundary(self, data: bytes, last: bool) -> int | None:
         """None while more bytes are needed to tell."""

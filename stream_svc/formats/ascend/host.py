@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_svc.formats.ascend import streams
 from stream_svc.formats.ascend.columns import Columns, Records, field, fields
+from stream_svc.model.columns import run_starts
 from stream_svc.model.job import group_key
 
 NONE = 0xFFFFFFFF
@@ -127,7 +128,9 @@ def communication_tasks(records: Records) -> Columns:
 
 def places(records: Records) -> Columns:
     """Of `communication_tasks`, only what tells this rank's place in each group."""
-    return fields(records, group=(40, "u8"), place=(48, "i4"), size=(56, "i4"))
+    changes = run_starts(field(records, 40, "u8").copy())
+    layout = {"group": (40, "u8"), "place": (48, "i4"), "size": (56, "i4")}
+    return Columns({name: field(records, *place)[changes] for name, place in layout.items()})
 
 
 def context_ranges(records: Records) -> Columns:
@@ -137,8 +140,9 @@ def context_ranges(records: Records) -> Columns:
 
 def context_names(records: Records) -> Columns:
     """One row for each context that an operator owns."""
-    records = _only(records, field(records, 2, "u2") == _OPERATOR_LEVEL)
-    owners, contexts = _listed(records, 32, _MAX_LISTED_CONTEXTS)
+    owners, contexts = _listed(
+        records, 32, _MAX_LISTED_CONTEXTS * (field(records, 2, "u2") == _OPERATOR_LEVEL)
+    )
     return Columns(_stamped(records, name=(24, "u8")).take(owners), context=contexts)
 
 
@@ -149,11 +153,13 @@ def aicpu_streams(records: Records) -> Columns:
     return Columns(groups.take(owners), stream=listed)
 
 
-def _listed(records: Records, offset: int, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def _listed(records: Records, offset: int, limit: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The items of a 32-bit count followed by as many 32-bit values, and the record of each."""
-    counts = field(records, offset, "u4")
-    longest = min(limit, int(counts.max(initial=0)))
-    owners, places = np.nonzero(np.arange(longest) < counts[:, None])
+    counts = np.minimum(field(records, offset, "u4"), limit)
+    if counts.max(initial=0) <= 1:
+        owners = np.flatnonzero(counts)
+        return owners, field(records, offset + 4, "u4")[owners]
+    owners, places = np.nonzero(np.arange(counts.max()) < counts[:, None])
     return owners, records.view("<u4")[owners, offset // 4 + 1 + places]
 
 
