@@ -76,7 +76,8 @@ def _split(utf8: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
             raise InputError("the trace is cut short") from None
         if len(utf8) > MAX_IRREGULAR_BYTES:
             raise InputError(f"not valid JSON: {error}") from None
-        members = {key: _encoded(value) for key, value in fields(load_json(utf8)).items()}
+        regular = msgspec.json.encode(fields(load_json(utf8)))
+        members = msgspec.json.decode(regular, type=dict[str, msgspec.Raw])
     header = fields(members)
     try:
         return header, msgspec.json.decode(header.get("traceevents", _NULL), type=list[msgspec.Raw])
@@ -150,10 +151,3 @@ def _decoded(raw: msgspec.Raw) -> Any:
         return msgspec.json.decode(raw)
     except (ValueError, RecursionError):
         return None
-
-
-def _encoded(value: Any) -> msgspec.Raw:
-    try:
-        return msgspec.Raw(msgspec.json.encode(value))
-    except (ValueError, OverflowError):
-        raise InputError("not valid JSON: it holds text that is not Unicode") from None

@@ -20,6 +20,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# An escaped backslash and a pair are matched too, so that neither is taken for half a pair.
+_SURROGATE_ESCAPE = re.compile(
+    rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")] = 1
@@ -72,6 +76,15 @@ def check_json_depth(utf8: bytes) -> None:
         raise InputError(f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
 
 
+def load_irregular_json(utf8: bytes, **options: Any) -> Any:
+    """As Python writes it: with NaN, and with half a surrogate pair for a name that is not UTF-8.
+
+    Such a half could be neither stored nor sent, so it becomes U+FFFD. Raises ValueError.
+    """
+    whole = _SURROGATE_ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], utf8)
+    return json.loads(whole.decode(), strict=False, **options)
+
+
 def load_json(data: bytes) -> Any:
     """The document in a file. The caller bounds its size, and adds its name to an error."""
     utf8 = to_utf8(data)
@@ -80,9 +93,8 @@ def load_json(data: bytes) -> Any:
         return msgspec.json.decode(utf8)
     except msgspec.MsgspecError:
         pass
-    # Python writes NaN and Infinity, which only its own parser takes. Its errors also give the line.
     try:
-        return json.loads(utf8.decode(), strict=False)
+        return load_irregular_json(utf8)  # its errors also give the line
     except json.JSONDecodeError as error:
         raise InputError(
             f"not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stream_svc.formats.text import check_json_depth, to_utf8
+from stream_svc.formats.text import check_json_depth, load_irregular_json, to_utf8
 from stream_svc.model.errors import InputError
 from stream_svc.model.tally import Tally
 from stream_svc.model.text import clipped
@@ -77,8 +76,8 @@ def load_object(line: bytes) -> Fields | None:
         check_json_depth(line)
         try:
             value = _DECODER.decode(line)
-        except msgspec.DecodeError:  # Python writes NaN, which only its own parser takes
-            value = json.loads(line, parse_float=Decimal, strict=False)
+        except msgspec.DecodeError:
+            value = load_irregular_json(line, parse_float=Decimal)
     except InputError as error:
         raise BadLine(str(error)) from None
     except (ValueError, InvalidOperation, RecursionError):

@@ -131,7 +131,7 @@ class _Reader:
     def _name(self, parent: _Object, key: str, where: str) -> str:
         if type(parent.get(key)) is int:
             self._warn_of_number(where + key)
-            return str(parent[key])
+            return str(parent[key]).encode("utf-8", "replace").decode()  # JSON allows half a surrogate pair
         return _text(parent, key, where)
 
     def _number(self, parent: _Object, key: str, where: str) -> int:
