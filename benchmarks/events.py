@@ -1,10 +1,12 @@
 """Event lines a second on one core, from files on disk to summaries.
 
-Eight ranks write a file each: steps of 60 tasks, 40 collectives and a step line. The time is the process's
-CPU time for finding, reading and summarising them, the best of three runs. The baseline only calls
-`json.loads` on each line of the same files.
+Each rank writes a file: steps of 60 tasks, 40 collectives and a step line. There are 8 long files, as on a
+node, and then 1,024 short ones, where the fixed cost of each rank's NumPy calls outweighs its lines. The time
+is the process's CPU time for finding, reading and summarising them, the best of three runs. The baseline only
+calls `json.loads` on each line of the same files.
 """
 
+import functools
 import json
 import tempfile
 import time
@@ -17,15 +19,16 @@ from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 
 TARGET = 300_000
-RANKS, STEPS, OPERATIONS = 8, 500, 100
+SHAPES = ((8, 500), (1024, 3))  # ranks, and steps of each
+OPERATIONS = 100
 RUNS = 3
 
 
-def events(rank: int) -> Iterator[dict[str, object]]:
-    yield {"kind": "rank", "rank": rank, "world_size": RANKS}
-    yield {"kind": "group", "group": "dp", "role": "dp", "ranks": list(range(RANKS))}
+def events(rank: int, ranks: int, steps: int) -> Iterator[dict[str, object]]:
+    yield {"kind": "rank", "rank": rank, "world_size": ranks}
+    yield {"kind": "group", "group": "dp", "role": "dp", "ranks": list(range(ranks))}
     now, seq = 1_780_000_000 * 10**9, 0
-    for step in range(STEPS):
+    for step in range(steps):
         began = now
         for index in range(OPERATIONS):
             span = {"rank": rank, "start_ns": now, "end_ns": now + 900_000 + index}
@@ -45,14 +48,14 @@ def events(rank: int) -> Iterator[dict[str, object]]:
         yield {"kind": "step", "rank": rank, "step": step, "start_ns": began, "end_ns": now}
 
 
-def summarise(folder: Path) -> int:
+def summarise(expected_steps: int, folder: Path) -> int:
     summariser, lines, steps = Summariser("job", "node", epoch=0), 0, 0
     for news in Watcher([folder], [KIND], ReadOptions(), live=False).follow():
         summariser.add(news.poll, now_s=0.0)
         lines += news.poll.tally.records["event"]
         steps += len(summariser.summary(final=news.poll.finished).steps)
-    if steps != RANKS * STEPS:
-        raise SystemExit(f"{steps} steps were summarised, not {RANKS * STEPS}")
+    if steps != expected_steps:
+        raise SystemExit(f"{steps} steps were summarised, not {expected_steps}")
     return lines
 
 
@@ -66,17 +69,18 @@ def rate(read: Callable[[Path], int], folder: Path) -> float:
     return lines / (time.process_time() - started)
 
 
-def main() -> None:
+def measure(ranks: int, steps: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for rank in range(RANKS):
-            (folder / f"rank-{rank}.jsonl").write_text("".join(json.dumps(e) + "\n" for e in events(rank)))
-        ours, baseline = (
-            max(rate(read, folder) for _ in range(RUNS)) for read in (summarise, load_each_line)
-        )
-    print(f"event lines to summaries: {ours:,.0f} a second (target {TARGET:,})")
-    print(f"baseline, json.loads alone: {baseline:,.0f} a second")
+        for rank in range(ranks):
+            text = "".join(json.dumps(event) + "\n" for event in events(rank, ranks, steps))
+            (folder / f"rank-{rank}.jsonl").write_text(text)
+        readers = (functools.partial(summarise, ranks * steps), load_each_line)
+        ours, baseline = (max(rate(read, folder) for _ in range(RUNS)) for read in readers)
+    print(f"{ranks:,} files of {steps} steps, to summaries: {ours:,.0f} lines a second (target {TARGET:,})")
+    print(f"  baseline, json.loads alone: {baseline:,.0f} a second")
 
 
 if __name__ == "__main__":
-    main()
+    for shape in SHAPES:
+        measure(*shape)
