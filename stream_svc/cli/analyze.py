@@ -12,7 +12,7 @@ from stream_svc.cli.progress import progress
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
 from stream_svc.model.options import AnalysisOptions, HcclOptions
-from stream_svc.outputs.publication import report_json
+from stream_svc.model.report import report_json
 from stream_svc.service.analyze import analyze
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.reader import ReadOptions

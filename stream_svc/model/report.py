@@ -112,3 +112,7 @@ class Report(msgspec.Struct, kw_only=True):
     nodes: list[NodeRow]
     inputs: list[InputNote]
     notices: list[Notice]
+
+
+def report_json(report: Report) -> bytes:
+    return msgspec.json.encode(report)

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_svc.analysis.aggregator import JobResult
 from stream_svc.analysis.job.rank_times import RankHistory
-from stream_svc.model.report import Report
+from stream_svc.model.report import report_json
 from stream_svc.outputs.prometheus import render_metrics
 
 _LISTED_FIELDS = ("job", "status", "verdict", "world_size", "ranks_seen", "step_seconds", "counts")
@@ -36,7 +36,3 @@ def publish(results: Sequence[JobResult]) -> Publication:
         reports={report.job: report_json(report) for report in reports},
         histories={result.report.job: result.history for result in results},
     )
-
-
-def report_json(report: Report) -> bytes:
-    return msgspec.json.encode(report)

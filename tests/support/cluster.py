@@ -7,7 +7,7 @@ import resource
 import time
 from pathlib import Path
 
-from stream_svc.outputs.publication import report_json
+from stream_svc.model.report import report_json
 from stream_svc.service.analyze import analyze
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
