@@ -21,10 +21,10 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.tally import Tally
 from stream_svc.outputs.rows import CsvWriter, Table, Tables
 from stream_svc.outputs.trace import TraceWriter
-from stream_svc.service.analyze import nothing_readable
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.unread import nothing_readable
 from stream_svc.sources.watcher import Watcher
 
 log = logging.getLogger(__name__)

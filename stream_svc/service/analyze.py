@@ -14,6 +14,7 @@ from stream_svc.model.text import clipped
 from stream_svc.service.naming import DEFAULT_JOB
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.unread import nothing_readable
 from stream_svc.sources.watcher import Watcher
 
 LOCAL_SENDER = "local"
@@ -58,17 +59,6 @@ def analyze(
     [result] = aggregator.evaluate(now_s, final=True)
     result.report.job = clipped(job or DEFAULT_JOB)
     return result
-
-
-def nothing_readable(paths: Sequence[Path], problems: Tally) -> str:
-    """The cause, in one line."""
-    causes = [f"{notice.path}: {notice.message}" for notice in problems.notices if notice.level == "warning"]
-    causes = causes or [f"{note.path}: {note.detail}" for note in problems.inputs if note.state == "skipped"]
-    if not causes:
-        return (
-            f"nothing readable in {', '.join(map(str, paths))}: no records of a format that stream-svc reads"
-        )
-    return f"nothing readable: {causes[0]}" + (f" (and {len(causes) - 1} more)" if len(causes) > 1 else "")
 
 
 def _has_data(reading: Reading) -> bool:

@@ -47,10 +47,11 @@ class ExportReader:
     def __init__(self, folder: Folder, formats: tuple[Format, ...], options: ReadOptions) -> None:
         self._folder, self._formats, self._options = folder, formats, options
         # A file that the user named is read alone, but for the neighbours that say whose it is.
+        named = folder.named
         self._beside = (
             whole_folder(folder.path)
-            if folder.whole
-            else Listing(folder.path, lambda name: name in folder.files or _may_be_identity(name))
+            if named is None
+            else Listing(folder.path, lambda name: name in named or _may_be_identity(name))
         )
         self._above = Listing(folder.path.parent, _may_be_identity)
         self._runs: list[_Run] = []
@@ -182,7 +183,7 @@ def _claim(formats: tuple[Format, ...], companions: tuple[Format, ...], folder: 
     if any(found[name] is not TIMELINE for name in own):  # by its name alone, it could be another tool's
         journals = [journal for name in own for journal in journals_of(name) if journal in folder.files]
         yield Claim(
-            path=folder.path if folder.whole else folder.path / own[0],
+            path=folder.path / min(folder.named) if folder.named else folder.path,
             open=functools.partial(ExportReader, folder, formats),
             covers=(*own, *journals),
         )

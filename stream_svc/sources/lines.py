@@ -193,10 +193,9 @@ def _claim(folder: Folder) -> Iterable[Claim]:
     named = [name for name in candidates if LINES_NAME.search(name)]
     others = [name for name in candidates if not LINES_NAME.search(name) and holds_lines(name)]
     if others or any(map(holds_lines, named)):
-        only = None if folder.whole else frozenset(folder.files)
         yield Claim(
             path=folder.path,
-            open=lambda options: LinesReader(folder.path, options, only),
+            open=lambda options: LinesReader(folder.path, options, folder.named),
             covers=(*named, *others),
         )
 

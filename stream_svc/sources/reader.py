@@ -46,7 +46,11 @@ class Folder:
     path: Path
     files: tuple[str, ...]
     folders: tuple[str, ...]
-    whole: bool = True  # False when the user named these files alone: leave their neighbours unread
+    named: frozenset[str] | None = None  # by the user, there yet or not: leave their neighbours unread
+
+    @property
+    def whole(self) -> bool:
+        return self.named is None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,15 +4,16 @@ import logging
 import os
 import stat
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.model.text import clipped
 from stream_svc.sources.reader import Claim, Folder, InputKind
 from stream_svc.sources.rota import Rota
+from stream_svc.sources.unread import why_unclaimed
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class _Watched:
     depth: int = 0
     is_file: bool = False
     covered: bool = False  # it lies inside an input
-    only: set[str] | None = None  # the files that the user named
+    only: frozenset[str] | None = None  # the files that the user named, there yet or not
     stamp: Stamp | None = None
     listing: Folder | None = None
     offered_s: float = 0.0
@@ -69,6 +70,9 @@ class Changes:
 class Walker:
     def __init__(self, sources: Iterable[Path], kinds: Sequence[InputKind], *, live: bool) -> None:
         self._awaited = list(dict.fromkeys(os.path.abspath(source) for source in sources))
+        self._source_names: defaultdict[str, set[str]] = defaultdict(set)  # by parent; no folders
+        for folder, name in (os.path.split(each) for each in self._awaited if not os.path.isdir(each)):
+            self._source_names[folder].add(name)
         self._kinds = sorted(kinds, key=lambda kind: -kind.richness)
         self._live = live
         self._rota: Rota[_Watched] = Rota(TIERS, _priority)
@@ -104,10 +108,10 @@ class Walker:
         elif stat.S_ISREG(mode):
             folder, name = os.path.split(source)
             if folder not in self._named_in:
-                self._named_in[folder] = _Watched(folder, only=set())
+                only = frozenset({name, *self._source_names[folder]})
+                self._named_in[folder] = _Watched(folder, only=only)
                 self._new_links.append(self._named_in[folder])
-            watched = self._named_in[folder]
-            watched.only, watched.stamp = {*(watched.only or ()), name}, None
+            self._named_in[folder].stamp = None
         else:
             self._notice_source(source, "neither a regular file nor a folder; save it to a file first")
             return False
@@ -165,7 +169,7 @@ class Walker:
         else:
             files = sorted(name for name in folder.only if os.path.isfile(os.path.join(folder.path, name)))
             folders = {}
-        listing = Folder(Path(folder.path), tuple(files), tuple(folders), whole=folder.only is None)
+        listing = Folder(Path(folder.path), tuple(files), tuple(folders), folder.only)
         if listing == folder.listing:
             return
         folder.listing = listing
@@ -198,9 +202,7 @@ class Walker:
         for kind in self._kinds_for(folder):
             taken = {name for (by, _), covers in folder.claims.items() if by != kind.name for name in covers}
             free = tuple(name for name in listing.files if name not in taken)
-            for claim in self._claims(
-                kind, Folder(listing.path, free, listing.folders, listing.whole), folder
-            ):
+            for claim in self._claims(kind, replace(listing, files=free), folder):
                 known = folder.claims.get((kind.name, claim.path))
                 if known is None:
                     self._changes.found.append((kind, claim))
@@ -261,7 +263,7 @@ class Walker:
                 continue
             folder.noticed.add(path)
             self._skipped_notes += 1
-            cause = _why_unclaimed(path)
+            cause = why_unclaimed(path)
             if not self._live:
                 tally.inputs.append(InputNote(shown(path), "unknown", "skipped", cause))
             if folder.only is not None:
@@ -288,7 +290,8 @@ class Walker:
             self._awaited.append(watched.path)
         else:
             del self._named_in[watched.path]
-            self._awaited += [os.path.join(watched.path, name) for name in watched.only]
+            named = (os.path.join(watched.path, name) for name in watched.only)
+            self._awaited = list(dict.fromkeys((*self._awaited, *named)))
 
     def _drop(self, top: _Watched) -> None:
         stack = [top]
@@ -325,11 +328,3 @@ def _scan(path: str) -> tuple[list[str], dict[str, bool]]:
             except OSError:
                 continue  # a link that leads to itself
     return files, folders
-
-
-def _why_unclaimed(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return "not a format that stream-svc reads" if file.read(1) else "the file is empty"
-    except OSError as error:
-        return f"cannot be read: {error.strerror}"

@@ -1,0 +1,27 @@
+import shutil
+
+import pytest
+
+from stream_svc.sources.unread import why_unclaimed
+from tests.support.lines import jsonl, step_events
+
+
+@pytest.mark.parametrize("format", ["zip", "tar", "gztar", "xztar"])
+def test_an_archive_is_to_be_unpacked(tmp_path, format):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "events.jsonl").write_text(jsonl(step_events(0, 0)))
+    assert "unpack it" in why_unclaimed(shutil.make_archive(tmp_path / "job", format, tmp_path / "job"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{'kind': 'exit', 'rank': 0}",
+        'INFO {"kind": "exit", "rank": 0}',
+        '{"kind": "step", "step": 1}',
+        "kind,rank,start_ns,end_ns",
+    ],
+)
+def test_what_was_meant_as_event_lines_is_told_their_form(tmp_path, line):
+    (tmp_path / "events.jsonl").write_text(line + "\n")
+    assert "a known `kind` and a `rank`" in why_unclaimed(str(tmp_path / "events.jsonl"))
