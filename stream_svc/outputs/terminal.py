@@ -105,7 +105,7 @@ def _details(finding: Finding) -> Iterator[str]:
 def _bandwidth(report: Report) -> list[str]:
     return [
         f"{row.op} ({row.group_role} groups, {row.reported_algorithm}, size class {row.size_class}): "
-        f"{row.calls:,} calls, {row.bus_gb_per_second:.1f} GB/s bus bandwidth"
+        f"{row.calls:,} calls, {row.bus_gb_per_second:.3g} GB/s bus bandwidth"
         for row in sorted(report.bandwidth, key=lambda row: -row.transfer_seconds)[:3]
     ]
 
