@@ -62,6 +62,13 @@ class Ledger(Saved):
             self.rows = self.rows.take(np.sort(eager_first[-MAX_HOST_TASKS:]))
         self._context_names = self._context_names.plus(launched.context_names).newest(MAX_HOST_TASKS)
 
+    def keep_first_streams(self) -> None:
+        """Where an id alone identifies a task, the first record of it says which stream it is on."""
+        ids, task_streams = self.rows["id"], self.rows["stream"]
+        if (ids[1:] <= ids[:-1]).any():
+            first = around(ids, self.rows["ns"], ids, np.full(len(ids), NEVER))[1]
+            self.rows = self.rows.where(task_streams == task_streams[first])
+
     def reach_ns(self, start_ns: int) -> int:
         """What to add to a start near this time to get the latest launch that it can be a run of."""
         drift_ns = MAX_DRIFT * abs(start_ns - self._anchor_ns)

@@ -113,6 +113,8 @@ class Naming(Saved):
         launched, host_ns = self.host_tasks.take(needed_ns)
         if launched is not None:
             self._ledger.add(launched)
+            if self._control.v6:
+                self._ledger.keep_first_streams()
             self.collectives.add(launched)
             self.dispatched.in_use |= bool(launched.collectives["by_aicpu"].any())
         covered = tasks["start"] + (needed_ns - int(tasks["end"][-1])) <= host_ns

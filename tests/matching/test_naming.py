@@ -137,6 +137,19 @@ def test_a_maintenance_record_does_not_hide_the_task_of_its_id():
     assert matched(capture).names == ["kernel"]
 
 
+def test_on_v6_the_first_record_of_an_id_gives_its_stream():
+    capture, log = Capture(), b""
+    for stream, task, kind in [(7, 9, 0), (8, 9, 0), (5, 11, 6)]:
+        capture.track(stream, task, stream, kind=kind)
+    for number, task in enumerate([9, 9, 11, 11, 1 << 31, 1 << 31]):
+        log += struct.pack("<HHIQ16x", number % 2 | number << 6, 0x6BD3, task, ANCHOR + 100 + number)
+    matcher = capture.matcher(platform=15)
+    for stream, data in (capture.streams() | {streams.TASK_LOG: log}).items():
+        matcher.feed(stream, data)
+    tasks = Result().add(matcher.advance(0, ended=True)).tasks
+    assert [(task["task_id"], task["stream"]) for task in tasks] == [(9, 7), (11, 65535), (1 << 31, 65535)]
+
+
 def replayed(*, lasting, lose=None):
     capture = Capture()
     capture.launch("matmul", 5, 0, 0, graph=lasting)

@@ -98,11 +98,11 @@ class Capture:
         track = {streams.TRACK: b"".join(self._flips)} if self._flips else {}
         return {**track, streams.TASK_LOG: log, **host, streams.DICTIONARY: names}
 
-    def matcher(self, *, host=True):
+    def matcher(self, *, host=True, platform=5):
         clock = Clock(mhz=1, tick=ANCHOR, unix_ns=EPOCH_NS)
         control = Control(
             device=self.device,
-            platform=5,
+            platform=platform,
             device_clock=clock,
             host_clock=clock if host else None,
             detailed=self.detailed,
