@@ -1,7 +1,7 @@
 """A simulated week on a fake clock: `python -m benchmarks.soak [--days 7] [--jobs 1000]`.
 
 The simulator writes files, and `run`'s own pipeline reads them: watcher, readers, summariser, aggregator
-and a state folder on disk. To fit in about three minutes of CPU, jobs have two ranks and steps of minutes,
+and a state folder on disk. To fit in under three minutes of CPU, jobs have two ranks and steps of minutes,
 and a window is 20 minutes. So this finds what grows with time, jobs or files, and not what grows with load.
 
 - One job writes raw captures all week. Its task ids wrap, its slices age away, and it restarts every day.
@@ -10,7 +10,7 @@ and a window is 20 minutes. So this finds what grows with time, jobs or files, a
 - The service itself is stopped and started from its state twice a day.
 
 Each figure is the highest of a day. Flat means that the last day is within a tenth of the highest of the
-first three, in which the tables that are limited by count fill. Every job is healthy, so any alert is a false one.
+first three, in which the tables that are limited by count fill. Every job is healthy, so any alert is false.
 Then a backlog grows faster than it is read: the lag must show in its metric, and memory must not follow it.
 """
 

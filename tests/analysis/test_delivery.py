@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from stream_svc.analysis import aggregator
-from stream_svc.analysis.job import senders
+from stream_svc.analysis.job import job, senders
 from stream_svc.analysis.summariser import Summariser
 from stream_svc.model.activity import Exit
 from stream_svc.model.errors import InputError
@@ -93,14 +93,14 @@ def test_epochs_that_are_long_past_stay_counted_and_count_once():
 
 
 def test_a_restarted_aggregator_keeps_its_totals_and_knows_what_it_has_counted():
-    summaries = sent(Halves())
+    sidecars = Halves()
+    summaries = sent(sidecars)
     before = delivered(*summaries[:10])
     before.result()
     unheard = delivered(state=before)
     assert unheard.result(after_s=5) is None
-    after = delivered(*summaries[6:], state=unheard)
-    after.result()
-    result = after.result(after_s=10)
+    snapshots = [sidecar.snapshot() for sidecar in sidecars.sidecars.values()]
+    result = delivered(*snapshots, *summaries[6:], state=unheard).result()
     assert (waited(result), lost(result)) == ({1: 7.2}, 0)
     assert result.bus_totals == {("all_reduce", "unknown", "dp", "1MiB"): pytest.approx((18 << 20, 4.8))}
 
@@ -136,6 +136,12 @@ def test_jobs_are_limited(monkeypatch):
         halves.ingest(replace(second, job="another"))
     halves.ingest(second)
     assert halves.result().report.ranks_seen == 4
+
+
+def test_senders_are_limited(monkeypatch):
+    monkeypatch.setattr(job, "MAX_SENDERS", 1)
+    with pytest.raises(InputError, match="more than 1 senders"):
+        delivered(*sent(Halves(), steps=1))
 
 
 def test_kinds_of_collective_are_limited_over_all_senders(monkeypatch):

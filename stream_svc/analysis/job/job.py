@@ -17,6 +17,7 @@ from stream_svc.analysis.job.roster import Roster, make_roster
 from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.step_history import StepHistory, make_grid
 from stream_svc.analysis.view import Detector, JobView, timestamp
+from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.state import State
@@ -46,7 +47,7 @@ class Job:
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         if summary.node not in self.senders and len(self.senders) >= MAX_SENDERS:
-            return
+            raise InputError(f"more than {MAX_SENDERS} senders for one job")
         sender = self.senders.get(summary.node) or Sender()
         self.senders[summary.node] = sender
         last_data_s = sender.last_data_s

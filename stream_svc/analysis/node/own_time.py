@@ -46,8 +46,9 @@ def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
         tasks=np.searchsorted(kernel_starts, ends) - np.searchsorted(kernel_starts, starts),
         calls=last_call - first_call,
     )
-    op_bits = np.uint32(1) << calls["op"].astype(np.uint32)
-    steps["mix"] = [np.bitwise_or.reduce(op_bits[a:b]) for a, b in zip(first_call, last_call, strict=True)]
+    op_bits = np.append(np.uint32(1) << calls["op"].astype(np.uint32), np.uint32(0))
+    bounds = np.column_stack((first_call, last_call)).ravel()
+    steps["mix"] = np.where(last_call > first_call, np.bitwise_or.reduceat(op_bits, bounds)[::2], 0)
     if len(timed) < len(calls):
         for row, start, first, last in zip(steps, starts, first_call, last_call, strict=True):
             if 2 * np.count_nonzero(calls["end_ns"][first:last] == UNTIMED) > last - first:
