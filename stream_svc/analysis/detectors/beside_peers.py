@@ -39,8 +39,9 @@ def _beside_replica(view: JobView, excess: Floats, series: Series, least: float)
     mates = median_of_others(excess, view.comparison.peers.replica)
     beyond_mates = Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5)
     # A few mates are a poorer yardstick than all peers, unless they take away much of the noise.
-    found &= beyond_mates.persistent(1.2 * least) & (series.noise > 1.5 * beyond_mates.noise)
-    return found
+    if series.noise <= 1.5 * beyond_mates.noise:
+        return np.zeros_like(found)
+    return np.where(found, beyond_mates.persistent(1.2 * least), False)
 
 
 def _with_their_nodes(view: JobView, found: Mask, raised: Mask) -> Mask:

@@ -36,9 +36,9 @@ class Peers:
 
     def like_rows(self, row: int) -> Ints:
         """Some of the row's like peers: enough for a median."""
-        rows: Ints = np.flatnonzero(self.like == self.like[row])
-        rows = rows[rows != row][:: len(rows) // _PEERS_SAMPLED + 1]
-        return rows
+        rows = np.flatnonzero(self.like == self.like[row])
+        sample: Ints = rows[rows != row][:: len(rows) // _PEERS_SAMPLED + 1]
+        return sample
 
 
 def find_peers(
