@@ -1,6 +1,8 @@
 """Keeps track of the files of lines in one folder, through rotation, renaming and packing."""
 
+import filecmp
 import os
+import re
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -18,6 +20,9 @@ MAX_FILES = 200_000
 # A file that was last written this long ago takes turns with the others like it, so many in a look.
 COLD_NS = 60 * 10**9
 COLD_FILES_A_LOOK = 64
+
+# What file managers and browsers add to the name of a copy.
+_COPY_MARK = re.compile(r"(( -)? ?(copy|副本)( ?\(?\d+\)?)?| ?\(\d+\))(?=\.)", re.IGNORECASE)
 
 
 class LineFolder:
@@ -53,16 +58,32 @@ class LineFolder:
         file.size, file.written_ns = status.st_size, status.st_mtime_ns
         if file.parser is None and file.size != file.sniffed_size:
             file.sniffed_size = file.size
+            if original := self._original_of(file):
+                tally.inputs.append(
+                    InputNote(file.source, "lines", "skipped", f"a copy of {shown(original)}")
+                )
+                return
             format, undecided = recognise(file.tail.path, Tally())
             file.parser = self._parsers[format.name] if format else None
             file.foreign = not (format or undecided)
         if file.parser:
             file.look_for_news()
 
+    def _original_of(self, file: LineFile) -> str | None:
+        path = file.tail.path
+        name = _COPY_MARK.sub("", path.name)
+        try:
+            is_copy = (
+                name != path.name and name in self.files and filecmp.cmp(path, path.with_name(name), False)
+            )
+        except OSError:
+            return None
+        return name if is_copy else None
+
     def explain_unread(self, tally: Tally) -> None:
         """Say why each file that is named like one of lines gave nothing."""
         for name, file in self.files.items():
-            if file.parser is None and LINES_NAME.search(name):
+            if file.parser is None and LINES_NAME.search(name) and not self._original_of(file):
                 trouble = Tally()
                 recognise(file.tail.path, trouble)
                 tally.add(trouble)

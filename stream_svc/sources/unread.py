@@ -7,6 +7,9 @@ from pathlib import Path
 
 from stream_svc.model.tally import Tally
 
+# Such a file may be an input that was saved anew, so it is reported even where it lies beside others.
+REPACKED_SUFFIXES = (".gz", ".zip", ".xls", ".xlsx")
+
 _HEAD_BYTES = 4096
 _TAR_MARK = slice(257, 262)
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
@@ -21,13 +24,15 @@ def why_unclaimed(path: str) -> str:
         return f"cannot be read: {error.strerror}"
     if not head:
         return "the file is empty"
-    head = _gunzipped(head)
+    packed, head = head, _gunzipped(head)
     if path.lower().endswith((".xlsx", ".xls")):
         return "a workbook is not read; save the sheet as CSV"
     if head.startswith(_ARCHIVE_MARKS) or head[_TAR_MARK] == b"ustar":
         return "an archive is not read; unpack it first"
     if _EVENT_KEYS.search(head):
         return "not event lines: each must be one JSON object alone, with a known `kind` and a `rank`"
+    if head != packed:
+        return "not a format that stream-svc reads gzipped; unpack it if it is a profiler's export"
     return "not a format that stream-svc reads"
 
 

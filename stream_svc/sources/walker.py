@@ -13,7 +13,7 @@ from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.model.text import clipped
 from stream_svc.sources.reader import Claim, Folder, InputKind
 from stream_svc.sources.rota import Rota
-from stream_svc.sources.unread import why_unclaimed
+from stream_svc.sources.unread import REPACKED_SUFFIXES, why_unclaimed
 
 log = logging.getLogger(__name__)
 
@@ -211,8 +211,11 @@ class Walker:
         for name, child in folder.folders.items():
             child.covered = folder.covered or name in covered
         self._watch_growth(folder, {name: stamps[name] for name in stamps.keys() - covered}, now_s)
+        unclaimed = (name for name in listing.files if name not in covered)
         if not listing.whole or not (self._live or folder.covered or folder.claims):
-            self._note_skipped(folder, (name for name in listing.files if name not in covered))
+            self._note_skipped(folder, unclaimed)
+        elif not self._live:
+            self._note_skipped(folder, (name for name in unclaimed if name.endswith(REPACKED_SUFFIXES)))
 
     def _kinds_for(self, folder: _Watched) -> list[InputKind]:
         """The kind whose input the folder is part of goes first, so that no other opens its every file."""

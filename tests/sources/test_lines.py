@@ -103,6 +103,23 @@ def test_a_backup_of_lines_is_not_taken_for_an_array(tmp_path, clean):
     assert contents(read_all(tmp_path)) == clean
 
 
+@pytest.mark.parametrize("name", ["events (1)", "events - Copy", "events copy 2", "events - 副本"])
+def test_a_copy_beside_its_original_is_not_counted(tmp_path, clean, name):
+    for stem in ("events", name):
+        (tmp_path / f"{stem}.jsonl").write_text(TEXT)
+    reading = read_all(tmp_path)
+    assert contents(reading) == clean
+    assert [note.detail for note in reading.tally.inputs if note.state == "skipped"] == [
+        "a copy of events.jsonl"
+    ]
+
+
+def test_a_file_that_is_only_named_like_a_copy_is_read(tmp_path):
+    for rank, name in enumerate(("events.jsonl", "events (1).jsonl")):
+        append(tmp_path / name, step_events(rank, 0))
+    assert {activity.info.rank for activity in read_all(tmp_path).activities} == {0, 1}
+
+
 def by(key):
     files = {}
     for index, event in enumerate(EVENTS):

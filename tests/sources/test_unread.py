@@ -1,9 +1,10 @@
+import gzip
 import shutil
 
 import pytest
 
 from stream_svc.sources.unread import why_unclaimed
-from tests.support.lines import jsonl, step_events
+from tests.support.lines import jsonl, read_all, step_events
 
 
 @pytest.mark.parametrize("format", ["zip", "tar", "gztar", "xztar"])
@@ -25,3 +26,12 @@ def test_an_archive_is_to_be_unpacked(tmp_path, format):
 def test_what_was_meant_as_event_lines_is_told_their_form(tmp_path, line):
     (tmp_path / "events.jsonl").write_text(line + "\n")
     assert "a known `kind` and a `rank`" in why_unclaimed(str(tmp_path / "events.jsonl"))
+
+
+def test_a_gzipped_export_is_reported_though_its_neighbours_are_read(tmp_path):
+    (tmp_path / "events.jsonl").write_text(jsonl(step_events(0, 0)))
+    (tmp_path / "notes.md").write_text("left alone")
+    (tmp_path / "kernel_details.csv.gz").write_bytes(gzip.compress(b"Name,Duration(us)\n"))
+    [note] = [note for note in read_all(tmp_path).tally.inputs if note.state == "skipped"]
+    assert note.path.endswith("kernel_details.csv.gz")
+    assert "unpack it" in note.detail
