@@ -17,6 +17,11 @@ class Witness:
     places: Places = field(default_factory=dict)
 
 
+def may_share_job(one: Witness, other: Witness) -> bool:
+    """PyTorch gives the groups of every job the same names, but within a job a name has one size."""
+    return all(one.places[key][1] == other.places[key][1] for key in one.places.keys() & other.places.keys())
+
+
 def world_groups(own: Witness, siblings: Sequence[Witness]) -> list[int]:
     """The groups in which each member's place is its global rank."""
     if not own.places:
@@ -69,6 +74,6 @@ def seat_ranks(own: Witness, siblings: Sequence[Witness], world: int | None) -> 
         if rank is None and world is not None and world in witness.places:
             rank = witness.places[world][0]
         for key in witness.places.keys() & seated.keys():
-            if rank is not None and witness.places[key][1] == own.places[key][1]:
+            if rank is not None:
                 seated[key][witness.places[key][0]] = rank
     return seated

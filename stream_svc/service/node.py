@@ -54,7 +54,12 @@ class Job:
 
 class Node:
     def __init__(self, settings: NodeSettings, state_dir: Path | None) -> None:
-        options = ReadOptions(rank_map=settings.rank_map, node=settings.node)
+        naming = settings.naming
+        options = ReadOptions(
+            rank_map=settings.rank_map,
+            node=settings.node,
+            job_of=lambda path: naming.fixed or naming.by_path(path),
+        )
         self.watcher = Watcher(settings.paths, KINDS, options, live=True)
         self._subscribed = [MqttSource(broker, options, state_dir) for broker in settings.brokers]
         self._feeds: dict[str, Watcher | MqttSource] = {"input": self.watcher}

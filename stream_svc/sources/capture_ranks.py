@@ -18,7 +18,7 @@ from stream_svc.formats.ascend.control import Control, Info
 from stream_svc.formats.ascend.framing import Framer
 from stream_svc.matching.collectives import MAX_GROUPS, note_places
 from stream_svc.matching.roster import Places, Roster
-from stream_svc.matching.world import Witness, seat_ranks, world_groups
+from stream_svc.matching.world import Witness, may_share_job, seat_ranks, world_groups
 from stream_svc.model.job import Group, RankInfo, group_key
 from stream_svc.model.state import State
 from stream_svc.sources import capture_facts
@@ -52,6 +52,7 @@ def _numbered_groups() -> frozenset[int]:
 
 @dataclass(kw_only=True)
 class _Capture(Witness):
+    job: str | None
     begin_ns: int
     folders: tuple[str, ...]  # its path
     unsurveyed: Path | None  # its host's data folder
@@ -113,6 +114,7 @@ class RankFinder:
         self._listed: dict[int, Group] = {}
         self._own = _Capture(
             self._recorded.updated(self._mapped),
+            job=options.job_of(folder),
             begin_ns=control.begin_ns,
             folders=folder.parts,
             unsurveyed=None if shared else folder.parent / "host" / "data",
@@ -182,7 +184,11 @@ class RankFinder:
 
     def _siblings(self) -> list[_Capture]:
         own = self._own
-        near = [other for other in self._known.values() if abs(other.begin_ns - own.begin_ns) <= SIBLING_NS]
+        near = [
+            other
+            for other in self._known.values()
+            if other.job == own.job and abs(other.begin_ns - own.begin_ns) <= SIBLING_NS
+        ]
         # A card runs one rank. Its other captures are of another job or attempt, so the closest counts.
         near.sort(key=lambda other: (_shared_folders(own, other), -abs(other.begin_ns - own.begin_ns)))
         by_card = {(other.info.node, other.info.device): other for other in near}
@@ -194,7 +200,7 @@ class RankFinder:
         )
         for sibling in nearest:
             sibling.survey()
-        return nearest
+        return [sibling for sibling in nearest if may_share_job(own, sibling)]
 
     def _read_metadata(self, *, hurried: bool) -> None:
         """The framework writes it when the capture ends."""

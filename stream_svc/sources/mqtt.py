@@ -46,7 +46,8 @@ class MqttSource:
         folder.mkdir(exist_ok=True)
         self._spool = Spool(folder)
         # The files are rebuilt here, but their processes run elsewhere.
-        self._watcher = Watcher([folder], [CAPTURES], replace(options, node=None), live=True)
+        spooled = replace(options, node=None, job_of=self._job_of)
+        self._watcher = Watcher([folder], [CAPTURES], spooled, live=True)
         self._parsers: dict[_Sender, EventParser] = {}
         self._changed: set[_Sender] = set()
         self.link = Link(
@@ -154,6 +155,10 @@ class MqttSource:
             self._changed.add(oldest)
         self._parsers[sender] = parser
         return parser
+
+    def _job_of(self, path: Path) -> str | None:
+        sender = self._spool.sender_of(path)
+        return sender[1] if sender else None
 
 
 def _from(sender: _Sender | None, news: News) -> News:

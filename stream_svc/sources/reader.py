@@ -14,6 +14,7 @@ class ReadOptions:
     # From `--rank-map`. A key is a device number, `<node>:<device>`, or the name of a folder in the path.
     rank_map: Mapping[str, int] = field(default_factory=dict)
     node: str | None = None  # this machine, when the files are being written on it
+    job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
 
 
 @dataclass(kw_only=True)

@@ -152,3 +152,14 @@ def test_ranks_taken_from_a_lone_group_are_withdrawn_once_another_reaches_beyond
     follower.activities = []
     summariser.add(Reading(activities=follower.wait(5).activities), 1)
     assert [each.withdrawn for each in summariser.summary().progress] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("other_group", "options"),
+    [({"world": (1, 4)}, {}), ({"its own world": (1, 2)}, {"job_of": lambda path: path.parent.parent.name})],
+)
+def test_another_job_on_the_node_hides_no_rank(tmp_path, other_group, options):
+    for device in range(2):
+        write(tmp_path / "first", device, {"world": (device, 2)})
+    write(tmp_path / "second", 5, other_group)
+    assert ranks(read(tmp_path, **options)) == {0: 0, 1: 1, 5: 1}

@@ -3,6 +3,7 @@
 import json
 import struct
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -221,7 +222,7 @@ class Follower(Result):
 
     def restart(self):
         saved = {folder: pack_state(reader.save()) for folder, reader in self._readers.items()}
-        self._options = ReadOptions(rank_map=self._options.rank_map, node=self._options.node)
+        self._options = replace(self._options)
         for folder, state in saved.items():
             self._readers[folder] = self._open(folder)
             self._readers[folder].load(unpack_state(state))

@@ -15,7 +15,6 @@ SUB_TASK_KEY = 1 << 31
 # A code is the task's type in the low 6 bits, with these flags.
 SUB_TASK = 0x40
 END = 0x80
-TYPE_CODES = 0x80
 
 _FFTS_START = 34
 
