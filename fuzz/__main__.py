@@ -43,7 +43,9 @@ def _fuzz(target: str, folder: Path, seconds: int) -> bool:
         command = [sys.executable, "-m", "fuzz.engine", target, str(folder), str(seconds)]
         # Each of OpenBLAS's threads would reserve a good share of the capped address space.
         environment = os.environ | {"TMPDIR": scratch, "OPENBLAS_NUM_THREADS": "1"}
-        status = subprocess.run(command, stdout=log, stderr=log, env=environment).returncode
+        status = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+        ).returncode
     faults = sorted(folder.glob("faults/*/traceback"))
     if status:
         print(f"{target}: the fuzzer ended with status {status}; see {folder / 'log'}")

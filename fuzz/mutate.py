@@ -141,9 +141,17 @@ def _word(width: int, random: Random) -> bytes:
     return (value % (1 << 8 * width)).to_bytes(width, random.choice(("little", "little", "big")))
 
 
+def _stretch(data: bytes, random: Random) -> bytes:
+    """A long run of one thing is what makes a pattern backtrack."""
+    at = random.randrange(len(data))
+    piece = random.choice((data[at : at + random.randint(1, 24)], bytes([random.choice(b' \r\n"\\{[,0')])))
+    return data[:at] + piece * (random.choice((300, 50_000)) // len(piece)) + data[at:]
+
+
 def _cut(data: bytes, random: Random) -> bytes:
     return data[: random.randrange(len(data))]
 
 
-_OF_TEXT = (*[_number, _field] * 4, *[_json_value, _text] * 3, _borrow, _clock, _lines, _integer, _cut)
+_OF_VALUES = (*[_number, _field] * 4, *[_json_value, _text] * 3, _borrow, _clock)
+_OF_TEXT = (*_OF_VALUES, _lines, _integer, _stretch, _cut)
 _OF_BINARY = (*[_integer] * 8, *[_noise] * 4, _records, _records, _cut)

@@ -1,9 +1,9 @@
 """Valid inputs that several targets share, and ways to fuzz a binary format as the JSON that describes it."""
 
-import dataclasses
 import functools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -12,11 +12,17 @@ from fuzz.case import Unsuitable, written_by
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
-from stream_svc.simulator.spec import Fault, Job
+from stream_svc.simulator.spec import Fault, Job, Noise
 
 PAIR = Job(dp=2, steps=2, microbatches=1, layers=1, kernels=1)
-SLOW = dataclasses.replace(PAIR, dp=4, steps=6, faults=(Fault("device", rank=1, factor=2),))
-STALLED = dataclasses.replace(PAIR, pp=2, steps=4, faults=(Fault("stall", rank=1, onset=3),))
+# The smallest that raise each kind of finding.
+FAULTY_JOBS = {
+    "rank": replace(PAIR, dp=4, steps=6, faults=(Fault("device", rank=1, factor=2),)),
+    "stall": replace(PAIR, pp=2, steps=4, faults=(Fault("stall", rank=1, onset=3),)),
+    "stage": replace(PAIR, dp=1, pp=3, steps=6, faults=(Fault("stage", stage=1, factor=2),)),
+    "link": replace(PAIR, steps=20, faults=(Fault("link", rank=1, factor=8, onset=12),)),
+    "load": replace(PAIR, dp=4, steps=8, noise=Noise(imbalance=0.4)),
+}
 
 
 @functools.cache

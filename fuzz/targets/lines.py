@@ -42,6 +42,7 @@ def cases() -> Iterator[Case]:
     monitor = "msmonitor_410_20260528101500000_9.jsonl"
     yield file_case("events", {"a.jsonl": events}, "a.jsonl")
     yield file_case("msmonitor", {monitor: as_lines(_MONITORED)}, monitor)
+    yield file_case("array", {"a.json": json.dumps(EVENTS, indent=1).encode()}, "a.json")
     yield file_case("utf16", {"a.jsonl": events.decode().encode("utf-16")}, "a.jsonl")
     yield resumed_case("events_resumed", {"a.jsonl": events + restart}, "a.jsonl")
     yield resumed_case("msmonitor_resumed", {monitor: as_lines(_MONITORED)}, monitor)

@@ -9,7 +9,6 @@ import click
 
 from fuzz.case import Case, folder_of, refusing
 from fuzz.seeds import as_json
-from stream_svc.cli.config import load_config
 from stream_svc.cli.main import main
 from stream_svc.cli.options import parse_rank_map
 from stream_svc.model.ops import parse_op
@@ -23,14 +22,19 @@ from stream_svc.transport.topics import Kind, Topics, parse_shard
 from tests.support.rank_tables import rank_table
 
 _INPUTS = {"device": "910B", "modules": 2, "per_module": 8, "nics": 16, "hccs": 56, "flags": ["module_asym"]}
-_CONFIG = b'window = 2.5\nlayout = "tp=2"\n[run]\nsource = ["a", "b"]\nexpire = 60\n'
+_CONFIG = b'window = 2.5\nlayout = "tp=2"\n[run]\nsource = ["a", "b"]\nstate_dir = "s"\n'
 _ALGO = "algo --chip=910B --servers=2"
+
+
+def _parse_topic(topic: str) -> None:
+    Topics().parse_node_topic(topic.encode(errors="replace").decode())  # MQTT allows only valid UTF-8
+
 
 # The seed, and the parser.
 _TEXTS: dict[str, tuple[str, Callable[[str], object]]] = {
     "hint": ("tp=4,pp=2,cp=4,ep=2,cp_algo=hybrid_cp_algo,ulysses=2,window=2,tp2d,nd1=2,nd2=2", parse_hint),
     "broker": ("mqtts://us%40er:pw@[::1]:8883/a/b?node=n", lambda url: Broker(url, Credentials())),
-    "node_topic": (Topics().of_job(Kind.SUMMARY, "n/1", "作业"), Topics().parse_node_topic),
+    "node_topic": (Topics().of_job(Kind.SUMMARY, "n/1", "作业"), _parse_topic),
     "shard": ("1/4", parse_shard),
     "address": ("[::1]:9847", parse_address),
     "job_pattern": ("/logs/*/run-{job}/", path_pattern),
@@ -87,7 +91,9 @@ def _running(command: str) -> Callable[[str], None]:
 
 
 def _configure(path: str) -> None:
-    command = main.get_command(click.Context(main), "run")
+    """Parses the options of `run`, and runs nothing."""
+    parent = click.Context(main)
+    command = main.get_command(parent, "run")
     assert command is not None
     with contextlib.suppress(click.UsageError):
-        load_config(click.Context(command, info_name="run"), command.params[0], path)
+        command.make_context("run", ["--config", path], parent)

@@ -10,7 +10,7 @@ import msgspec
 
 from fuzz.case import Case, Unsuitable, refusing, without_folders, written_by
 from fuzz.pipeline import JOB, NODE, NOW_S, conclude, read
-from fuzz.seeds import SLOW, STALLED, as_json, as_lines, described, event_lines
+from fuzz.seeds import FAULTY_JOBS, as_json, as_lines, described, event_lines
 from fuzz.targets.lines import EVENTS
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.analysis.summariser import Summariser
@@ -34,8 +34,7 @@ _SMALL = (
 def cases() -> Iterator[Case]:
     mixed = written_by(lambda folder: (write_canary(folder, FAULTS), write_export(folder)))
     for name, files in (
-        ("slow", {"a.jsonl": event_lines(SLOW)}),
-        ("stalled", {"a.jsonl": event_lines(STALLED)}),
+        *((name, {"a.jsonl": event_lines(job)}) for name, job in FAULTY_JOBS.items()),
         ("every_kind", {"a.jsonl": as_lines(EVENTS)}),
         ("mixed", mixed),
     ):
