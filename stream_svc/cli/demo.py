@@ -24,5 +24,6 @@ def command(listen: Address, window: float, once: bool, duration: float | None) 
     run_until_signalled(
         lambda stop: play(
             stop, listen=listen, window_s=window, once=once, duration_s=duration, say=click.echo
-        )
+        ),
+        must_clean_up=True,
     )

@@ -53,8 +53,13 @@ class Worker:
             call()
 
 
-def run_until_signalled(service: Callable[[asyncio.Event], Coroutine[Any, Any, object]]) -> None:
-    """Run `service(stop)`. SIGTERM or SIGINT sets `stop`; what is not done within `DRAIN_S` is cancelled."""
+def run_until_signalled(
+    service: Callable[[asyncio.Event], Coroutine[Any, Any, object]], *, must_clean_up: bool = False
+) -> None:
+    """Run `service(stop)`. SIGTERM or SIGINT sets `stop`; what is not done within `DRAIN_S` is cancelled.
+
+    A second later the process ends, unless it `must_clean_up`.
+    """
 
     async def main() -> None:
         stop = asyncio.Event()
@@ -65,7 +70,8 @@ def run_until_signalled(service: Callable[[asyncio.Event], Coroutine[Any, Any, o
             if not stop.is_set():
                 stop.set()
                 deadline.reschedule(loop.time() + DRAIN_S)
-                _exit_after(DRAIN_S + 1)
+                if not must_clean_up:
+                    _exit_after(DRAIN_S + 1)
 
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, on_signal)

@@ -1,9 +1,11 @@
 import re
 import signal
 import socket
+import subprocess
+import sys
 
 from tests.support.needs import eventually
-from tests.support.services import Service, stream_svc
+from tests.support.services import Service, clean_environment, stream_svc
 
 
 def test_the_pipeline_tells_the_story_and_leaves_no_files(tmp_path):
@@ -31,6 +33,21 @@ def test_a_closed_terminal_ends_it_in_good_order(tmp_path):
     with Service("demo", environment={"TMPDIR": str(tmp_path)}) as demo:
         eventually(lambda: any(tmp_path.glob("*/pretrain/node0")), "the first captures")
         assert demo.stop(signal.SIGHUP) == 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_leaves_no_files_when_stopping_takes_longer_than_a_service_may(tmp_path):
+    script = (
+        "import os, signal, time\n"
+        "from stream_svc.cli.main import main\n"
+        "from stream_svc.service import demo, demo_jobs, lifecycle\n"
+        "async def interrupted(settings, stop, **_):\n"
+        "    os.kill(os.getpid(), signal.SIGINT)\n"
+        "    await stop.wait()\n"
+        "demo.serve, demo_jobs.Players.close, lifecycle.DRAIN_S = interrupted, lambda _: time.sleep(1.5), 0\n"
+        "main(['demo'])"
+    )
+    subprocess.run([sys.executable, "-c", script], env=clean_environment(TMPDIR=str(tmp_path)), check=True)
     assert not list(tmp_path.iterdir())
 
 
