@@ -84,15 +84,21 @@ class RankTracker:
         self._note_progress(activity, latest_ns)
         if len(activity.step_marks):
             self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
-        if activity.origin not in self._recordings and len(self._recordings) >= MAX_RECORDINGS:
-            oldest = next(iter(self._recordings))
-            self._close(oldest, final=True)
-            self._recordings.pop(oldest, None)
+        if activity.origin not in self._recordings:
+            self._make_room()
         recording = self._recordings.get(activity.origin) or Recording()
         self._recordings[activity.origin] = recording
         recording.add(activity, kernels, finished_calls, latest_ns)
         if recording.held.is_full:
             self._close(activity.origin, final=False)
+
+    def _make_room(self) -> None:
+        over = [origin for origin, recording in self._recordings.items() if recording.ended]
+        if not over and len(self._recordings) >= MAX_RECORDINGS:
+            over = [next(iter(self._recordings))]
+        for origin in over:
+            self._close(origin, final=True)
+            del self._recordings[origin]
 
     def _note_progress(self, activity: Activity, latest_ns: int) -> None:
         progress = self.progress

@@ -57,7 +57,7 @@ def parse_groups(data: bytes, source: Source) -> Contents:
     if not {"collective", "p2p"} & document.keys():
         raise InputError("it has neither `collective` nor `p2p`")
     listed = document.get("comm_group_parallel_info")
-    groups = []
+    groups: list[Group] = []
     for number, entry in enumerate(listed if isinstance(listed, list) else (), 1):
         try:
             groups += mapped_groups({name.replace("_", ""): item for name, item in fields(entry).items()})
