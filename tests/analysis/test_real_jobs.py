@@ -56,6 +56,7 @@ def test_waits_point_at_a_rank_that_sent_no_data(report_of, folder):
     report = report_of(folder)
     assert report.waited_for[0].rank == 6
     assert [(finding.id, finding.confidence) for finding in report.findings] == [("slow_rank/6", "low")]
+    assert report.findings[0].lost_ratio != 1
 
 
 @pytest.mark.parametrize(

@@ -35,13 +35,13 @@ def _beside_replica(view: JobView, excess: Floats, series: Series, least: float)
     # A fast mate must not make this rank a suspect: only its batches can excuse a lower level.
     found: Mask = level >= least - series.noise
     if not found.any():
-        return found
+        return np.zeros(len(found), bool)
     mates = median_of_others(excess, view.comparison.peers.replica)
     beyond_mates = Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5)
     # A few mates are a poorer yardstick than all peers, unless they take away much of the noise.
-    if series.noise <= 1.5 * beyond_mates.noise:
-        return np.zeros_like(found)
-    return np.where(found, beyond_mates.persistent(1.2 * least), False)
+    helps = series.noise > 1.5 * beyond_mates.noise
+    confirmed: Mask = found & helps & beyond_mates.persistent(1.2 * least)
+    return confirmed
 
 
 def _with_their_nodes(view: JobView, found: Mask, raised: Mask) -> Mask:

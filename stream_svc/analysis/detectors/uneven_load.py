@@ -41,7 +41,8 @@ def _judged(view: JobView, rows: Ints, replica_of: Ints) -> list[Finding]:
     above = np.nanmax(loads, axis=0) - usual
     over_others = above * replicas / (replicas - 1)
     excess = float(median(over_others))
-    lost = above * np.fmax.reduce(comparison.stage_work[:, columns]) / median(grid.span[:, columns], axis=0)
+    spans = np.maximum(median(grid.span[:, columns], axis=0), 1)
+    lost = above * np.fmax.reduce(comparison.stage_work[:, columns]) / spans
     lost_ratio = round(min(float(median(lost)), 1.0), 4)
     if "uneven_load/job" in view.previous:
         is_large = excess >= CLEAR_EXCESS

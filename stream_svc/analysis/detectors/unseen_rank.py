@@ -17,13 +17,11 @@ def detect(view: JobView, found: list[Finding]) -> list[Finding]:
     if found or waited is None or not view.step_ns or comparison.peers.is_pipeline or not waited.any():
         return []
     rank = int(np.argmax(waited))
-    lost_ratio = round(min(float(waited[rank]) / len(view.members) / view.step_ns, 1.0), 4)
-    if (
-        rank in view.members
-        or waited[rank] < MIN_SHARE_OF_WAITS * waited.sum()
-        or lost_ratio < MIN_SHARE_OF_STEP
-    ):
+    share = float(waited[rank]) / len(view.members) / view.step_ns
+    if rank in view.members or waited[rank] < MIN_SHARE_OF_WAITS * waited.sum() or share < MIN_SHARE_OF_STEP:
         return []
+    # A wait that is longer than a step lies outside the steps, so its share of one is unknown.
+    lost_ratio = round(share, 4) if share < 1 else None
     return [
         Finding(
             id=f"slow_rank/{rank}",

@@ -14,7 +14,8 @@ from stream_svc.model.summary import StepFlag
 # The present is the median of this many steps.
 RECENT = 5
 # The share of its kernels or calls that a step may lack. So few lost records only add noise.
-MAX_LOST = 0.03
+MAX_LOST_KERNELS = 0.03
+MAX_LOST_CALLS = 0.06
 # A step this much longer than the one before and the one after holds something else, such as a checkpoint.
 INTERRUPTED = 1.5
 
@@ -29,13 +30,13 @@ class Comparison:
     @cached_property
     def device(self) -> Floats:
         # Lost kernels shorten device time, and would make the other ranks look slow.
-        whole = self._usable & self._has_usual(self.grid.tasks)
+        whole = self._usable & self._has_usual(self.grid.tasks, MAX_LOST_KERNELS)
         return np.where(whole, self.grid.device, np.nan)
 
     @cached_property
     def own(self) -> Floats:
         # A lost call turns its wait into a gap.
-        whole = self._usable & self._has_usual(self.grid.calls) & ~self._interrupted
+        whole = self._usable & self._has_usual(self.grid.calls, MAX_LOST_CALLS) & ~self._interrupted
         return np.where(whole, self.grid.own, np.nan)
 
     @cached_property
@@ -107,7 +108,7 @@ class Comparison:
         found[:, 1:-1] = spans[:, 1:-1] > INTERRUPTED * np.fmax(spans[:, :-2], spans[:, 2:])
         return found
 
-    def _has_usual(self, counts: Floats) -> Mask:
+    def _has_usual(self, counts: Floats, max_lost: float) -> Mask:
         """Whether a step has about as many kernels or calls as it should."""
         theirs = median_of_others(counts, self.peers.like)
         its_own = quantile(counts, 0.75)[:, None]
@@ -117,7 +118,7 @@ class Comparison:
             axis=1, keepdims=True
         )
         steady = steady & (counts == its_own) & (self.grid.flags & StepFlag.DAMAGED == 0)
-        enough = counts >= np.where(steady, 0.6 * expected, np.floor((1 - MAX_LOST) * expected + 0.5))
+        enough = counts >= np.where(steady, 0.6 * expected, np.floor((1 - max_lost) * expected + 0.5))
         # Where the call that ends a step was lost, two steps have become one.
         merged = (self.grid.flags & StepFlag.INFERRED != 0) & (counts > 1.45 * expected + 2)
         fits: Mask = np.isnan(counts) | (enough & ~merged)
