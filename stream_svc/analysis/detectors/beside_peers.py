@@ -48,7 +48,8 @@ def _with_their_nodes(view: JobView, found: Mask, raised: Mask) -> Mask:
     """Where two ranks of a node are proven slow and all of the others look it, so are they."""
     nodes = view.node_numbers[view.comparison.grid.ranks] + 1
     whole = (np.bincount(nodes, found) >= 2) & (np.bincount(nodes, ~raised) == 0)
-    return found | (whole[nodes] & (nodes > 0))
+    widened: Mask = found | (whole[nodes] & (nodes > 0))
+    return widened
 
 
 def _suspect(comparison: Comparison, row: int, persistent: bool) -> Suspect:
