@@ -8,6 +8,7 @@ import numpy as np
 from stream_svc.analysis.node.names import Names, renumbered
 from stream_svc.analysis.node.rank import RankTracker
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
+from stream_svc.analysis.node.screen import screened
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
 from stream_svc.model.bounded import remember
@@ -17,7 +18,7 @@ from stream_svc.model.job import MAX_RANKS, Group
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
 from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
-from stream_svc.model.tally import InputNote, Notice
+from stream_svc.model.tally import InputNote, Notice, Tally
 
 # Recordings whose rank is remembered, in case it is corrected. That happens soon after they begin.
 MAX_ORIGINS = 256
@@ -57,8 +58,11 @@ class Summariser:
         self._add_groups(reading.groups)
         for activity in reading.activities:
             self._add_groups(activity.groups)
+        refused = Tally()
         for activity in reading.activities:
-            self._add_activity(activity)
+            self._add_activity(screened(activity, refused))
+        if refused.notices:
+            self.add(Reading(tally=refused), now_s)
         news = self._news
         news.findings += remember(self._findings, ((item.id, item) for item in reading.findings), MAX_NOTES)
         news.inputs += remember(self._inputs, ((item.path, item) for item in tally.inputs), MAX_NOTES)

@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from stream_svc.model.activity import IN_FLIGHT, TRANSFERS
+from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Phase
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, LayoutHint
 from stream_svc.model.state import pack_state
 from stream_svc.model.summary import TABLES
 from stream_svc.outputs.publication import publish
 from stream_svc.simulator.spec import Job
-from tests.support.activities import Halves, pieces, simulated
+from tests.support.activities import Halves, data_parallel, pieces, simulated
 
 NUMBERS = (0, 1, -1, -2, 255, MAX_RANKS - 1, 2**31 - 1, 2**40 - 1, 2**62 - 2, 2**63 - 1, -(2**63), 2**64 - 1)
 ROUNDS = 30
@@ -89,3 +89,13 @@ def test_a_refused_summary_leaves_nothing_behind(table, column, value):
     with pytest.raises(InputError, match="out of range"):
         halves.ingest(summary)
     assert halves.result() is None
+
+
+def test_an_absurd_time_in_a_recording_costs_only_its_row():
+    halves, activity = Halves(), data_parallel(0)
+    activity.collectives["end_ns"][2] = 2**62
+    activity.phases, activity.heartbeat_ns = [Phase("checkpoint", 2**62)], 2**62
+    halves.send("node0", activity)
+    report = halves.result().report
+    assert (report.counts.collectives, report.counts.rejected, report.steps_seen) == (5, 1, 6)
+    assert [notice.reason for notice in report.notices] == ["bad_time"]

@@ -8,6 +8,7 @@ import numpy as np
 from stream_svc.analysis.job.batch import Batch, Packing
 from stream_svc.analysis.job.index import Index
 from stream_svc.analysis.job.lanes import Lanes
+from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.columns import Floats, Ints, Table
 from stream_svc.model.ops import SIZE_CLASSES, Op, bus_factors, size_classes
 
@@ -80,7 +81,7 @@ class Transfers:
         """Only calls with every member: without the last to come, the shortest duration holds waiting."""
         step_ns = step_ns or self._period_ns or 1e9
         if not self._period_ns / 4 < step_ns < self._period_ns * 4:
-            self._period_ns = max(int(step_ns), 10**6)
+            self._period_ns = min(max(int(step_ns), 10**6), MAX_TIME_NS)
             self._recent.values[:] = 0
         whole = whole.where(whole["duration_ns"] > 0)
         size = np.maximum(whole["bytes"], 1)

@@ -1,0 +1,39 @@
+"""Keeps impossible times out of a summary. The aggregator would refuse it whole, with all that is sound."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stream_svc.analysis.validation import MAX_TIME_NS
+from stream_svc.model.activity import UNTIMED, Activity
+from stream_svc.model.columns import Mask, Rows
+from stream_svc.model.tally import Tally
+
+# A second short of the limit, so that no rounding carries a time past it.
+_LAST_NS = MAX_TIME_NS - 10**9
+_LOWEST_ENDS = {"tasks": 0, "collectives": UNTIMED, "step_marks": 0}
+
+
+def screened(activity: Activity, tally: Tally) -> Activity:
+    """Without the rows whose times lie before 1970 or after 2116, which are counted."""
+    wanted = {name: _in_range(getattr(activity, name), lowest) for name, lowest in _LOWEST_ENDS.items()}
+    if len(totals := activity.step_totals):
+        parts = [totals[name] for name in ("start_ns", "compute_ns", "exposed_ns", "free_ns")]
+        wanted["step_totals"] = np.sum(parts, axis=0, dtype=float) < _LAST_NS
+    for name, keep in wanted.items():
+        if keep is not None and not keep.all():
+            cause = "has times before 1970 or after 2116; it is damaged, or its clock is"
+            tally.reject(activity.origin, "bad_time", cause, int((~keep).sum()))
+            activity = replace(activity, **{name: getattr(activity, name).compress(keep)})
+    if not 0 <= (activity.heartbeat_ns or 0) < _LAST_NS:
+        activity = replace(activity, heartbeat_ns=None)
+    phases = [each for each in activity.phases if max(each.start_ns, each.end_ns or 0) < _LAST_NS]
+    return activity if len(phases) == len(activity.phases) else replace(activity, phases=phases)
+
+
+def _in_range(rows: Rows, lowest_end: int) -> Mask | None:
+    if not len(rows):
+        return None
+    starts, ends = rows["start_ns"], rows["end_ns"]
+    keep: Mask = (starts >= 0) & (starts < _LAST_NS) & (ends >= lowest_end) & (ends < _LAST_NS)
+    return keep
