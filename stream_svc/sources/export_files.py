@@ -116,5 +116,9 @@ def open_database(path: Path, *, with_journals: bool = True) -> Iterator[Databas
             )
     except (sqlite3.Error, UnicodeError) as error:
         raise InputError(f"it is damaged or was cut short: {error}") from None
+    except MemoryError as error:
+        if error.args:  # NumPy's says how much it wanted, and is no sign of damage
+            raise
+        raise InputError("it is damaged, or too large: SQLite could not get the memory for it") from None
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror or error}") from None

@@ -121,8 +121,8 @@ class Store:
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF in _DAMAGE_CODES:
                 raise DamagedState(error) from error
             raise InputError(f"{self.folder}: cannot be used for state: {error}") from error
-        except UnicodeDecodeError as error:
-            raise DamagedState(error) from error
+        except (UnicodeDecodeError, MemoryError) as error:  # the latter for a record of absurd length
+            raise DamagedState(repr(error)) from error
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         # With an exclusive lock the log needs no shared memory, so the folder may be on a network disk.
