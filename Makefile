@@ -16,6 +16,7 @@ demo: install
 	$(BIN)/stream-svc demo
 
 test: .venv/.installed-dev debian-packages
+	@$(BIN)/python -m compileall -q stream_svc
 	$(BIN)/python -m pytest -q -rsfE $(PYTEST_ARGS)
 
 lint: .venv/.installed-dev

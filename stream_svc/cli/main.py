@@ -1,7 +1,6 @@
 """The `stream-svc` command. Subcommands load on use, so that `--help` does not pay for NumPy."""
 
 import errno
-import importlib
 import io
 import logging
 import os
@@ -13,6 +12,7 @@ import click
 
 from stream_svc import __version__
 from stream_svc.cli.config import load_config
+from stream_svc.cli.loading import load
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import printable
 
@@ -45,7 +45,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"stream_svc.cli.{cmd_name}").command
+        command: click.Command = load(f"stream_svc.cli.{cmd_name}").command
         _add_settings_sources(command)
         return command
 

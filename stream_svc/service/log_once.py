@@ -23,5 +23,8 @@ class LogOnce:
         self._logger.log(level, "%s", message)
 
     def notice(self, notice: Notice) -> None:
-        level = logging.WARNING if notice.level == "warning" else logging.INFO
-        self.log((notice.path, notice.reason), f"{notice.path}: {notice.message}", level)
+        message = f"{notice.path}: {notice.message}"
+        if notice.level == "warning":
+            self.log((notice.path, notice.reason), message)
+        else:  # every rank's file earns the same advice
+            self.log((notice.reason, notice.message), message, logging.INFO)

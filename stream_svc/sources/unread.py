@@ -13,7 +13,9 @@ REPACKED_SUFFIXES = (".gz", ".zip", ".xls", ".xlsx")
 _HEAD_BYTES = 4096
 _TAR_MARK = slice(257, 262)
 _ARCHIVE_MARKS = (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!", b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")
-_EVENT_KEYS = re.compile(rb"""["']kind["']\s*:|\bstart_ns\b""")
+_EVENT_KEYS = re.compile(
+    rb"""["']kind["']\s*:\s*["'](rank|group|task|coll|step|phase|stack|exit)|\bstart_ns\b"""
+)
 
 
 def why_unclaimed(path: str) -> str:

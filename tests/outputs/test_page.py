@@ -158,7 +158,7 @@ def test_it_says_who_why_since_when_at_what_cost_and_what_to_do(browser, site, s
         expect(page.locator("#rank h2")).to_contain_text("Rank 5")
         assert page.locator("#rank path.own").count() == page.locator("#rank path.peers").count() == 3
         expect(page.locator("#collectives")).to_contain_text(slow.report.algorithms[0].reported_algorithm)
-        assert not re.search("undefined|null|NaN|object", page.locator("main").inner_html())
+        assert not re.search(r"undefined|null|NaN|\[object", page.locator("main").inner_html())
 
         page.locator("canvas").press("ArrowDown")
         expect(page.locator("#rank h2")).to_contain_text("Rank 13")

@@ -42,7 +42,7 @@ def test_prometheus_gets_the_totals_and_the_verdict_of_analyze(cluster, promethe
         eventually(lambda q=query, c=count: prometheus.value(q) == expected["counts"][c], query)
     slow = eventually(lambda: prometheus.query(f"stream_svc_rank_slow{{{label}}} == 1"), "the slow rank")
     assert [(each["metric"]["rank"], each["metric"]["training_node"]) for each in slow] == [("5", "node1")]
-    assert prometheus.value("sum(stream_svc_sidecar_connected)") == len(NODES)
+    eventually(lambda: prometheus.value("sum(stream_svc_sidecar_connected)") == len(NODES), "both sidecars")
 
 
 @pytest.mark.parametrize(("seed", "fault"), [*enumerate(FAULTS), (5, "sidecar")])

@@ -77,7 +77,8 @@ def _is_parent(tasks: Columns) -> Mask:
     """An FFTS+ parent has no context, and shares its launch, stream and task id with tasks that have one."""
     has_context = (tasks["contextId"] >= 0) & (tasks["contextId"] != NO_CONTEXT)
     launch = tasks["connectionId"] << 32 ^ tasks["streamId"] << 16 ^ tasks["taskId"]
-    return ~has_context & np.isin(launch, launch[has_context])
+    is_parent: Mask = ~has_context & np.isin(launch, launch[has_context])
+    return is_parent
 
 
 def _class_of_type(task_type: str) -> TaskClass:
