@@ -65,3 +65,12 @@ def test_waits_point_at_a_rank_that_sent_no_data(report_of, folder):
 def test_a_small_sample_is_not_called_healthy(report_of, folder):
     report = report_of(f"exports/{folder}")
     assert (report.status, report.findings) == ("insufficient_data", [])
+
+
+def test_the_buckets_of_one_backward_pass_are_not_steps(report_of):
+    assert report_of("captures/rebuilt-hccl-2of8").steps_seen == 1
+
+
+def test_ranks_with_steps_but_no_calls_do_not_suggest_a_layout(report_of):
+    layout = report_of("exports/hostbound-8rank").layout
+    assert layout is None or layout["tp"] == 1

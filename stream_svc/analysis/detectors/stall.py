@@ -168,6 +168,8 @@ def _finding(
     }
     if idle_s:
         evidence["stalled_seconds"] = round(idle_s, 1)
+    role = view.groups[call.group].role if call.group in view.groups else None
+    kind_of_group = f"{role} group" if role else "group"
     no_culprit = (
         "Every member has entered the call: check the network, and that all ranks make the same calls."
     )
@@ -181,7 +183,7 @@ def _finding(
         confidence="high" if sure else "low",
         since=timestamp(call.start_ns),
         lost_ratio=1.0,
-        summary=f"The job has stopped in {op} of group {group}"
+        summary=f"The job has stopped in {op} of {kind_of_group} {group}"
         + (f", waiting for {who}." if culprits else "."),
         action=_ACTIONS[cause] if culprits else no_culprit,
         evidence=evidence,

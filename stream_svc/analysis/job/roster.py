@@ -23,14 +23,11 @@ class Roster:
     resolution: Resolution
     sending: set[int]  # groups that carry sends
     edges: Ints  # pairs of ranks that exchange them
+    all_ranks_seen: bool  # in calls, not just in steps: only then are a group's members all known
 
     @property
     def trusted_layout(self) -> Layout | None:
         return self.resolution.layout if self.resolution.fits_groups else None
-
-    @property
-    def all_ranks_seen(self) -> bool:
-        return len(self.members) == self.world_size
 
 
 def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHint | None) -> Roster:
@@ -38,11 +35,13 @@ def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHi
     stated_size = _stated_world_size(members)
     groups = attempts.current_groups(stated_size)
     world_size = stated_size or _least_world_size(members, groups)
-    for key, ranks in calls.lanes.reporters().items():
+    reporters = calls.lanes.reporters()
+    callers = {rank for ranks in reporters.values() for rank in ranks}
+    for key, ranks in reporters.items():
         group = groups.get(key, Group(key=key))
         if not group.whole:
             group = group.updated(Group(key=key, ranks=tuple(ranks)))
-        if group.size is None and len(members) == world_size and len(group.ranks) > 1:
+        if group.size is None and len(callers) == world_size and len(group.ranks) > 1:
             group = msgspec.structs.replace(group, size=len(group.ranks))
         groups[key] = group
     hints = Counter(member.info.layout for member in members.values() if member.info.layout)
@@ -60,9 +59,8 @@ def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHi
         world_size = world_size or resolution.layout.world_size
     lanes = calls.lanes.lanes.values
     lanes = lanes[lanes["source"] >= 0]
-    return Roster(
-        members, groups, world_size, resolution, sending, np.stack((lanes["source"], lanes["target"]), 1)
-    )
+    edges = np.stack((lanes["source"], lanes["target"]), 1)
+    return Roster(members, groups, world_size, resolution, sending, edges, len(callers) == world_size)
 
 
 def _stated_world_size(members: dict[int, Member]) -> int | None:

@@ -185,7 +185,9 @@ def _regularity(ends: Ints, kinds: Rows, work: Ints) -> tuple[int, float]:
     if len(ends) < 5:
         # So few can be evenly spaced by chance: the cycles must also hold the same calls.
         contents = np.diff(np.cumsum(kinds)[ends])
-        return period, float(np.all((contents == contents[0]) & like_work))
+        # Gradient buckets that queue up behind a backward pass have next to no work between them.
+        are_buckets = period == 1 and 10 * distances.sum() < work[0]
+        return period, float(np.all((contents == contents[0]) & like_work) and not are_buckets)
     # One call more, with no more work, is logging.
     like_length = (lengths >= period - period // 10) & (lengths <= period + max(period // 10, 1))
     return period, float(np.mean(like_length & like_work))
