@@ -19,6 +19,7 @@ def without_victims(view: JobView, suspects: list[Suspect]) -> list[Suspect]:
     peers = view.comparison.peers
     overloaded = _overloaded_replicas(view, suspects)
     suspects = [suspect for suspect in suspects if peers.replica[suspect.row] not in overloaded]
+    suspects = [suspect for suspect in suspects if not _is_outwaited(view, suspect)]
     certain, doubtful = [], []
     worst_ns: dict[int, float] = defaultdict(float)  # by replica
     # Ranks that are late together are each last only now and then, so a stage's waits are pooled.
@@ -42,6 +43,15 @@ def without_victims(view: JobView, suspects: list[Suspect]) -> list[Suspect]:
         if stays:
             certain.append(suspect)
     return certain
+
+
+def _is_outwaited(view: JobView, suspect: Suspect) -> bool:
+    """Long gaps in a step or two prove little while all wait far longer for a rank that sent no data."""
+    if suspect.persistent or suspect.cause == "device" or view.waited_ns is None:
+        return False
+    latest = int(np.argmax(view.waited_ns))
+    longer = view.waited_ns[latest] > suspect.excess_ns > 10 * _waited_ns(view, suspect)
+    return bool(longer and latest not in view.members)
 
 
 def _may_hide_a_wait(comparison: Comparison, suspect: Suspect) -> bool:
