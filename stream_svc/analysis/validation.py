@@ -5,7 +5,7 @@ import numpy as np
 from stream_svc.model.columns import Rows
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
-from stream_svc.model.summary import DURATION_BUCKETS_NS, Summary, Totals
+from stream_svc.model.summary import COUNTERS, DURATION_BUCKETS_NS, Summary, Totals
 from stream_svc.model.text import MAX_NAME_CHARS
 
 # Keys of one counter, and kinds of collective, from one node. Each is a series.
@@ -13,7 +13,6 @@ MAX_LABEL_VALUES = 128
 # The year 2116. Below it, the sum or difference of two times fits in 64 bits.
 MAX_TIME_NS = 2**62
 MAX_SERIAL = 1 << 40
-_COUNTERS = ("records", "rejected", "unmatched", "tasks", "task_ns", "kernel_checks", "kernel_errors")
 
 
 def validate(summary: Summary) -> None:
@@ -61,7 +60,7 @@ def _validate_tables(summary: Summary) -> None:
 
 
 def _validate_totals(totals: Totals) -> None:
-    for name in _COUNTERS:
+    for name in COUNTERS:
         if counter := getattr(totals, name):
             short = len(counter) <= MAX_LABEL_VALUES and max(map(len, counter)) <= MAX_NAME_CHARS
             _require(short and min(counter.values()) >= 0, f"the total of {name}")

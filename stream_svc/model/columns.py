@@ -75,3 +75,9 @@ def run_starts(*sorted_columns: Rows) -> Ints:
 
 def run_lengths(starts: Ints, total: int) -> Ints:
     return np.diff(starts, append=total)
+
+
+def ranges(firsts: Ints, lengths: Ints) -> Ints:
+    """`firsts[0]`, `firsts[0] + 1`, ... for `lengths[0]` items, then the same for each further pair."""
+    rows: Ints = np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    return rows

@@ -35,6 +35,8 @@ class Op(enum.IntEnum):
 
 
 POINT_TO_POINT = (Op.SEND, Op.RECEIVE, Op.BATCH_SEND_RECV)
+# For any byte, since a newer sender may know ops that this release does not.
+OP_BY_NUMBER = (*Op, *[Op.OTHER] * (256 - len(Op)))
 
 _SPELLINGS = {op.label.replace("_", ""): op for op in Op} | {
     "recv": Op.RECEIVE,
@@ -89,6 +91,7 @@ DATA_TYPES = {
     16: ("FP8E5M2", 1),
     17: ("FP8E8M0", 1),
 }
+ELEMENT_BYTES = dict(DATA_TYPES.values())
 
 SIZE_CLASSES = ("64KiB", "1MiB", "16MiB", "256MiB", "larger")
 _SIZE_CLASS_BOUNDS = np.array([64 << 10, 1 << 20, 16 << 20, 256 << 20])

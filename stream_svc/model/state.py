@@ -36,6 +36,7 @@ def _pack_value(value: Any) -> Any:
         return msgspec.msgpack.Ext(_NPY_EXTENSION, buffer.getvalue())
     if isinstance(value, np.generic):
         return value.item()
+    # The error by which msgspec expects a hook to refuse a type.
     raise NotImplementedError(f"cannot save a {type(value).__name__}")
 
 

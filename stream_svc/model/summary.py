@@ -111,6 +111,10 @@ class Totals(msgspec.Struct, kw_only=True, omit_defaults=True):
     collectives: list[CollectiveTotal] = []
 
 
+# The fields of `Totals` that map a label to a count.
+COUNTERS = tuple(name for name in Totals.__struct_fields__ if name != "collectives")
+
+
 class Summary(msgspec.Struct, kw_only=True):
     """The news since the last summary or, in a snapshot, all but the calls that a new aggregator needs."""
 

@@ -12,7 +12,7 @@ from stream_svc.analysis.robust import mean, median, median_of_others, quantile,
 from stream_svc.analysis.view import JobView, cost_clause, listed
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask
 from stream_svc.model.findings import Finding
-from stream_svc.model.ops import Op
+from stream_svc.model.ops import OP_BY_NUMBER, Op
 
 # Transfer time over that of like groups or the group's own past, to raise the finding and to end it.
 MIN_RATIO = 1.4
@@ -100,7 +100,7 @@ def _finding(
     view: JobView, key: int, kinds: _Kinds, rows: list[int], nodes: list[str], links: list[dict[str, Any]]
 ) -> Finding:
     group, worst = view.groups[key], rows[0]
-    op = Op(min(kinds.op[worst], max(Op))).label
+    op = OP_BY_NUMBER[kinds.op[worst]].label
     yardstick = "like groups" if kinds.by_like_groups[worst] else "its own past"
     lost_ratio = round(float(np.clip(kinds.lost[rows].sum(), 0, 1)), 4)
     ranks = set(group.ranks)

@@ -7,7 +7,7 @@ from stream_svc.analysis.detectors.wait_graph import Blockage, Call, find_blocka
 from stream_svc.analysis.job.members import Member
 from stream_svc.analysis.view import JobView, listed, timestamp, where
 from stream_svc.model.findings import Cause, Finding
-from stream_svc.model.ops import Op
+from stream_svc.model.ops import OP_BY_NUMBER
 
 MIN_STALL_S = 7.0
 STALL_STEPS = 4
@@ -151,7 +151,7 @@ def _finding(
 ) -> Finding:
     call = _stuck_call(blockage, ranks)
     group = view.groups[call.group].label if call.group in view.groups else str(call.group)
-    op = Op(call.op).label if call.op <= max(Op) else Op.OTHER.label
+    op = OP_BY_NUMBER[call.op].label
     culprits = [view.culprit(rank) for rank in ranks[:MAX_CULPRITS]]
     who = listed([where(culprit) for culprit in culprits], 3)
     evidence: dict[str, Any] = {

@@ -66,9 +66,3 @@ def stable_order(numbers: Rows) -> Ints:
     keys.sort()
     order: Ints = _NUMBER_AND_ROW.field(keys, "row")
     return order
-
-
-def ranges(firsts: Ints, lengths: Ints) -> Ints:
-    """`firsts[0]`, `firsts[0] + 1`, ... for `lengths[0]` items, then the same for each further pair."""
-    rows: Ints = np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-    return rows

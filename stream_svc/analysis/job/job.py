@@ -102,7 +102,8 @@ class Job:
         steps = self._history.compact()
         steps = steps.compress(np.isin(steps["rank"], list(roster.members)))
         grid = make_grid(steps, calls.lanes.clocks)
-        calls.step_ns = grid.step_ns() or calls.step_ns
+        step_ns = grid.step_ns()
+        calls.step_ns = step_ns or calls.step_ns
         steps_seen = int(steps["serial"].max(initial=-1)) + 1
         calls.close_window(steps_seen - self._steps_counted)
         self._steps_counted = steps_seen
@@ -116,7 +117,7 @@ class Job:
                 grid, find_peers(grid, roster.trusted_layout, roster.groups, roster.sending, roster.edges)
             ),
             steps_seen=steps_seen,
-            step_ns=grid.step_ns(),
+            step_ns=step_ns,
             waited_ns=calls.recent_waited_ns(),
             lanes=calls.lanes.lanes.values,
             transfers=calls.transfers.recent(),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, ranges, stable_order
-from stream_svc.model.columns import Ints, run_lengths, run_starts
+from stream_svc.analysis.job.batch import Batch, stable_order
+from stream_svc.model.columns import Ints, ranges, run_lengths, run_starts
 
 
 class Queues:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import msgspec
 
 from stream_svc.analysis.node.totals import saturated
-from stream_svc.model.summary import CollectiveTotal, Summary, Totals
+from stream_svc.model.summary import COUNTERS, CollectiveTotal, Summary, Totals
 
 # Gaps that a late message may still fill. Older ones stay counted as lost.
 MAX_GAPS = 256
@@ -16,8 +16,6 @@ MAX_GAPS = 256
 MAX_EPOCHS = 4
 # Combinations of op, algorithm and role in one job. Each is a histogram, so further ones count as `other`.
 MAX_COLLECTIVE_KINDS = 256
-
-_COUNTERS = tuple(name for name in Totals.__struct_fields__ if name != "collectives")
 
 
 class Epoch(msgspec.Struct, kw_only=True):
@@ -95,7 +93,7 @@ class Sender(msgspec.Struct, kw_only=True):
 
 
 def sum_totals(parts: Iterable[Totals]) -> Totals:
-    counters = {name: Counter[str]() for name in _COUNTERS}
+    counters = {name: Counter[str]() for name in COUNTERS}
     alike: dict[tuple[str, str, str], list[CollectiveTotal]] = {}
     for part in parts:
         for name, counter in counters.items():

@@ -10,7 +10,7 @@ from stream_svc.analysis.job.index import Index
 from stream_svc.analysis.job.lanes import Lanes
 from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.columns import Floats, Ints, Table
-from stream_svc.model.ops import SIZE_CLASSES, Op, bus_factors, size_classes
+from stream_svc.model.ops import OP_BY_NUMBER, SIZE_CLASSES, Op, bus_factors, size_classes
 
 MAX_KINDS = 1 << 19
 # Periods of about a step that are remembered for each kind of call.
@@ -19,8 +19,6 @@ PERIODS = 16
 # The algorithm and the size class count from 1; 0 is unknown.
 KIND_KEY = Packing(lane=32, op=8, algorithm=6, size_class=3)
 _RECENT_KEY = Packing(lane=32, op=8, size_step=8)
-# A newer sender may know ops that this release does not.
-_OPS = [*Op, *[Op.OTHER] * (256 - len(Op))]
 
 _TOTALS = Table(calls="u8", bytes="f8", transfer_ns="f8", fastest_bytes="u8", fastest_ns="u8")
 _RECENT = np.dtype(
@@ -121,4 +119,4 @@ def describe_kinds(keys: Ints, lanes: Lanes) -> Iterator[tuple[int, Op, int, str
     groups = lanes.lanes["group"][KIND_KEY.field(keys, "lane")].tolist()
     fields = (KIND_KEY.field(keys, name).tolist() for name in ("op", "algorithm", "size_class"))
     for group, op, algorithm, size_class in zip(groups, *fields, strict=True):
-        yield group, _OPS[op], algorithm - 1, SIZE_CLASSES[size_class - 1] if size_class else None
+        yield group, OP_BY_NUMBER[op], algorithm - 1, SIZE_CLASSES[size_class - 1] if size_class else None

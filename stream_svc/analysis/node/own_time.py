@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.analysis.node.intervals import Intervals
 from stream_svc.model.activity import UNTIMED
-from stream_svc.model.columns import UNKNOWN, Ints, Rows, Table
+from stream_svc.model.columns import UNKNOWN, Ints, Rows, Table, ranges
 from stream_svc.model.ops import Op, op_table
 from stream_svc.model.summary import STEPS
 
@@ -62,8 +62,7 @@ def _host_gaps_under_calls(device: Intervals, communication: Intervals, calls: R
     # A gap is under a call when the call has begun and not ended. Count those before looking closer.
     begun = np.searchsorted(starts, communication.starts)
     ended = np.searchsorted(starts, communication.ends)
-    under = np.repeat(begun - np.cumsum(ended - begun) + (ended - begun), ended - begun)
-    under += np.arange(len(under))
+    under = ranges(begun, ended - begun)
     starts, ends = starts[under], ends[under]
     call_ends = np.sort(calls["end_ns"])
     # The kernel that a call releases can be stamped a little before the call's own end.

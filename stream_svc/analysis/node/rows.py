@@ -9,10 +9,8 @@ from stream_svc.analysis.node.own_time import KERNELS
 from stream_svc.model.activity import TRANSFERS, UNTIMED, Activity, TaskClass
 from stream_svc.model.columns import UNKNOWN, Rows
 from stream_svc.model.job import Group
-from stream_svc.model.ops import DATA_TYPES, full_buffer_bytes
+from stream_svc.model.ops import ELEMENT_BYTES, full_buffer_bytes
 from stream_svc.model.summary import CALLS
-
-_ELEMENT_BYTES = dict(DATA_TYPES.values())
 
 
 def sized_calls(activity: Activity, groups: Mapping[int, Group]) -> Rows:
@@ -23,7 +21,7 @@ def sized_calls(activity: Activity, groups: Mapping[int, Group]) -> Rows:
         return calls
     calls = calls.copy()
     types, type_of = np.unique(calls["data_type"][unsized], return_inverse=True)
-    widths = np.array([_ELEMENT_BYTES.get(activity.strings[name], 0) for name in types])[type_of]
+    widths = np.array([ELEMENT_BYTES.get(activity.strings[name], 0) for name in types])[type_of]
     keys, group_of = np.unique(calls["group"][unsized], return_inverse=True)
     sizes = np.array([groups[key].size or 0 if key in groups else 0 for key in keys.tolist()])
     counted = np.where(widths > 0, calls["count"][unsized] * widths, UNKNOWN)

@@ -6,11 +6,10 @@ from stream_svc.formats.exports.parts import LINKS, SHORT_KEYS, Part, distinct
 from stream_svc.model.activity import TRANSFERS, LinkType
 from stream_svc.model.columns import UNKNOWN, Rows, run_starts
 from stream_svc.model.job import Group, RankInfo
-from stream_svc.model.ops import DATA_TYPES, IS_POINT_TO_POINT, Op, full_buffer_bytes, op_table
+from stream_svc.model.ops import ELEMENT_BYTES, IS_POINT_TO_POINT, Op, full_buffer_bytes, op_table
 
 # In these every member hears from every other, if need be through a third.
 _IS_SYMMETRIC = op_table(Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL)
-_ELEMENT_BYTES = dict(DATA_TYPES.values())
 # A group this large that holds rank 0 and stays off the network is its whole server.
 _CARDS_IN_SERVER = 8
 
@@ -102,7 +101,7 @@ def _peers_from_links(calls: Rows, links: Rows) -> None:
 def _fill_bytes(calls: Rows, group_sizes: Rows, strings: list[str]) -> None:
     for data_type in distinct(calls["data_type"][calls["data_type"] != UNKNOWN]).tolist():
         rows = (calls["data_type"] == data_type) & (calls["count"] != UNKNOWN)
-        if element_bytes := _ELEMENT_BYTES.get(strings[data_type]):
+        if element_bytes := ELEMENT_BYTES.get(strings[data_type]):
             counted = calls["count"][rows] * element_bytes
             calls["bytes"][rows] = full_buffer_bytes(calls["op"][rows], counted, group_sizes[rows])
 
