@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 
-from stream_svc.formats.pypto import read_graph
+from stream_svc.formats.kernels.pypto import read_graph
 from stream_svc.kernels.assemble import check_function
 from stream_svc.simulator.kernels import assemble_graph
 

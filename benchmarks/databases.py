@@ -22,8 +22,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from stream_svc.simulator.databases import write_databases
 from stream_svc.simulator.spec import Fault, Job
+from tests.support.databases import write_databases
 
 BASELINE = "msprof-analyze==26.2.0"
 ENVIRONMENT = Path(__file__).resolve().parents[1] / "build" / "msprof-analyze"

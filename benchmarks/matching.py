@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from stream_svc.formats.ascend import streams
-from stream_svc.formats.ascend.framing import Framer
+from stream_svc.formats.capture import streams
+from stream_svc.formats.capture.framing import Framer
 from stream_svc.matching.device_log import DeviceLog
 from stream_svc.matching.journal import Journal
 from stream_svc.simulator.capture.format import CaptureFormat

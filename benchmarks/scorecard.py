@@ -27,9 +27,9 @@ from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
-from stream_svc.simulator.random_jobs import random_job
 from stream_svc.simulator.spec import Job
 from stream_svc.simulator.truth import Truth
+from tests.support.random_jobs import random_job
 
 TUNING_SEEDS = 100_000
 LARGE, SMALL, TINY = "15% or more", "8% to 15%", "under 8%"

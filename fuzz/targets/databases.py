@@ -10,7 +10,7 @@ from fuzz.case import Case, written_by
 from fuzz.pipeline import file_case
 from fuzz.seeds import PAIR, as_json, described
 from stream_svc.formats.exports.sqlite_pages import UnusualTableError, integer_batches
-from stream_svc.simulator.databases import write_databases
+from tests.support.databases import write_databases
 from tests.support.export_samples import DIGITS, EPOCH_US, KEY
 
 _Tables = dict[str, list[dict[str, Any]]]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from fuzz.case import Case
 from fuzz.pipeline import file_case
 from fuzz.seeds import as_json, described
-from tests.formats.test_flight_recorder import dump, entry
-from tests.formats.test_kineto import EVENTS, span, trace
+from tests.formats.traces.test_flight_recorder import dump, entry
+from tests.formats.traces.test_kineto import EVENTS, span, trace
 from tests.support.lines import EPOCH, MS
 
 _TIMED = {"duration_ms": 1.5, "time_discovered_started_ns": EPOCH, "time_discovered_completed_ns": EPOCH + MS}

@@ -8,11 +8,11 @@ from typing import Any
 
 from fuzz.case import Case, written_by
 from fuzz.pipeline import file_case
-from stream_svc.formats.sanitizer.recorder import C310, Recorder, new_buffer
-from stream_svc.formats.sanitizer.thread_recorder import ThreadRecorder
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import READ, Region
 from stream_svc.simulator.kernels import FAULTS, write_canary
+from stream_svc.simulator.sanitizer.recorder import C310, Recorder, new_buffer
+from stream_svc.simulator.sanitizer.thread_recorder import ThreadRecorder
 
 _ACCESS = "======    PIPE_V Write at RAW()+0x0 in block 0 (aiv) on device 0 at pc current 0xa (serialNo:14)\n"
 _REPORT = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fuzz.case import Case
 from fuzz.pipeline import file_case, resumed_case
 from fuzz.seeds import as_lines
-from tests.formats.test_msmonitor import step_records
+from tests.formats.lines.test_msmonitor import step_records
 from tests.support.lines import EPOCH, MS, steps_events
 
 _LATE = EPOCH + 300 * MS

@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from stream_svc.formats.ascend import host, streams, track
-from stream_svc.formats.ascend.columns import Records
-from stream_svc.formats.ascend.control import Control
-from stream_svc.formats.ascend.framing import Framer
-from stream_svc.formats.ascend.streams import STREAMS
+from stream_svc.formats.capture import host, streams, track
+from stream_svc.formats.capture.columns import Records
+from stream_svc.formats.capture.control import Control
+from stream_svc.formats.capture.framing import Framer
+from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.device_log import DeviceLog
 from stream_svc.matching.journal import Journal

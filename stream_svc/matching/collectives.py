@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching import roles
 from stream_svc.matching.arrays import (
     FOREVER,

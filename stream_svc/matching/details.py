@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_svc.formats.ascend import host
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture import host
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, run_starts
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stream_svc.formats.ascend import task_log
-from stream_svc.formats.ascend.columns import Columns, Records
-from stream_svc.formats.ascend.control import Control
-from stream_svc.formats.ascend.streams import TASK_LOG
+from stream_svc.formats.capture import task_log
+from stream_svc.formats.capture.columns import Columns, Records
+from stream_svc.formats.capture.control import Control
+from stream_svc.formats.capture.streams import TASK_LOG
 from stream_svc.matching.journal import Journal
 from stream_svc.matching.pairs import PairMatcher
 from stream_svc.matching.saved import Saved

@@ -6,9 +6,9 @@ of each run of it, and all that runs on the group's streams between those two is
 
 import numpy as np
 
-from stream_svc.formats.ascend import aicpu, host, streams
-from stream_svc.formats.ascend.columns import Columns, Records, no_records
-from stream_svc.formats.ascend.control import Control
+from stream_svc.formats.capture import aicpu, host, streams
+from stream_svc.formats.capture.columns import Columns, Records, no_records
+from stream_svc.formats.capture.control import Control
 from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.collectives import MAX_GROUPS, Collectives
 from stream_svc.matching.details import describe, pick_details

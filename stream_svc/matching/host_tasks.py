@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.formats.ascend import host, streams
-from stream_svc.formats.ascend.columns import Columns, Records, no_records
-from stream_svc.formats.ascend.control import Clock, Control
+from stream_svc.formats.capture import host, streams
+from stream_svc.formats.capture.columns import Columns, Records, no_records
+from stream_svc.formats.capture.control import Clock, Control
 from stream_svc.matching import roles
 from stream_svc.matching.arrays import FOREVER, NEVER, ordinals
 from stream_svc.matching.details import describe

@@ -4,8 +4,8 @@ from typing import SupportsInt
 
 import numpy as np
 
-from stream_svc.formats.ascend.control import Clock
-from stream_svc.formats.ascend.streams import STREAMS
+from stream_svc.formats.capture.control import Clock
+from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask
 from stream_svc.model.tally import Notice, Tally

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_svc.formats.ascend import host, streams
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture import host, streams
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.arrays import FOREVER, ordinals
 from stream_svc.matching.names import Names
 from stream_svc.matching.progress import Progress

@@ -7,7 +7,7 @@ up for by the shortest delay seen between a launch and its start.
 
 import numpy as np
 
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching import roles
 from stream_svc.matching.arrays import FOREVER, NEVER, find
 from stream_svc.matching.host_tasks import Launched, member_key

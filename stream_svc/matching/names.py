@@ -5,8 +5,8 @@ from typing import overload
 
 import numpy as np
 
-from stream_svc.formats.ascend import dictionary, host
-from stream_svc.formats.ascend.streams import DICTIONARY
+from stream_svc.formats.capture import dictionary, host
+from stream_svc.formats.capture.streams import DICTIONARY
 from stream_svc.matching.journal import Journal
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import UNKNOWN, Mask, Rows

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_svc.formats.ascend import streams, task_log
-from stream_svc.formats.ascend.columns import Columns
-from stream_svc.formats.ascend.control import Control
+from stream_svc.formats.capture import streams, task_log
+from stream_svc.formats.capture.columns import Columns
+from stream_svc.formats.capture.control import Control
 from stream_svc.matching import roles
 from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.collectives import BOUND_TIER, MASTER_TIER, MEMBER_COLUMNS, Collectives

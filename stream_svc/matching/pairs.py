@@ -11,9 +11,9 @@ import itertools
 
 import numpy as np
 
-from stream_svc.formats.ascend.columns import Columns
-from stream_svc.formats.ascend.control import Clock
-from stream_svc.formats.ascend.task_log import END
+from stream_svc.formats.capture.columns import Columns
+from stream_svc.formats.capture.control import Clock
+from stream_svc.formats.capture.task_log import END
 from stream_svc.matching.arrays import FOREVER, NEVER, stable_sort
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from stream_svc.formats.ascend import streams
+from stream_svc.formats.capture import streams
 from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask

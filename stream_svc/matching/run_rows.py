@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.collectives import Runs
 from stream_svc.matching.details import transfers
 from stream_svc.matching.names import Names

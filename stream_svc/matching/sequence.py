@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.arrays import NEVER, stable_sort
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts

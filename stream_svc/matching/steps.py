@@ -1,6 +1,6 @@
 """Steps that the framework marked in the device's track."""
 
-from stream_svc.formats.ascend.columns import Columns
+from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.saved import Saved
 from stream_svc.model.activity import STEP_MARKS
 from stream_svc.model.columns import Rows

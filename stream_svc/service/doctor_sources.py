@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from stream_svc.formats.ascend.control import MAX_CONTROL_BYTES, parse_detailed
+from stream_svc.formats.capture.control import MAX_CONTROL_BYTES, parse_detailed
 from stream_svc.model.errors import InputError
 from stream_svc.model.tally import Notice, Tally
 from stream_svc.service.doctor import Check

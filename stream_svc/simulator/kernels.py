@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from stream_svc.formats.sanitizer.recorder import Recorder, new_buffer
 from stream_svc.kernels.instructions import BLOCK_BYTES, MEMORIES, PIPES, Instruction
+from stream_svc.simulator.sanitizer.recorder import Recorder, new_buffer
 
 Fault = Literal["illegal_write", "unpaired_flag", "assemble_overlap"]
 FAULTS: tuple[Fault, ...] = ("illegal_write", "unpaired_flag", "assemble_overlap")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from stream_svc.formats.ascend import streams
+from stream_svc.formats.capture import streams
 from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.matching.patience import QUIET_S
 from stream_svc.model.state import State

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from stream_svc.formats.ascend import control, host, streams
-from stream_svc.formats.ascend.control import Clock, Control, Info
+from stream_svc.formats.capture import control, host, streams
+from stream_svc.formats.capture.control import Clock, Control, Info
 from stream_svc.model.errors import InputError
 from stream_svc.sources.capture_slices import read_head
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from stream_svc.formats.ascend.control import Control, Info
+from stream_svc.formats.capture.control import Control, Info
 from stream_svc.formats.exports import metadata
-from stream_svc.formats.exports.values import rank_number, whole_number
+from stream_svc.formats.values import rank_number, whole_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 from stream_svc.model.text import clipped

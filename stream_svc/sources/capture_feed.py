@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 
-from stream_svc.formats.ascend import streams
-from stream_svc.formats.ascend.control import Control
+from stream_svc.formats.capture import streams
+from stream_svc.formats.capture.control import Control
 from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.matching.patience import QUIET_S
 from stream_svc.matching.roster import Places, Roster

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.formats.ascend import host, streams
-from stream_svc.formats.ascend.control import Control, Info
-from stream_svc.formats.ascend.framing import Framer
+from stream_svc.formats.capture import host, streams
+from stream_svc.formats.capture.control import Control, Info
+from stream_svc.formats.capture.framing import Framer
 from stream_svc.matching.collectives import MAX_GROUPS, note_places
 from stream_svc.matching.roster import Places, Roster
 from stream_svc.matching.world import Witness, may_share_job, seat_ranks, world_groups

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from stream_svc.formats.ascend.streams import parse_slice_name
+from stream_svc.formats.capture.streams import parse_slice_name
 from stream_svc.matching.patience import QUIET_S
 from stream_svc.model.state import State
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from stream_svc.formats.document import Document
-from stream_svc.formats.documents import HEAD_BYTES, DocumentFormat, format_of
+from stream_svc.formats.traces.document import Document
+from stream_svc.formats.traces.formats import HEAD_BYTES, DocumentFormat, format_of
 from stream_svc.model.activity import IN_FLIGHT
 from stream_svc.model.errors import InputError
 from stream_svc.model.reading import Reading

@@ -11,8 +11,8 @@ from stream_svc.formats.exports.metadata import (
     parse_profiler_info,
 )
 from stream_svc.formats.exports.recognise import IDENTITY_FORMATS, METADATA
-from stream_svc.formats.exports.values import fields, rank_number
 from stream_svc.formats.text import load_json
+from stream_svc.formats.values import fields, rank_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import RankInfo
 from stream_svc.model.tally import InputNote, Tally

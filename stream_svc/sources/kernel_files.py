@@ -14,9 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from stream_svc.formats.pypto import is_other_pass, read_graph
-from stream_svc.formats.sanitizer.buffer import Passed, read_parts
-from stream_svc.formats.sanitizer.buffer_check import BufferCheck
+from stream_svc.formats.kernels.pypto import is_other_pass, read_graph
+from stream_svc.formats.kernels.sanitizer.buffer import Passed, read_parts
+from stream_svc.formats.kernels.sanitizer.buffer_check import BufferCheck
 from stream_svc.kernels.assemble import check_function
 from stream_svc.kernels.defects import Ledger
 from stream_svc.kernels.findings import assemble_finding, function_summary

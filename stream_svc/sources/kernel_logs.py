@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.formats.sanitizer.record_log import RecordLog
-from stream_svc.formats.sanitizer.report import Report
+from stream_svc.formats.kernels.sanitizer.record_log import RecordLog
+from stream_svc.formats.kernels.sanitizer.report import Report
 from stream_svc.model.findings import Finding
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote

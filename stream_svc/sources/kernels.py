@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from stream_svc.formats.pypto import is_graph_dump, is_other_pass, is_pass_dump
-from stream_svc.formats.sanitizer.buffer import is_buffer
-from stream_svc.formats.sanitizer.record_log import is_record_log
-from stream_svc.formats.sanitizer.report import is_report
+from stream_svc.formats.kernels.pypto import is_graph_dump, is_other_pass, is_pass_dump
+from stream_svc.formats.kernels.sanitizer.buffer import is_buffer
+from stream_svc.formats.kernels.sanitizer.record_log import is_record_log
+from stream_svc.formats.kernels.sanitizer.report import is_report
 from stream_svc.formats.text import decode_text
 from stream_svc.sources.kernel_files import GZIP_MAGIC, BufferReader, GraphReader
 from stream_svc.sources.kernel_logs import ROTATED, LogReader

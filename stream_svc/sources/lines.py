@@ -10,8 +10,8 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from stream_svc.formats.events.track import NEVER
-from stream_svc.formats.line_formats import line_parsers
+from stream_svc.formats.lines.formats import line_parsers
+from stream_svc.formats.lines.rank_rows import NEVER
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.sources.lines_file import LINES_NAME, TEXT_NAME, LineFile, recognise

@@ -5,9 +5,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stream_svc.formats.events.base import LineParser
-from stream_svc.formats.events.track import NEVER
-from stream_svc.formats.line_formats import format_of_line
+from stream_svc.formats.lines.formats import format_of_line
+from stream_svc.formats.lines.parser import LineParser
+from stream_svc.formats.lines.rank_rows import NEVER
 from stream_svc.model.tally import Tally
 from stream_svc.sources.tail import MAX_LINE_BYTES, LineTail, Piece
 from stream_svc.sources.walker import shown

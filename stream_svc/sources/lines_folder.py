@@ -7,8 +7,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from stream_svc.formats.events.base import LineParser
-from stream_svc.formats.events.lenient import is_object
+from stream_svc.formats.lines.json_lines import is_object
+from stream_svc.formats.lines.parser import LineParser
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote, Tally
 from stream_svc.sources.lines_file import LINES_NAME, TEXT_NAME, LineFile, recognise

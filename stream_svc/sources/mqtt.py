@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.formats.events.parser import EventParser
+from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.tally import Tally

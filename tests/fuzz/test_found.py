@@ -15,8 +15,8 @@ from fuzz.targets import cases_of
 from stream_svc.formats.text import load_json
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import unpack_state
-from tests.formats.test_flight_recorder import dump, entry
-from tests.formats.test_kineto import span, trace
+from tests.formats.traces.test_flight_recorder import dump, entry
+from tests.formats.traces.test_kineto import span, trace
 from tests.support.lines import MS, steps_events
 
 LAST_NS = 2**62 - 1

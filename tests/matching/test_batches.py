@@ -2,7 +2,7 @@
 
 import pytest
 
-from stream_svc.formats.ascend import streams
+from stream_svc.formats.capture import streams
 from tests.support.captures import Capture, Result, matched
 
 # Task ids in order of time; `F<id>` is a flip. Then the batch of each task.

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_svc.formats.ascend.columns import Columns
-from stream_svc.formats.ascend.control import Clock
-from stream_svc.formats.ascend.task_log import END
+from stream_svc.formats.capture.columns import Columns
+from stream_svc.formats.capture.control import Clock
+from stream_svc.formats.capture.task_log import END
 from stream_svc.matching import pairs
 from stream_svc.model.state import pack_state, unpack_state
 

@@ -2,9 +2,9 @@ import pytest
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
-from stream_svc.simulator.databases import write_databases
 from stream_svc.simulator.program import Program
 from stream_svc.simulator.spec import Fault, Job
+from tests.support.databases import write_databases
 from tests.support.exports import by_rank, read, warnings
 
 

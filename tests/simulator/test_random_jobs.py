@@ -2,8 +2,8 @@ from collections import Counter
 
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.engine import play
-from stream_svc.simulator.random_jobs import CASES, random_job
 from stream_svc.simulator.truth import TruthKeeper
+from tests.support.random_jobs import CASES, random_job
 
 
 def test_jobs_vary_in_size_and_case_and_repeat_by_seed():

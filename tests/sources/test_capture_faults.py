@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from stream_svc.formats.ascend import streams
+from stream_svc.formats.capture import streams
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from stream_svc.cli.main import main
-from stream_svc.simulator.databases import write_databases
 from stream_svc.simulator.spec import Fault, Job
+from tests.support.databases import write_databases
 from tests.support.exports import joined, read
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from stream_svc.model.activity import LinkType, TaskClass
 from stream_svc.model.job import LayoutHint, group_key
-from stream_svc.simulator.databases import write_databases
 from stream_svc.simulator.spec import Job
+from tests.support.databases import write_databases
 from tests.support.exports import by_rank, drain, joined, read, readers, warnings
 
 T = 1_790_000_000_000_000_000

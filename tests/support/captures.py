@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stream_svc.formats.ascend import streams
-from stream_svc.formats.ascend.control import Clock, Control
+from stream_svc.formats.capture import streams
+from stream_svc.formats.capture.control import Clock, Control
 from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.state import pack_state, unpack_state

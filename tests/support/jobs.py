@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.analysis.summariser import Summariser
-from stream_svc.formats.events.parser import EventParser
+from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.tally import Tally
 from stream_svc.service.analyze import analyze

@@ -2,8 +2,8 @@
 
 import io
 
-from stream_svc.formats.sanitizer.buffer import read_parts
-from stream_svc.formats.sanitizer.buffer_check import BufferCheck
+from stream_svc.formats.kernels.sanitizer.buffer import read_parts
+from stream_svc.formats.kernels.sanitizer.buffer_check import BufferCheck
 from stream_svc.kernels.defects import Ledger
 from stream_svc.kernels.findings import kernel_findings
 

@@ -12,7 +12,7 @@ from stream_svc.formats.exports.database import Database
 from stream_svc.formats.exports.metadata import metadata_from_rows
 from stream_svc.formats.exports.numbers import counter, scaled, timestamp_ns
 from stream_svc.formats.exports.parts import Contents, Source
-from stream_svc.formats.exports.values import device_number, label, rank_number
+from stream_svc.formats.values import device_number, label, rank_number
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 
 _CALL = ("step", "rankid", "hcclopname", "groupname", "starttimestamp", "elapsetime", "elapsedtime")

@@ -7,8 +7,8 @@ from typing import Any
 from stream_svc.formats.exports.builder import Builders, PartBuilder, hash_key, is_total, step_number
 from stream_svc.formats.exports.numbers import counter, is_absent, scaled, timestamp_ns
 from stream_svc.formats.exports.parts import Contents, Source, split_call_name
-from stream_svc.formats.exports.values import fields, label, rank_list
 from stream_svc.formats.text import load_json, to_utf8
+from stream_svc.formats.values import fields, label, rank_list
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group
 

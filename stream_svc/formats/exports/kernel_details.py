@@ -14,8 +14,8 @@ from stream_svc.formats.exports.parts import (
     split_call_name,
 )
 from stream_svc.formats.exports.sheets import Row, Sheet
-from stream_svc.formats.exports.values import MAX_DEVICES
 from stream_svc.formats.text import decode_text
+from stream_svc.formats.values import MAX_DEVICES
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.formats.exports.values import fields, label, rank_list, rank_number, whole_number
 from stream_svc.formats.text import load_json
+from stream_svc.formats.values import fields, label, rank_list, rank_number, whole_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, LayoutHint, RankInfo, group_key
 from stream_svc.model.text import clipped

@@ -8,7 +8,7 @@ from stream_svc.formats.exports.parts import Contents, Part, Source, distinct
 from stream_svc.formats.exports.profiler_calls import add_calls
 from stream_svc.formats.exports.profiler_tables import load_tables, within
 from stream_svc.formats.exports.profiler_tasks import step_marks, task_rows
-from stream_svc.formats.exports.values import MAX_DEVICES, device_number, label, rank_number
+from stream_svc.formats.values import MAX_DEVICES, device_number, label, rank_number
 from stream_svc.model.columns import UNKNOWN, Ints
 from stream_svc.model.job import RankInfo
 from stream_svc.model.tally import Notice

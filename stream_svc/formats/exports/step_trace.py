@@ -8,8 +8,8 @@ from stream_svc.formats.exports.builder import OPTIONAL_TOTAL_COLUMNS, TOTAL_COL
 from stream_svc.formats.exports.numbers import counter
 from stream_svc.formats.exports.parts import Contents, Source
 from stream_svc.formats.exports.sheets import Sheet
-from stream_svc.formats.exports.values import device_number, rank_list, rank_number
 from stream_svc.formats.text import decode_text
+from stream_svc.formats.values import device_number, rank_list, rank_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, group_key
 from stream_svc.model.text import clipped

@@ -1,0 +1,1 @@
+"""What the kernel checks read: the sanitizer's files and PyPTO's graph dumps."""

@@ -1,0 +1,1 @@
+"""Files that are read whole: PyTorch's traces and Flight Recorder dumps."""

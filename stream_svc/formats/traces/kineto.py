@@ -1,0 +1,244 @@
+"""Traces of PyTorch's profiler: kernels, NCCL and gloo collectives, and steps of one rank."""
+
+import bisect
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from stream_svc.formats.traces.document import Document, object_keys
+from stream_svc.formats.traces.kineto_spans import Span, Trace, load_trace
+from stream_svc.formats.traces.pytorch import (
+    MAX_ELEMENTS,
+    NO_GROUP,
+    byte_count,
+    elements,
+    keys,
+    process_group,
+    text,
+)
+from stream_svc.formats.values import fields, label, rank_list, rank_number, whole_number
+from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, Activity, TaskClass
+from stream_svc.model.columns import UNKNOWN, Rows, Strings
+from stream_svc.model.job import MAX_RANKS, Group, RankInfo
+from stream_svc.model.ops import POINT_TO_POINT, Op, parse_op
+from stream_svc.model.reading import Reading
+from stream_svc.model.tally import Notice, Tally
+
+# A few steps of a large model, with stacks, take some hundred MB.
+MAX_BYTES = 1 << 30
+
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_ALGORITHM = re.compile(r"_(RING|TREE|NVLS_TREE|NVLS|COLLNET_DIRECT|COLLNET_CHAIN|PAT)(?![A-Z])")
+_OWN_KEYS = {b"schemaversion", b"deviceproperties", b"distributedinfo", b"basetimenanoseconds"}
+
+
+@dataclass
+class _Call:
+    span: Span
+    name: str
+    group: int
+    count: int
+    bytes: int
+    seq: int = UNKNOWN
+    peer: int = UNKNOWN
+    algorithm: str | None = None
+
+
+def recognises(head: bytes) -> bool:
+    found = object_keys(head)
+    marks = len(found & _OWN_KEYS) + (b"external id" in head.lower() if b"traceevents" in found else 0)
+    return marks + (b"traceevents" in found) >= 2
+
+
+def parse(document: Document) -> Reading:
+    tally, strings = Tally(), Strings()
+    trace = load_trace(document.data, document.path, tally)
+    groups = _Groups(trace.distributed)
+    calls = sorted(
+        [*_nccl_calls(trace, groups), *_gloo_calls(trace, groups)], key=lambda call: call.span.start_ns
+    )
+    info = RankInfo(
+        rank=_rank(trace, document),
+        world_size=whole_number(trace.distributed.get("world_size"), MAX_RANKS + 1) or None,
+        node=label(trace.host_name),
+        clock="device",
+    )
+    activity = Activity(
+        info=info,
+        origin=document.origin,
+        strings=strings.values,
+        groups=list(groups.by_name.values()),
+        tasks=_task_rows(trace.device, strings),
+        collectives=_call_rows(calls, strings),
+        step_marks=_step_rows(trace.host),
+        ended=True,
+    )
+    on_host = sum(call.span.category != "kernel" for call in calls)
+    tally.records["event"] += len(activity.tasks) + on_host + len(activity.step_marks)
+    tally.notices += _notices(document.path, trace, activity)
+    return Reading(activities=[activity], tally=tally)
+
+
+class _Groups:
+    def __init__(self, distributed: dict[str, Any]) -> None:
+        self.by_name: dict[str, Group] = {}
+        config = distributed.get("pg_config")
+        for entry in map(fields, config if isinstance(config, list) else ()):
+            if name := text(entry.get("pg_name", entry.get("uid"))):
+                self.by_name[name] = process_group(name, text(entry.get("pg_desc")), entry.get("ranks"))
+        # With more groups, calls that do not name theirs could be of any, and must not be lined up.
+        alone = len(self.by_name) == 1 and whole_number(distributed.get("pg_count", 1), MAX_RANKS) == 1
+        self.only = next(iter(self.by_name.values())) if alone else None
+
+    def key_for(self, args: dict[str, Any]) -> int:
+        members = args.get("process group ranks")
+        if name := text(args.get("process group name")):
+            if name not in self.by_name or not self.by_name[name].ranks:
+                self.by_name[name] = process_group(name, text(args.get("process group description")), members)
+            return self.by_name[name].key
+        ranks = rank_list(members)
+        fitting = [group for group in self.by_name.values() if ranks and group.ranks == ranks]
+        group = fitting[0] if len(fitting) == 1 else self.only
+        return group.key if group else NO_GROUP
+
+
+def _is_nccl(span: Span) -> bool:
+    return span.category == "kernel" and "nccl" in span.name.lower()
+
+
+def _nccl_calls(trace: Trace, groups: _Groups) -> list[_Call]:
+    kernels = [(span, span.args) for span in trace.device if _is_nccl(span)]
+    unnamed = any("collective name" not in args for _, args in kernels)
+    requests = _requests(trace) if unnamed else {}
+    calls = []
+    for span, args in kernels:
+        # An old kernel's name tells little: one named `SendRecv` may run any op.
+        requested = requests.get(text(args.get("correlation")))
+        name = text(args.get("collective name")) or requested or text(span.name).split("(")[0]
+        op = parse_op(name)
+        count = max(_number(args.get(key), MAX_ELEMENTS) for key in ("in msg nelems", "out msg nelems"))
+        algorithm = _ALGORITHM.search(span.name) if parse_op(text(span.name)) == op else None
+        peer = {Op.SEND: args.get("dst rank"), Op.RECEIVE: args.get("src rank")}.get(op)
+        calls.append(
+            _Call(
+                span,
+                name,
+                groups.key_for(args),
+                count,
+                byte_count(count, text(args.get("dtype"))),
+                seq=UNKNOWN if op in POINT_TO_POINT else _number(args.get("seq"), MAX_ELEMENTS),
+                peer=_number(peer, MAX_RANKS),
+                algorithm=algorithm[1] if algorithm else None,
+            )
+        )
+    return calls
+
+
+def _requests(trace: Trace) -> dict[str, str]:
+    """By correlation id: the host span, such as `nccl:all_reduce`, within which a kernel was launched."""
+    by_thread: dict[int | str, list[Span]] = {}
+    for span in trace.host:
+        if span.name.startswith("nccl:"):
+            by_thread.setdefault(span.thread, []).append(span)
+    requests = {}
+    for launch in trace.launches:
+        spans = by_thread.get(launch.thread, [])
+        index = bisect.bisect_right(spans, launch.start_ns, key=lambda span: span.start_ns) - 1
+        if index >= 0 and launch.start_ns <= spans[index].end_ns:
+            requests[text(launch.args.get("correlation"))] = text(spans[index].name)
+    requests.pop("", None)
+    return requests
+
+
+def _gloo_calls(trace: Trace, groups: _Groups) -> list[_Call]:
+    calls = []
+    for span in (span for span in trace.host if span.name.startswith("gloo:")):
+        args, name = span.args, text(span.name)
+        count, types = elements(args.get("input dims")), args.get("input type")
+        whole = count
+        if parse_op(name) in (Op.ALL_GATHER, Op.GATHER):  # the input is one rank's share
+            whole = count * groups.only.size if groups.only and groups.only.size else UNKNOWN
+        size = byte_count(whole, text(types[0])) if isinstance(types, list) and types else UNKNOWN
+        calls.append(_Call(span, name, groups.key_for(args), count, size))
+    return calls
+
+
+def _number(value: Any, below: int) -> int:
+    number = whole_number(value, below)
+    return UNKNOWN if number is None else number
+
+
+def _call_rows(calls: list[_Call], strings: Strings) -> Rows:
+    return COLLECTIVES.rows(
+        len(calls),
+        start_ns=[call.span.start_ns for call in calls],
+        end_ns=[call.span.end_ns for call in calls],
+        group=keys(call.group for call in calls),
+        seq=[call.seq for call in calls],
+        bytes=[call.bytes for call in calls],
+        count=[call.count for call in calls],
+        peer=[call.peer for call in calls],
+        algorithm=[strings.number(call.algorithm) for call in calls],
+        op_type=[strings.number(call.name) for call in calls],
+        op=[parse_op(call.name) for call in calls],
+    )
+
+
+def _task_rows(spans: list[Span], strings: Strings) -> Rows:
+    def task_class(span: Span) -> TaskClass:
+        if span.category != "kernel":
+            return TaskClass.COPY
+        return TaskClass.COMMUNICATION if _is_nccl(span) else TaskClass.COMPUTE
+
+    return TASKS.rows(
+        len(spans),
+        start_ns=[span.start_ns for span in spans],
+        end_ns=[span.end_ns for span in spans],
+        name=[strings.number(text(span.name)) for span in spans],
+        task_type=[strings.number(span.category) for span in spans],
+        stream=[_number(span.thread, 1 << 31) for span in spans],
+        task_class=[task_class(span) for span in spans],
+    )
+
+
+def _step_rows(host: list[Span]) -> Rows:
+    steps = {int(named[1]): span for span in host if (named := _STEP.fullmatch(span.name))}
+    return STEP_MARKS.rows(
+        len(steps),
+        step=list(steps),
+        start_ns=[span.start_ns for span in steps.values()],
+        end_ns=[span.end_ns for span in steps.values()],
+    )
+
+
+def _rank(trace: Trace, document: Document) -> int | None:
+    rank = rank_number(trace.distributed.get("rank"))
+    if rank is None:
+        rank = document.rank_from_path()
+    if rank is None and trace.device:
+        device = text(trace.device[0].args.get("device"))
+        rank = document.rank_map.get(f"{text(trace.host_name)}:{device}", document.rank_map.get(device))
+    return rank
+
+
+def _notices(path: str, trace: Trace, activity: Activity) -> list[Notice]:
+    calls = activity.collectives
+    notices = []
+    if activity.info.rank is None:
+        message = "names no rank, so it is compared with nobody; put rank<N> in its name, or give --rank-map"
+        notices.append(Notice(path, "rank_unknown", message))
+    advice = {
+        "no_device_activity": (
+            not trace.device and any(span.name.startswith("nccl:") for span in trace.host),
+            "has only the host's side of its collectives; add ProfilerActivity.CUDA to the activities",
+        ),
+        "no_steps": (
+            not len(activity.step_marks),
+            "marks no steps; give the profiler a schedule and call its step()",
+        ),
+        "no_groups": (
+            bool((calls["group"] == NO_GROUP).any()),
+            "does not name its collectives' groups, so they are not lined up; the probe records them",
+        ),
+    }
+    return notices + [Notice(path, reason, words, "advice") for reason, (due, words) in advice.items() if due]

@@ -1,0 +1,1 @@
+"""Writes the sanitizer's buffers as an instrumented kernel does."""
