@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stream_svc.analysis.summariser import Summariser
-from stream_svc.sources.lines import KIND
+from stream_svc.sources.lines.reader import KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 

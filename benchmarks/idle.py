@@ -14,7 +14,7 @@ from pathlib import Path
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
-from stream_svc.sources.rota import WARM_S
+from stream_svc.sources.poll_schedule import WARM_S
 from tests.support.mosquitto import Mosquitto
 from tests.support.needs import eventually
 from tests.support.services import Service

@@ -19,8 +19,8 @@ from stream_svc.matching.journal import Journal
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
-from stream_svc.sources.capture_control import ControlFiles
-from stream_svc.sources.capture_feed import LOG_PIECE_BYTES
+from stream_svc.sources.capture.control import ControlFiles
+from stream_svc.sources.capture.feed import LOG_PIECE_BYTES
 
 TARGET_RATIO = 12
 

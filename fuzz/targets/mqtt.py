@@ -7,7 +7,7 @@ from fuzz.case import Case, folder_of
 from fuzz.pipeline import check
 from fuzz.seeds import as_json, as_lines, as_msgpack
 from fuzz.targets.lines import EVENTS
-from stream_svc.sources.mqtt import MqttSource
+from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker, Credentials

@@ -15,7 +15,7 @@ from stream_svc.cli.hccl_options import hccl_options
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.options import HcclOptions
-from stream_svc.sources.small_files import read_text
+from stream_svc.sources.files.small import read_text
 from stream_svc.topology.hccl.cases import outcome, parse_cases
 from stream_svc.topology.hccl.chips import IN_SCOPE, parse_chip
 from stream_svc.topology.hccl.communicator import Place, Setting

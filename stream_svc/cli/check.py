@@ -11,8 +11,8 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.model.text import printable
-from stream_svc.sources.kernel_files import GraphPoll
-from stream_svc.sources.kernels import KIND
+from stream_svc.sources.kernels.files import GraphPoll
+from stream_svc.sources.kernels.recognise import KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 

@@ -8,7 +8,7 @@ import click
 
 from stream_svc.cli.options import together
 from stream_svc.model.options import HcclOptions
-from stream_svc.sources.small_files import RankTableFile
+from stream_svc.sources.files.small import RankTableFile
 from stream_svc.topology.hccl.chips import parse_chip
 from stream_svc.topology.hccl.cost import parse_link_speeds
 from stream_svc.topology.hccl.requests import parse_hccl_algo

@@ -15,8 +15,9 @@ from stream_svc.formats.capture.control import MAX_CONTROL_BYTES, parse_detailed
 from stream_svc.model.errors import InputError
 from stream_svc.model.tally import Notice, Tally
 from stream_svc.service.doctor import Check
-from stream_svc.sources import capture, lines
+from stream_svc.sources.capture import reader as capture
 from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.lines import reader as lines
 from stream_svc.sources.reader import Claim, InputKind, ReadOptions
 from stream_svc.sources.walker import Walker
 

@@ -16,7 +16,7 @@ from stream_svc.model.tally import Notice, Tally
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.naming import JobNaming
 from stream_svc.sources.kinds import KINDS
-from stream_svc.sources.mqtt import MqttSource
+from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.walker import shown
 from stream_svc.sources.watcher import News, Watcher

@@ -1,7 +1,11 @@
 """Every kind of input that is looked for under a source."""
 
-from stream_svc.sources import capture, documents, exports, kernels, lines
+from stream_svc.sources.capture import reader as capture
+from stream_svc.sources.exports import reader as exports
+from stream_svc.sources.kernels import recognise as kernels
+from stream_svc.sources.lines import reader as lines
 from stream_svc.sources.reader import InputKind
+from stream_svc.sources.traces import reader as documents
 
 KINDS: tuple[InputKind, ...] = (
     exports.KIND,

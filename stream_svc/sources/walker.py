@@ -11,8 +11,8 @@ from pathlib import Path
 
 from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.model.text import clipped
+from stream_svc.sources.poll_schedule import Rota
 from stream_svc.sources.reader import Claim, Folder, InputKind
-from stream_svc.sources.rota import Rota
 from stream_svc.sources.unread import REPACKED_SUFFIXES, why_unclaimed
 
 log = logging.getLogger(__name__)

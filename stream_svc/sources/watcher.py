@@ -12,8 +12,8 @@ from urllib.parse import quote, unquote_to_bytes
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.tally import InputNote
+from stream_svc.sources.poll_schedule import Rota
 from stream_svc.sources.reader import Claim, InputKind, Poll, Reader, ReadOptions
-from stream_svc.sources.rota import Rota
 from stream_svc.sources.walker import Walker, shown
 
 log = logging.getLogger(__name__)

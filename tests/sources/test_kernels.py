@@ -6,8 +6,8 @@ import pytest
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.tally import Tally
 from stream_svc.simulator.kernels import FAULTS, write_canary
-from stream_svc.sources import kernel_files
-from stream_svc.sources.kernels import KIND
+from stream_svc.sources.kernels import files as kernel_files
+from stream_svc.sources.kernels.recognise import KIND
 from stream_svc.sources.reader import Folder, ReadOptions
 from stream_svc.sources.watcher import Watcher
 from tests.support.needs import eventually

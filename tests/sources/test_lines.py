@@ -12,8 +12,8 @@ import pytest
 
 from stream_svc.model.job import group_key
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.sources import lines
-from stream_svc.sources.lines import LinesReader
+from stream_svc.sources.lines import reader as lines
+from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
 from tests.support.lines import (
     EPOCH,

@@ -1,8 +1,8 @@
 import pytest
 
 from stream_svc.model.errors import InputError
-from stream_svc.sources import mqtt_spool
-from stream_svc.sources.mqtt_spool import Spool
+from stream_svc.sources.mqtt import spool as mqtt_spool
+from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.transport.messages import Chunk
 
 

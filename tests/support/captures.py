@@ -14,8 +14,8 @@ from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.tally import Tally
-from stream_svc.sources.capture import CaptureReader
-from stream_svc.sources.capture_control import ControlFiles
+from stream_svc.sources.capture.control import ControlFiles
+from stream_svc.sources.capture.reader import CaptureReader
 from stream_svc.sources.reader import ReadOptions
 
 EPOCH_NS = 1_780_000_000 * 10**9

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.model.reading import Reading
-from stream_svc.sources.exports import CLUSTER_KIND, KIND
+from stream_svc.sources.exports.reader import CLUSTER_KIND, KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.walker import Walker
 

@@ -6,8 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from stream_svc.model.reading import Reading
-from stream_svc.sources import documents, lines
+from stream_svc.sources.lines import reader as lines
 from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.traces import reader as documents
 from stream_svc.sources.watcher import Watcher
 
 EPOCH = 1_780_000_000 * 10**9

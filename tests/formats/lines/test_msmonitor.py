@@ -9,7 +9,7 @@ from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import Op
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.sources.lines import LinesReader
+from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
 from tests.support.lines import (
     EPOCH,

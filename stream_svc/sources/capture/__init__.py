@@ -1,0 +1,1 @@
+"""Raw captures of the Ascend profiler."""

@@ -1,0 +1,193 @@
+"""Feeds the files of one device of a capture to its matcher, keeping the streams abreast."""
+
+import os
+
+import numpy as np
+
+from stream_svc.formats.capture import streams
+from stream_svc.formats.capture.control import Control
+from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.patience import QUIET_S
+from stream_svc.matching.roster import Places, Roster
+from stream_svc.model.state import State
+from stream_svc.model.tally import InputNote, Notice
+from stream_svc.sources.capture.control import ControlFiles, unreadable
+from stream_svc.sources.capture.ranks import RankFinder
+from stream_svc.sources.capture.slices import SliceFolder, SliceTail
+from stream_svc.sources.reader import Poll
+from stream_svc.sources.walker import shown
+
+# Bytes read at once: few enough to be decoded while they are still in the processor's cache.
+PIECE_BYTES = 1 << 20
+LOG_PIECE_BYTES = 2 << 20
+# Pieces of one stream in a poll.
+MAX_PIECES = 16
+# A copy brings a capture's files in any order, so they must lie still this long before an absence counts.
+SETTLE_S = 1.0
+# The host's folder is made before any data is written, so it is waited for only this long.
+HOSTLESS_S = 2.0
+# While no task needs them, the host's files are read this often: fewer, larger reads cost less.
+HOST_PAUSE_S = 2.0
+
+# glibc returns freed memory to the system, to be faulted in again by the next batch, until it has seen a
+# block as large as a batch freed. This one is never touched, so it takes no memory.
+np.empty(24 << 20, np.uint8)
+
+
+class CaptureFeed:
+    def __init__(
+        self,
+        files: ControlFiles,
+        control: Control,
+        matcher: CaptureMatcher,
+        ranks: RankFinder,
+        device: SliceFolder,
+        host: SliceFolder,
+        *,
+        opened_s: float,
+    ) -> None:
+        self._files, self._control, self._matcher, self._ranks = files, control, matcher, ranks
+        self._device, self._host, self._opened_s = device, host, opened_s
+        self._log_found_s: float | None = None
+        self._host_read_s = -HOST_PAUSE_S
+        self._ids_are_known = False
+        self._totals = {"tasks": 0, "collectives": 0}
+
+    def poll(self, now_s: float, *, final: bool, ended: bool) -> Poll:
+        matcher = self._matcher
+        tails = self._look(self._device, now_s, final, ended)
+        log = tails.get(streams.TASK_LOG)
+        if not (
+            ended or matcher.is_due(now_s) or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
+        ):
+            return Poll(tally=matcher.journal.take_tally(), position_ns=matcher.position_ns)
+        tails |= self._look(self._host, now_s, final, ended)
+        self._host_read_s = now_s
+        has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
+        has_host = bool(self._host.tails) or os.path.isdir(self._files.host)
+        may_read = not has_ids or self._know_ids(now_s, ended or not has_host)
+        fed = may_read and self._feed(tails, now_s, ended)
+        unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
+        if ended and not unread:
+            self._notice_cut_files(tails)
+        grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
+        still = now_s - grew_s >= QUIET_S or not has_host
+
+        def identify(places: Places) -> Roster | None:
+            return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))
+
+        reading = matcher.advance(now_s, ended=ended, still=still, unread=unread, identify=identify)
+        poll = Poll(activities=reading.activities, tally=reading.tally, position_ns=matcher.position_ns)
+        poll.finished = matcher.finished
+        self._account(poll)
+        ready = {stream for stream in unread if tails[stream].ready}
+        # What is left unread on purpose is no reason to come back at once.
+        if fed or poll.activities or (may_read and matcher.laggard(ready)):
+            poll.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
+        return poll
+
+    def _look(self, folder: SliceFolder, now_s: float, final: bool, ended: bool) -> dict[str, SliceTail]:
+        try:
+            folder.refresh(now_s, final=final)
+        except OSError as error:
+            self._reject_once(str(folder.path), "unreadable", unreadable(error))
+        for stream, tail in folder.tails.items():
+            self._move_on(stream, tail, now_s, ended)
+        return dict(folder.tails)
+
+    def _move_on(self, stream: str, tail: SliceTail, now_s: float, ended: bool) -> None:
+        if lost := tail.look(now_s, ended=ended):
+            self._matcher.gap(stream)
+            self._matcher.journal.files[stream] = shown(tail.path or "")
+            message = (
+                "slices before this one are missing or cut; the profiler ages them away at storage_limit"
+            )
+            self._matcher.journal.reject(stream, "missing_slice", message, lost)
+
+    def _know_ids(self, now_s: float, at_once: bool) -> bool:
+        """The host writes how ids are packed before the device writes any, but a copy may not."""
+        if not self._ids_are_known:
+            expanded = self._files.expands_streams()
+            self._log_found_s = now_s if self._log_found_s is None else self._log_found_s
+            # Without the host's tasks the log's would be held anyway, so a longer wait costs nothing.
+            has_tasks = any(stream in self._host.tails for stream in streams.both(streams.HOST_TASKS))
+            still_s = now_s - max(self._host.changed_s, self._device.changed_s)
+            overdue = still_s >= (SETTLE_S if has_tasks else QUIET_S) or now_s - self._log_found_s >= QUIET_S
+            self._ids_are_known = expanded is not None or at_once or overdue
+            self._control.expanded = bool(expanded)
+        return self._ids_are_known
+
+    def _feed(self, tails: dict[str, SliceTail], now_s: float, ended: bool) -> bool:
+        matcher, log, fed = self._matcher, tails.get(streams.TASK_LOG), False
+        laggard = matcher.laggard([stream for stream, tail in tails.items() if tail.ready])
+        for stream in (stream for stream in streams.STREAMS if stream in tails):
+            tail = tails[stream]
+            for piece in range(MAX_PIECES):
+                log_is_read = not (log and log.ready)
+                is_forced = stream == laggard and not piece
+                if not tail.ready or not (is_forced or matcher.wants(stream, log_is_read=log_is_read)):
+                    break
+                path = shown(tail.path or "")
+                try:
+                    matcher.feed(
+                        stream, tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES), file=path
+                    )
+                except FileNotFoundError:
+                    pass  # aged away just now, which the next look counts
+                except OSError as error:
+                    self._reject_once(path, "unreadable", unreadable(error))
+                fed = True
+                self._move_on(stream, tail, now_s, ended)
+        return fed
+
+    def _reject_once(self, path: str, reason: str, message: str) -> None:
+        self._matcher.journal.reject_once(shown(path), reason, message)
+
+    def _notice_cut_files(self, tails: dict[str, SliceTail]) -> None:
+        for stream, tail in tails.items():
+            missing = tail.missing_bytes()
+            if missing and not self._matcher.ends_inside_record(stream):
+                self._reject_once(
+                    tail.path or "", "cut_file", f"{missing} bytes shorter than its .done states"
+                )
+
+    def _account(self, poll: Poll) -> None:
+        origin, totals = shown(self._files.folder), self._totals
+        had_collectives = totals["collectives"] > 0
+        for activity in poll.activities:
+            totals["tasks"] += len(activity.tasks)
+            totals["collectives"] += len(activity.collectives)
+        if any(activity.info.rank is None and len(activity.tasks) for activity in poll.activities):
+            self._explain_rank(poll, origin)
+        if totals["collectives"] and not had_collectives and not self._control.detailed:
+            message = "its collectives name no peers or links: profile at level 1 to see who waits for whom"
+            poll.tally.notices.append(Notice(origin, "profiler_level", message, "advice"))
+        if poll.finished:
+            detail = f"{totals['tasks']:,} tasks, {totals['collectives']:,} collectives"
+            poll.tally.inputs.append(InputNote(origin, "capture", detail=detail))
+
+    def _explain_rank(self, poll: Poll, origin: str) -> None:
+        message = (
+            "the rank is unknown, so this capture is compared with no other: "
+            f"give it with --rank-map, as in --rank-map {self._control.device}=RANK"
+        )
+        self._matcher.journal.explain(origin, "unknown_rank", message)
+        poll.tally.add(self._matcher.journal.take_tally())
+
+    def save(self) -> State:
+        return {
+            "matcher": self._matcher.save(),
+            "ranks": self._ranks.save(),
+            "device": self._device.save(),
+            "host": self._host.save(),
+            "expanded": self._control.expanded if self._ids_are_known else None,
+            "totals": self._totals,
+        }
+
+    def load(self, state: State) -> None:
+        self._matcher.load(state["matcher"])
+        self._ranks.load(state["ranks"])
+        self._device.load(state["device"])
+        self._host.load(state["host"])
+        self._ids_are_known, self._control.expanded = state["expanded"] is not None, bool(state["expanded"])
+        self._totals = state["totals"]

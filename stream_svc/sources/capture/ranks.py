@@ -1,0 +1,224 @@
+"""Finds out which rank a capture is of, and who its peers are."""
+
+import contextlib
+import functools
+import heapq
+import itertools
+import math
+import operator
+import os
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from stream_svc.formats.capture import host, streams
+from stream_svc.formats.capture.control import Control, Info
+from stream_svc.formats.capture.framing import Framer
+from stream_svc.matching.collectives import MAX_GROUPS, note_places
+from stream_svc.matching.roster import Places, Roster
+from stream_svc.matching.world import Witness, may_share_job, seat_ranks, world_groups
+from stream_svc.model.job import Group, RankInfo, group_key
+from stream_svc.model.state import State
+from stream_svc.sources.capture import facts as capture_facts
+from stream_svc.sources.capture.slices import SliceFolder, SliceTail
+from stream_svc.sources.reader import ReadOptions
+
+# Live, a group must have been the largest for this long to be taken for the world.
+SETTLE_S = 4.0
+# PyTorch names the world `group_name_0`. A lone group with a later number is more likely a tensor-parallel
+# one, in a step that has yet to come to the others, so it must have been alone for the length of a step.
+NUMBERED_GROUP_SETTLE_S = 15.0
+# Rows are held this long at most for a rank that may be about to turn up.
+MAX_RANK_WAIT_S = 20.0
+# How often the answer is worked out again.
+REVIEW_S = 1.0
+# Captures that begin this close to each other are taken to be of one job.
+SIBLING_NS = 120 * 10**9
+MAX_SIBLINGS = 64
+MAX_KNOWN_CAPTURES = 4096
+# Bytes of `hccl_info` searched for groups ahead of the reading: 32,768 communication tasks.
+SURVEY_BYTES = 8 << 20
+# Its last slices are searched too: the widest groups come at the end of a step, where captures stop.
+SURVEY_LAST_SLICES = 2
+_SURVEY_PIECE_BYTES = 1 << 20
+
+
+@functools.cache
+def _numbered_groups() -> frozenset[int]:
+    return frozenset(group_key(f"group_name_{number}") for number in range(1, MAX_GROUPS))
+
+
+@dataclass(kw_only=True)
+class _Capture(Witness):
+    job: str | None
+    begin_ns: int
+    folders: tuple[str, ...]  # its path
+    unsurveyed: Path | None  # its host's data folder
+
+    def survey(self) -> None:
+        """Look ahead for its groups, once: it may not have been its turn to be read yet."""
+        if self.unsurveyed is None:
+            return
+        folder = SliceFolder(self.unsurveyed, streams.both(streams.COMMUNICATION_TASKS))
+        with contextlib.suppress(OSError):
+            folder.refresh(0, final=True)
+            for stream, tail in folder.tails.items():
+                self._survey_on(stream, tail)
+                tail.skip_to_last(SURVEY_LAST_SLICES)
+                self._survey_on(stream, tail)
+        if self.places:
+            self.unsurveyed = None
+
+    def _survey_on(self, stream: str, tail: SliceTail) -> None:
+        framer = Framer(streams.framing(stream, v6=False))
+        for _ in range(SURVEY_BYTES // _SURVEY_PIECE_BYTES):
+            if tail.look(0, ended=True):
+                framer.cut(b"", last=True)
+            if not tail.ready:
+                return
+            records, valid, _stray = framer.cut(tail.read(_SURVEY_PIECE_BYTES))
+            note_places(self.places, host.places(records if valid.all() else records[valid]))
+
+
+def _shared_folders(one: _Capture, other: _Capture) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one.folders, other.folders)))
+
+
+# The captures that are read with one `ReadOptions`, by its `id`, for as long as it lives.
+_KNOWN: dict[int, dict[Path, _Capture]] = {}
+
+
+def _known_with(options: ReadOptions) -> dict[Path, _Capture]:
+    if id(options) not in _KNOWN:
+        _KNOWN[id(options)] = {}
+        weakref.finalize(options, _KNOWN.pop, id(options))
+    return _KNOWN[id(options)]
+
+
+class RankFinder:
+    def __init__(
+        self, folder: Path, control: Control, info: Info, options: ReadOptions, *, shared: bool
+    ) -> None:
+        """`shared`: the process drives several devices, so what is said of the process fits none of them."""
+        self._wrapper = None if shared else folder.parent.parent
+        self._wrapper_stamp: tuple[int, bool] | None = None
+        self._recorded = capture_facts.recorded_info(control, info, options)
+        if not shared:
+            self._recorded = capture_facts.writer_info(info, control.begin_ns).updated(self._recorded)
+        rank = capture_facts.mapped_rank(
+            options.rank_map, folder, control.device, options.node, info.hostname
+        )
+        self._mapped = RankInfo(rank=rank)
+        self._listed: dict[int, Group] = {}
+        self._own = _Capture(
+            self._recorded.updated(self._mapped),
+            job=options.job_of(folder),
+            begin_ns=control.begin_ns,
+            folders=folder.parts,
+            unsurveyed=None if shared else folder.parent / "host" / "data",
+        )
+        self._read_metadata(hurried=False)
+        self._known = _known_with(options)
+        self._known[folder] = self._own
+        if len(self._known) > MAX_KNOWN_CAPTURES:
+            del self._known[next(iter(self._known))]
+        self._world: list[int] = []  # groups that have been taken for the world
+        self._candidate: tuple[list[int], float] = ([], 0.0)  # those that may be, and since when
+        self._asked_s: float | None = None
+        self._answer: tuple[Roster | None, float, bool] | None = None
+
+    @property
+    def stated(self) -> RankInfo:
+        return self._own.info
+
+    def identify(self, places: Places, now_s: float, *, hurried: bool) -> Roster | None:
+        """None while it is better to wait, which it never is when `hurried`."""
+        is_news = not places.keys() <= self._own.places.keys()
+        self._own.places.update(places)
+        if (
+            self._answer is None
+            or is_news
+            or self._answer[2] != hurried
+            or now_s - self._answer[1] >= REVIEW_S
+        ):
+            self._answer = self._review(now_s, hurried), now_s, hurried
+        return self._answer[0]
+
+    def _review(self, now_s: float, hurried: bool) -> Roster | None:
+        self._read_metadata(hurried=hurried)
+        own = self._own
+        own.survey()
+        siblings = self._siblings() if own.places.keys() - self._listed.keys() else []
+        world = world_groups(own, siblings)
+        if world[:1] != self._candidate[0][:1]:
+            self._candidate = world, now_s
+            # A rank that has been disproved is withdrawn at once.
+            self._asked_s = -math.inf if self._world and not world else now_s
+        if (
+            hurried
+            or not world
+            or set(world) & set(self._world)
+            or now_s - self._candidate[1] >= self._settle_s()
+        ):
+            self._world = world
+        elif own.info.rank is None:
+            self._world = world = []
+        self._asked_s = now_s if self._asked_s is None else self._asked_s
+        if own.info.rank is None and not world and not hurried:
+            patience_s = MAX_RANK_WAIT_S if own.places else SETTLE_S
+            if now_s - self._asked_s < patience_s:
+                return None
+        info, listed = own.info, {}
+        if world:
+            place, size = own.places[world[0]]
+            info = RankInfo(rank=place, world_size=size if self._world == world else None).updated(info)
+            listed = {key: Group(key=key, ranks=tuple(range(size)), size=size) for key in world}
+        return Roster(info, listed | self._listed, seat_ranks(own, siblings, world[0] if world else None))
+
+    def _settle_s(self) -> float:
+        keys = list(self._own.places)
+        is_numbered = len(keys) == 1 and keys[0] in _numbered_groups()
+        return NUMBERED_GROUP_SETTLE_S if is_numbered else SETTLE_S
+
+    def _siblings(self) -> list[_Capture]:
+        own = self._own
+        near = [
+            other
+            for other in self._known.values()
+            if other.job == own.job and abs(other.begin_ns - own.begin_ns) <= SIBLING_NS
+        ]
+        # A card runs one rank. Its other captures are of another job or attempt, so the closest counts.
+        near.sort(key=lambda other: (_shared_folders(own, other), -abs(other.begin_ns - own.begin_ns)))
+        by_card = {(other.info.node, other.info.device): other for other in near}
+        by_card.pop((own.info.node, own.info.device), None)
+        nearest = heapq.nsmallest(
+            MAX_SIBLINGS,
+            by_card.values(),
+            lambda other: (other.info.node != own.info.node, abs(other.begin_ns - own.begin_ns)),
+        )
+        for sibling in nearest:
+            sibling.survey()
+        return [sibling for sibling in nearest if may_share_job(own, sibling)]
+
+    def _read_metadata(self, *, hurried: bool) -> None:
+        """The framework writes it when the capture ends."""
+        try:
+            stamp = (os.stat(self._wrapper).st_ctime_ns, hurried) if self._wrapper else None
+        except OSError:
+            return
+        if self._wrapper and stamp != self._wrapper_stamp:
+            self._wrapper_stamp = stamp
+            info, groups = capture_facts.framework_metadata(self._wrapper)
+            self._own.info = info.updated(self._recorded).updated(self._mapped)
+            self._listed = {group.key: group for group in groups}
+
+    def save(self) -> State:
+        return {"recorded": self._recorded, "places": self._own.places, "world": self._world}
+
+    def load(self, state: State) -> None:
+        self._recorded = msgspec.convert(state["recorded"], RankInfo).updated(self._recorded)
+        self._own.info = self._own.info.updated(self._recorded).updated(self._mapped)
+        self._own.places.update(state["places"])
+        self._world = state["world"]

@@ -1,0 +1,151 @@
+"""Raw captures of the Ascend profiler, finished or being written. Each `device_<N>` folder is one input."""
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from stream_svc.formats.capture import streams
+from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.patience import QUIET_S
+from stream_svc.model.state import State
+from stream_svc.model.tally import InputNote
+from stream_svc.sources.capture.control import ControlError, ControlFiles
+from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed
+from stream_svc.sources.capture.ranks import RankFinder
+from stream_svc.sources.capture.slices import SliceFolder, age_s
+from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
+from stream_svc.sources.walker import shown
+
+# Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
+CONTROL_WAIT_S = 30.0
+# A capture that has `end_info` but lacks a `.done` is over once its files have lain still this long.
+UNFINISHED_SETTLE_S = 4.0
+
+_DEVICE_FOLDER = re.compile(r"device_(\d{1,4})", re.ASCII)
+_DEVICE_FILE = re.compile(r"(?:info\.json|dev_start\.log|host_start\.log|start_info)\.(\d{1,4})", re.ASCII)
+
+
+class CaptureReader:
+    def __init__(
+        self, files: ControlFiles, options: ReadOptions, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._files, self._options, self._clock = files, options, clock
+        self._origin = shown(files.folder)
+        self._device = SliceFolder(files.folder / "data", streams.DEVICE_STREAMS)
+        self._host = SliceFolder(files.host / "data", (streams.DICTIONARY, *streams.HOST_STREAMS))
+        self._opened_s = clock()
+        self._capture: CaptureFeed | None = None
+        self._saved: State | None = None
+        self._complained = False
+        self._ended_s: float | None = None
+
+    def poll(self, *, final: bool) -> Poll:
+        now_s = self._clock()
+        ended = final or self._has_ended(now_s)
+        if self._capture is None:
+            return self._start(now_s, ended)
+        return self._capture.poll(now_s, final=final, ended=ended)
+
+    def _refresh(self, now_s: float) -> None:
+        for folder in (self._device, self._host):
+            with contextlib.suppress(OSError):
+                folder.refresh(now_s, final=False)
+
+    def _has_ended(self, now_s: float) -> bool:
+        marks = self._files.end_marks()
+        if not any(marks):
+            return False
+        if self._ended_s is None:
+            self._ended_s = now_s - min(age_s(mark) for mark in marks if mark)
+        folders = (self._device, self._host)
+        self._refresh(now_s)
+        changed_s = max(self._ended_s, *(folder.grew_s for folder in folders))
+        is_whole = all(marks) and all(tail.all_done for folder in folders for tail in folder.tails.values())
+        return now_s - changed_s >= (SETTLE_S if is_whole else UNFINISHED_SETTLE_S)
+
+    def _has_settled(self, now_s: float) -> bool:
+        """Whether control files that are missing or cut by now will stay so."""
+        if now_s - self._opened_s >= QUIET_S:
+            return True
+        self._refresh(now_s)
+        for tail in self._device.tails.values():
+            tail.measure(now_s)
+        is_still = bool(self._device.tails) and now_s - max(self._device.grew_s, self._opened_s) >= HOSTLESS_S
+        return is_still and not os.path.isdir(self._files.host)
+
+    def _start(self, now_s: float, ended: bool) -> Poll:
+        """Reads no data yet, so that the captures beside this one are known before any names its rank."""
+        poll = Poll()
+        try:
+            control, info, problem = self._files.read(settled=ended or self._has_settled(now_s))
+        except ControlError as error:
+            poll.finished = ended or error.reason == "unsupported_chip"
+            if not self._complained and (poll.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
+                self._complained = True
+                poll.tally.reject(shown(error.path), error.reason, f"{error}; the capture is not read")
+                poll.tally.inputs.append(
+                    InputNote(self._origin, KIND.name, "skipped", f"{error.path.name}: {error}")
+                )
+            return poll
+        devices = _devices_beside(self._files.folder)
+        ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
+        matcher = CaptureMatcher(control, origin=self._origin, info=ranks.stated, devices=devices)
+        self._capture = CaptureFeed(
+            self._files, control, matcher, ranks, self._device, self._host, opened_s=self._opened_s
+        )
+        if self._saved is not None:
+            self._capture.load(self._saved)
+            self._saved = None
+        else:
+            poll.tally.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
+            if problem is not None:
+                poll.tally.reject(
+                    shown(problem.path), problem.reason, f"{problem}; the device's copy is used"
+                )
+        poll.behind_bytes, poll.position_ns = 1, matcher.position_ns
+        return poll
+
+    def save(self) -> State:
+        return {
+            "capture": self._capture.save() if self._capture else self._saved,
+            "complained": self._complained,
+        }
+
+    def load(self, state: State) -> None:
+        self._saved, self._complained = state["capture"], state["complained"]
+
+
+def _devices_beside(folder: Path) -> list[int]:
+    try:
+        names = os.listdir(folder.parent)
+    except OSError:
+        return []
+    return sorted(int(match[1]) for match in map(_DEVICE_FOLDER.fullmatch, names) if match)
+
+
+def _device_of(folder: Folder) -> ControlFiles | None:
+    """The device that the folder is of. The host's folders go with the first device."""
+    number = next((match[1] for match in map(_DEVICE_FILE.fullmatch, folder.files) if match), None)
+    if number is not None:
+        return ControlFiles(folder.path, int(number))
+    side = folder.path.parent if folder.path.name == "data" else folder.path
+    named = _DEVICE_FOLDER.fullmatch(side.name)
+    if named and any(map(streams.parse_slice_name, folder.files)):
+        return ControlFiles(side, int(named[1]))
+    if side.name == "host" and (devices := _devices_beside(side)):
+        return ControlFiles(side.with_name(f"device_{devices[0]}"), devices[0])
+    return None
+
+
+def _claim(folder: Folder) -> Iterator[Claim]:
+    """Each of a capture's folders makes the same claim, so that no other kind searches their files."""
+    if folder.whole and (files := _device_of(folder)):
+        entries = tuple(name for name in (*folder.files, *folder.folders) if not name.endswith(".db"))
+        yield Claim(path=files.folder, open=functools.partial(CaptureReader, files), covers=entries)
+
+
+KIND = InputKind(name="capture", richness=40, claim=_claim)

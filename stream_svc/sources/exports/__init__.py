@@ -1,0 +1,1 @@
+"""The Ascend profiler's exports."""

@@ -1,0 +1,93 @@
+"""Which rank an export is of. Its data files seldom say."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from stream_svc.formats.exports.metadata import (
+    MAX_METADATA_BYTES,
+    Metadata,
+    parse_metadata,
+    parse_profiler_info,
+)
+from stream_svc.formats.exports.recognise import IDENTITY_FORMATS, METADATA
+from stream_svc.formats.text import load_json
+from stream_svc.formats.values import fields, rank_number
+from stream_svc.model.errors import InputError
+from stream_svc.model.job import RankInfo
+from stream_svc.model.tally import InputNote, Tally
+from stream_svc.sources.exports.files import read_text_file
+from stream_svc.sources.exports.listing import File
+from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.walker import shown
+
+_RANK_WORD = re.compile(r"(?<![a-z\d])rank[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE | re.ASCII)
+# The number in `msprof_<n>.db` is a time, and that in `msmonitor_<pid>_<time>_-1.db` no rank.
+_RANK_SUFFIX = re.compile(r"(?:_profiler|^profiler_info|^msmonitor_\d+_\d+)_(\d{1,6})\.", re.I | re.ASCII)
+
+
+def rank_in_name(name: str) -> int | None:
+    match = _RANK_SUFFIX.search(name) or _RANK_WORD.search(name)
+    return rank_number(match[1]) if match else None
+
+
+def identity_files(beside: list[File], above: list[File], only_rank: int | None) -> list[File]:
+    """At most one of each format. `only_rank` is set where several ranks' files share a folder."""
+    chosen = []
+    for wanted in IDENTITY_FORMATS:
+        for files in (beside, above):
+            fitting = [file for file in files if file.format is wanted]
+            if only_rank is not None:
+                fitting = [file for file in fitting if rank_in_name(file.path.name) == only_rank]
+            if len(fitting) == 1:
+                chosen += fitting
+            if fitting:
+                break
+    return chosen
+
+
+def read_identity(files: list[File], tally: Tally) -> Metadata:
+    """Later files win."""
+    merged = Metadata()
+    for file in files:
+        assert file.format is not None
+        path = shown(file.path)
+        try:
+            data = read_text_file(file.path, MAX_METADATA_BYTES)
+            found = (
+                parse_metadata(data) if file.format is METADATA else parse_profiler_info(data, file.path.name)
+            )
+        except InputError as error:
+            skip_file(tally, path, file.format.name, error)
+            continue
+        level = merged.level if found.level is None else found.level
+        merged = Metadata(
+            info=merged.info.updated(found.info), groups=merged.groups + found.groups, level=level
+        )
+        facts = {"rank": found.info.rank, "level": found.level, "groups": len(found.groups) or None}
+        detail = ", ".join(f"{name}: {value}" for name, value in facts.items() if value is not None)
+        tally.inputs.append(InputNote(path, file.format.name, detail=detail or "no rank and no groups"))
+    return merged
+
+
+def skip_file(tally: Tally, path: str, kind: str, error: InputError) -> None:
+    tally.reject(path, "bad_file", str(error))
+    tally.inputs.append(InputNote(path, kind, "skipped", str(error)))
+
+
+def mapped_rank(options: ReadOptions, info: RankInfo, folder: Path) -> int | None:
+    keys = (*reversed(folder.parts), f"{info.node}:{info.device}", str(info.device))
+    return next((options.rank_map[key] for key in keys if key in options.rank_map), None)
+
+
+def rank_of_capture(folder: Path, device: int | None) -> int | None:
+    """From the raw capture that `msprof` leaves beside its database."""
+    with contextlib.suppress(InputError):
+        data = read_text_file(folder / f"device_{device}" / f"info.json.{device}", MAX_METADATA_BYTES)
+        return rank_number(fields(load_json(data)).get("rank_id"))
+    return None
+
+
+def rank_in_path(folder: Path) -> int | None:
+    ranks = (rank_in_name(name) for name in (folder.name, folder.parent.name))
+    return next((rank for rank in ranks if rank is not None), None)

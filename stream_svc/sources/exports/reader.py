@@ -1,0 +1,198 @@
+"""The Ascend profiler's exports: a rank's databases and text files, and the analysis of a whole cluster."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from stream_svc.formats.exports.merge import Progress, drop_reported
+from stream_svc.formats.exports.recognise import (
+    CLUSTER_FORMATS,
+    IDENTITY_FORMATS,
+    RANK_FORMATS,
+    TIMELINE,
+    Format,
+)
+from stream_svc.model.activity import Activity
+from stream_svc.model.state import State
+from stream_svc.model.tally import InputNote
+from stream_svc.sources.exports import run as export_run
+from stream_svc.sources.exports.files import is_temporary, journals_of, recognise
+from stream_svc.sources.exports.identity import identity_files, rank_in_name, read_identity
+from stream_svc.sources.exports.listing import File, Listing, whole_folder
+from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
+from stream_svc.sources.walker import shown
+
+_TIMELINE_SKIPPED = "the timeline is not read; the database or the CSV and JSON files beside it hold the same"
+
+
+class _Run(msgspec.Struct, kw_only=True):
+    """The files in a folder that hold one recording. Names are bytes, since they need not be UTF-8."""
+
+    origin: str
+    named_rank: int | None
+    files: dict[str, bytes] = {}  # by format
+    version: list[int] = []  # of the files when they were last read
+    read_files: list[bytes] = []
+    progress: dict[str, Progress] = {}  # by slot
+    rejected: dict[str, int] = {}
+
+
+class ExportReader:
+    """Reads each run in one folder once its files are whole, and again for what is new when they change."""
+
+    def __init__(self, folder: Folder, formats: tuple[Format, ...], options: ReadOptions) -> None:
+        self._folder, self._formats, self._options = folder, formats, options
+        # A file that the user named is read alone, but for the neighbours that say whose it is.
+        named = folder.named
+        self._beside = (
+            whole_folder(folder.path)
+            if named is None
+            else Listing(folder.path, lambda name: name in named or _may_be_identity(name))
+        )
+        self._above = Listing(folder.path.parent, _may_be_identity)
+        self._runs: list[_Run] = []
+        self._patience: dict[str, tuple[list[int], float]] = {}  # by origin: for which version, how long
+        self._noted: set[tuple[Path, tuple[int, ...]]] = set()
+
+    def poll(self, *, final: bool) -> Poll:
+        poll = Poll()
+        beside = self._beside.files()
+        data = {os.fsencode(file.path.name): file for file in beside if file.format in self._formats}
+        self._assign(data)
+        if self._formats is RANK_FORMATS:
+            self._note_others(beside, poll, has_data=bool(data), final=final)
+        above = self._above.files() if data and self._formats is RANK_FORMATS else []
+        has_read = False
+        for run in self._runs:
+            files = [data[run.files[found.name]] for found in self._formats if found.name in run.files]
+            identities = identity_files(beside, above, run.named_rank if self._holds_many_ranks() else None)
+            if not files or not self._is_due(run, files + identities, final=final):
+                continue
+            if has_read:
+                poll.behind_bytes += 1 + sum(file.stamp.version[0] for file in files)
+            else:
+                self._read(run, files, identities, poll, final=final)
+                has_read = True
+        poll.finished = final and not poll.behind_bytes
+        return poll
+
+    def save(self) -> State:
+        return {"runs": msgspec.to_builtins(self._runs, builtin_types=(bytes,))}
+
+    def load(self, state: State) -> None:
+        self._runs = msgspec.convert(state["runs"], list[_Run], builtin_types=(bytes,))
+
+    def _holds_many_ranks(self) -> bool:
+        return len({run.named_rank for run in self._runs} - {None}) > 1
+
+    def _assign(self, data: dict[bytes, File]) -> None:
+        """A file joins the first run that lacks its format and is of its rank, as far as names tell."""
+        formats = {name: file.format.name for name, file in data.items() if file.format}
+        for run in self._runs:
+            run.files = {found: name for found, name in run.files.items() if formats.get(name) == found}
+        assigned = {name for run in self._runs for name in run.files.values()}
+        ranks = {name: rank_in_name(data[name].path.name) for name in data if name not in assigned}
+        for name in sorted(ranks, key=lambda name: (ranks[name] is None, len(name), name)):
+            rank, exact = ranks[name], self._holds_many_ranks()
+            fitting = (
+                run
+                for run in self._runs
+                if formats[name] not in run.files
+                and (run.named_rank == rank or (not exact and None in (run.named_rank, rank)))
+            )
+            joined = next(fitting, None)
+            if joined is None:
+                joined = _Run(origin=shown(data[name].path), named_rank=rank)
+                self._runs.append(joined)
+            joined.files[formats[name]] = name
+            joined.named_rank = joined.named_rank if rank is None else rank
+
+    def _is_due(self, run: _Run, files: list[File], *, final: bool) -> bool:
+        version = _version(files)
+        if version == run.version:
+            return False
+        judged, patience_s = self._patience.get(run.origin, ([], 0.0))
+        return final or _quiet_s(files) >= (patience_s if judged == version else export_run.SETTLE_S)
+
+    def _read(self, run: _Run, files: list[File], identities: list[File], poll: Poll, *, final: bool) -> None:
+        version, quiet_s = _version(files + identities), _quiet_s(files + identities)
+        outcome = export_run.read_run(files, identities, run.origin, self._options, final=final)
+        if not final and quiet_s < outcome.patience_s:
+            self._patience[run.origin] = version, outcome.patience_s
+            if outcome.patience_s == export_run.NEVER_S:
+                poll.tally.inputs += outcome.tally.inputs
+            return
+        names = sorted(run.files.values())
+        for slot, activity in outcome.activities.items():
+            progress = run.progress.setdefault(slot, Progress())
+            drop_reported(activity, progress, same_files=names == run.read_files)
+            poll.activities.append(activity)
+            poll.tally.records["row"] += _rows(activity)
+        poll.groups += outcome.groups
+        rejected = outcome.tally.rejected
+        outcome.tally.rejected = rejected - Counter(run.rejected)
+        run.version, run.read_files, run.rejected = version, names, dict(rejected | Counter(run.rejected))
+        poll.tally.add(outcome.tally)
+
+    def _note_others(self, beside: list[File], poll: Poll, *, has_data: bool, final: bool) -> None:
+        """Files of no run: the timeline, and metadata with no data beside it and no folder below it."""
+        has_subfolders = self._folder.whole and self._beside.has_subfolders
+        for file in beside:
+            is_alone = file.format in IDENTITY_FORMATS and not has_data and not has_subfolders
+            key = file.path, file.stamp.version if is_alone else ()
+            if key in self._noted or not (final or file.quiet_s >= export_run.SUSPECT_S):
+                continue
+            if file.format is TIMELINE:
+                poll.tally.inputs.append(
+                    InputNote(shown(file.path), TIMELINE.name, "skipped", _TIMELINE_SKIPPED)
+                )
+                self._noted.add(key)
+            elif is_alone:
+                metadata = read_identity([file], poll.tally)
+                poll.groups += metadata.groups
+                if metadata.info.rank is not None:
+                    poll.activities.append(Activity(info=metadata.info, origin=shown(file.path), ended=True))
+                self._noted.add(key)
+
+
+def _may_be_identity(name: str) -> bool:
+    name = name.lower()
+    return name.endswith(".json") and ("info" in name or "meta" in name) and not is_temporary(name)
+
+
+def _version(files: list[File]) -> list[int]:
+    return [number for file in files for number in file.stamp.version]
+
+
+def _quiet_s(files: list[File]) -> float:
+    return min(file.quiet_s for file in files)
+
+
+def _rows(activity: Activity) -> int:
+    return len(activity.tasks) + len(activity.collectives) + len(activity.step_totals)
+
+
+def _claim(formats: tuple[Format, ...], companions: tuple[Format, ...], folder: Folder) -> Iterator[Claim]:
+    names = [name for name in folder.files if not (folder.whole and is_temporary(name))]
+    found = {name: recognise(folder.path / name) for name in names}
+    own = [name for name in names if found[name] in (*formats, *companions)]
+    if any(found[name] is not TIMELINE for name in own):  # by its name alone, it could be another tool's
+        journals = [journal for name in own for journal in journals_of(name) if journal in folder.files]
+        yield Claim(
+            path=folder.path / min(folder.named) if folder.named else folder.path,
+            open=functools.partial(ExportReader, folder, formats),
+            covers=(*own, *journals),
+        )
+
+
+KIND = InputKind(
+    name="export", richness=50, claim=functools.partial(_claim, RANK_FORMATS, (*IDENTITY_FORMATS, TIMELINE))
+)
+# Read after the ranks' own files, so that it gives only what they lack.
+CLUSTER_KIND = InputKind(
+    name="cluster export", richness=45, claim=functools.partial(_claim, CLUSTER_FORMATS, ())
+)

@@ -1,0 +1,148 @@
+"""Reads the files of one run, as they are at this moment."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from stream_svc.formats.exports.merge import MAIN, Merger, by_key, complete_keys, to_activity
+from stream_svc.formats.exports.metadata import Metadata
+from stream_svc.formats.exports.parts import SHORT_KEYS, Contents, Part, Source
+from stream_svc.formats.exports.profiler_db import is_finished
+from stream_svc.formats.exports.recognise import PROFILER_DB, Format
+from stream_svc.model.activity import Activity
+from stream_svc.model.columns import UNKNOWN
+from stream_svc.model.errors import InputError
+from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.sources.exports import identity
+from stream_svc.sources.exports.files import open_database, read_text_file
+from stream_svc.sources.exports.listing import File
+from stream_svc.sources.reader import ReadOptions
+from stream_svc.sources.walker import shown
+
+# Seconds without a change after which a watched export is read, by what is amiss with it.
+SETTLE_S = 1.0  # nothing
+SUSPECT_S = 10.0  # a file ends abruptly or the rank is unknown, as while it is being copied
+PROMISED_S = 120.0  # the profiler has yet to write communication.json, which alone tells groups apart
+NEVER_S = float("inf")  # msMonitor is still recording
+
+_ADVICE = {
+    "unknown_rank": "an export states no rank, so it is compared with no other; keep "
+    "profiler_info_<rank>.json in or above its folder, or pass --rank-map",
+    "level_0": "profiler_level=ProfilerLevel.Level1 would add traffic on links and, with export_type=Db, "
+    "the peer that each collective waited for",
+    "no_groups": "the export does not list the members of its groups; record `parallel_group_info` and "
+    "`distributed_args` with the profiler's add_metadata_json() to compare ranks by stage",
+    "no_steps": "the export has no steps; call the profiler's step() in each iteration, for several steps",
+    "no_database": "text exports have no algorithms, sizes or waits on single peers; export_type=Db has them",
+}
+
+
+@dataclass
+class Outcome:
+    activities: dict[str, Activity] = field(default_factory=dict)  # by slot
+    groups: list[Group] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    patience_s: float = SETTLE_S
+
+    def wait(self, seconds: float) -> None:
+        self.patience_s = max(self.patience_s, seconds)
+
+
+def read_run(
+    files: list[File], identity_files: list[File], origin: str, options: ReadOptions, *, final: bool
+) -> Outcome:
+    """`files` come from the richest to the poorest."""
+    outcome, merger = Outcome(), Merger()
+    source = Source(origin, outcome.tally)
+    metadata = identity.read_identity(identity_files, outcome.tally)
+    for file in files:
+        source.path = shown(file.path)
+        _read_file(file, merger, source, outcome, final=final)
+    outcome.groups = list(by_key(merger.groups).values())
+    for slot, part in merger.parts.items():
+        if not part.peers_are_ranks:
+            _identify(part, metadata if slot == MAIN else None, files, options)
+            complete_keys(part)
+        activity = to_activity(part, f"{origin} {slot}".rstrip(), source.strings.values)
+        outcome.activities[slot] = activity
+        if slot == MAIN:
+            _judge(part, activity, metadata, files, outcome)
+    if outcome.tally.rejected["bad_file"]:
+        outcome.wait(SUSPECT_S)
+    return outcome
+
+
+def _read_file(file: File, merger: Merger, source: Source, outcome: Outcome, *, final: bool) -> None:
+    found, tally = file.format, source.tally
+    assert found is not None
+    if merger.has_all(found.gives):
+        givers = ", ".join(dict.fromkeys(merger.givers[table] for table in found.gives))
+        tally.inputs.append(
+            InputNote(source.path, found.name, "skipped", f"the same data came from {givers}")
+        )
+        return
+    rejected_before = tally.rejected.total()
+    try:
+        taken = merger.add(_parse(file.path, found, source, outcome, final=final), shown(file.path.name))
+    except InputError as error:
+        identity.skip_file(tally, source.path, found.name, error)
+        return
+    rejected = tally.rejected.total() - rejected_before
+    detail = (taken or "nothing to add") + (f"; rows rejected: {rejected}" if rejected else "")
+    tally.inputs.append(
+        InputNote(source.path, found.name, "skipped" if rejected and not taken else "read", detail)
+    )
+
+
+def _parse(path: Path, found: Format, source: Source, outcome: Outcome, *, final: bool) -> Contents:
+    if found.parse_text:
+        data = read_text_file(path)
+        if not data[-4:].rstrip(b"\0").endswith((b"\n", b"\r", b"}")):
+            outcome.wait(SUSPECT_S)
+        return found.parse_text(data, source)
+    assert found.parse_database is not None
+    with open_database(path) as database:
+        if found is PROFILER_DB and not final and not is_finished(database):
+            outcome.wait(NEVER_S)
+            raise InputError("it is still being recorded, and will be read when the recording stops")
+        return found.parse_database(database, source)
+
+
+def _identify(part: Part, metadata: Metadata | None, files: list[File], options: ReadOptions) -> None:
+    """`metadata` is that of the process, and so of its main device only."""
+    folder = files[0].path.parent
+    info = RankInfo(node=options.node).updated(part.info)
+    ranks = [info.rank, identity.rank_of_capture(folder, info.device) if info.rank is None else None]
+    if metadata is not None:
+        named = [identity.rank_in_name(file.path.name) for file in files]
+        ranks = [metadata.info.rank, *named, *ranks, identity.rank_in_path(folder)]
+        info, part.groups = info.updated(metadata.info), part.groups + metadata.groups
+    ranks.insert(0, identity.mapped_rank(options, info, folder))
+    part.info = msgspec.structs.replace(info, rank=next((rank for rank in ranks if rank is not None), None))
+
+
+def _judge(part: Part, activity: Activity, metadata: Metadata, files: list[File], outcome: Outcome) -> None:
+    """Say which setting would show more, and whether more is to be expected."""
+    calls = activity.collectives
+    has_level_1 = bool(metadata.level or len(part.links) or len(part.rough_links))
+    steps = [*activity.step_totals["step"], *activity.step_marks["step"]]
+    has_database = any(file.format is PROFILER_DB for file in files)
+    applies = {
+        "unknown_rank": activity.info.rank is None,
+        "level_0": len(calls) and not has_level_1 and (metadata.level == 0 or len(part.tasks)),
+        "no_groups": len(calls) and not any(group.whole for group in activity.groups),
+        "no_steps": all(step == UNKNOWN for step in steps),
+        "no_database": len(calls) and not has_database,
+    }
+    folder = shown(files[0].path.parent)
+    outcome.tally.notices += [
+        Notice(folder, reason, _ADVICE[reason], "warning" if reason == "unknown_rank" else "advice")
+        for reason in _ADVICE
+        if applies[reason]
+    ]
+    if applies["unknown_rank"]:
+        outcome.wait(SUSPECT_S)
+    if (calls["group"] < SHORT_KEYS).any() and metadata.level != 0:
+        outcome.wait(PROMISED_S if metadata.level else SUSPECT_S)

@@ -1,0 +1,1 @@
+"""The ways of reading files that every input shares."""

@@ -1,0 +1,1 @@
+"""Event lines and msMonitor files."""

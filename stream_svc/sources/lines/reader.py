@@ -1,0 +1,203 @@
+"""Reads all event lines and msMonitor files of a folder as one input.
+
+Each file is looked through before it is parsed, so that the earliest unread time, the frontier, is known.
+The file that holds it is read next, and rows are released up to it. That keeps ranks abreast and each rank
+in order, however the lines are spread over files and in whatever order they stand.
+"""
+
+import heapq
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from stream_svc.formats.lines.formats import line_parsers
+from stream_svc.formats.lines.rank_rows import NEVER
+from stream_svc.model.state import State
+from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.sources.files.tail import PIECE_BYTES
+from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
+from stream_svc.sources.lines.folder import LineFolder
+from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
+from stream_svc.sources.walker import shown
+
+# Work in one poll, about 50 ms each: bytes parsed, and bytes looked through.
+POLL_BYTES = 2 << 20
+SURVEY_BYTES = 8 << 20
+# Opening a file costs as much as this many bytes. It is also the smallest piece.
+FILE_COST_BYTES = 8 << 10
+# One piece of every busy file is held at a time, so pieces shrink to keep their sum near this.
+ABREAST_BYTES = 48 << 20
+# Rows that wait for the frontier, at up to 81 bytes each. Beyond this, each rank is taken to be in order.
+MAX_HELD_ROWS = 1 << 20
+# An activity has a fixed cost, so during a backlog each rank collects this many rows for one.
+ROWS_AN_ACTIVITY = 2000
+# During a backlog, the folder is looked at only this often.
+LOOK_S = 1.0
+
+
+class LinesReader:
+    def __init__(self, path: Path, options: ReadOptions, only: Collection[str] | None = None) -> None:
+        self._path = shown(path)
+        self._parsers = line_parsers(self._path, options.rank_map, options.node)
+        self._folder = LineFolder(path, only, self._parsers)
+        self._busy: list[LineFile] = []
+        self._looked_s = 0.0
+        self._released = (0, 0)  # the frontier at the last release, and the rows that stayed
+        self._note: InputNote | None = None
+
+    def poll(self, *, final: bool) -> Poll:
+        poll = Poll()
+        looked = not self._busy or time.monotonic() - self._looked_s >= LOOK_S
+        if looked:
+            self._look(poll.tally, thorough=final)
+        had_news = bool(self._busy)
+        piece_bytes = self._piece_bytes()
+        if self._survey(piece_bytes, final):
+            self._read(piece_bytes, poll.tally, final)
+        self._busy = [file for file in self._busy if file.busy]
+        if final and not self._busy and not looked:
+            self._look(poll.tally, thorough=True)
+        if self._busy:
+            poll.behind_bytes = sum(file.behind_bytes + file.unsurveyed_bytes for file in self._busy)
+            self._release_backlog(poll, piece_bytes)
+        elif final:
+            self._finish(poll)
+        elif had_news or self._held_rows:
+            self._release(poll, NEVER, (), time.time_ns())
+        if (had_news and not self._busy) or poll.finished or (poll.activities and not self._note):
+            self._describe(poll.tally)
+        return poll
+
+    @property
+    def _held_rows(self) -> int:
+        return sum(parser.ledger.held_rows for parser in self._parsers)
+
+    def _piece_bytes(self) -> int:
+        if len(self._busy) < 2:
+            return POLL_BYTES  # a lone file may hold a thousand ranks, and each costs a little in every piece
+        return min(PIECE_BYTES, max(FILE_COST_BYTES, ABREAST_BYTES // len(self._busy)))
+
+    def _look(self, tally: Tally, *, thorough: bool) -> None:
+        self._folder.look(tally, thorough=thorough)
+        self._busy = [file for file in self._folder.files.values() if file.busy]
+        self._looked_s = time.monotonic()
+
+    def _survey(self, piece_bytes: int, final: bool, files: Iterable[LineFile] | None = None) -> bool:
+        """Returns whether all have been looked through."""
+        budget = SURVEY_BYTES
+        for file in files or self._busy:
+            while file.needs_survey:
+                if budget <= 0:
+                    return False
+                budget -= max(FILE_COST_BYTES, file.survey(piece_bytes, final=final))
+        return True
+
+    def _read(self, piece_bytes: int, tally: Tally, final: bool) -> None:
+        queue = [(_urgency(file), index) for index, file in enumerate(self._busy)]
+        heapq.heapify(queue)
+        budget = POLL_BYTES
+        while queue and budget > 0:
+            index = heapq.heappop(queue)[1]
+            file = self._busy[index]
+            budget -= max(FILE_COST_BYTES, self._feed(file, piece_bytes, tally, final))
+            if file.busy:
+                if not self._survey(piece_bytes, final, [file]):
+                    return
+                heapq.heappush(queue, (_urgency(file), index))
+
+    def _feed(self, file: LineFile, piece_bytes: int, tally: Tally, final: bool) -> int:
+        assert file.parser
+        piece = file.read(tally, piece_bytes, final=final)
+        if piece.restarted:
+            file.parser.forget(file.source)
+        if piece.text:
+            file.parser.feed(
+                file.source, piece.text, tally, first_line=piece.first_line, written_ns=file.written_ns
+            )
+        return len(piece.text) or piece_bytes * bool(piece.behind_bytes)
+
+    def _release_backlog(self, poll: Poll, piece_bytes: int) -> None:
+        held = self._held_rows
+        if held > MAX_HELD_ROWS:
+            if piece_bytes > FILE_COST_BYTES:
+                message = (
+                    "over a million lines stand before earlier ones, so steps may lack some; sort by time"
+                )
+                poll.tally.notices.append(Notice(self._path, "out_of_order", message))
+            self._release(poll, NEVER - 1, (), None)
+        elif not any(file.needs_survey for file in self._busy):
+            frontier = min(NEVER - 1, *(file.floor_ns for file in self._busy))
+            poll.position_ns = frontier if frontier < NEVER - 1 else None
+            tracks = sum(len(parser.ledger.tracks) for parser in self._parsers)
+            enough = min(ROWS_AN_ACTIVITY * tracks, MAX_HELD_ROWS // 4)
+            if frontier != self._released[0] and held - self._released[1] >= enough:
+                self._release(poll, frontier, [file.source for file in self._busy], time.time_ns())
+
+    def _release(self, poll: Poll, frontier_ns: int, busy: Collection[str], now_ns: int | None) -> None:
+        for parser in self._parsers:
+            reading = parser.release(frontier_ns=frontier_ns, busy=busy, now_ns=now_ns)
+            poll.activities += reading.activities
+            poll.groups += reading.groups
+        self._released = (frontier_ns, self._held_rows)
+
+    def _finish(self, poll: Poll) -> None:
+        for file in self._folder.files.values():
+            if file.parser and file.tail.is_unfinished:
+                self._feed(file, PIECE_BYTES, poll.tally, final=True)
+        self._folder.explain_unread(poll.tally)
+        for parser in self._parsers:
+            parser.end()
+        self._release(poll, NEVER, (), None)
+        poll.finished = True
+
+    def _describe(self, tally: Tally) -> None:
+        files = [file for file in self._folder.files.values() if file.parser]
+        parsers = [parser for parser in self._parsers if any(file.parser is parser for file in files)]
+        if not parsers:
+            return
+        ranks = {track.info.rank for parser in parsers for track in parser.ledger.tracks.values()} - {None}
+        detail = f"{_counted(len(ranks), 'rank')} in {_counted(len(files), 'file')}"
+        skipped = [
+            f"{count} of kind {kind}" for parser in parsers for kind, count in parser.skipped_kinds.items()
+        ]
+        if skipped:
+            detail += "; lines skipped: " + ", ".join(skipped)
+        note = InputNote(self._path, " and ".join(parser.name for parser in parsers), "read", detail)
+        if note != self._note:
+            self._note = note
+            tally.inputs.append(note)
+
+    def save(self) -> State:
+        return self._folder.save() | {"parsers": {parser.name: parser.save() for parser in self._parsers}}
+
+    def load(self, state: State) -> None:
+        self._folder.load(state)
+        for parser in self._parsers:
+            parser.load(state["parsers"][parser.name])
+
+
+def _urgency(file: LineFile) -> int:
+    """Lines without a time go first: they describe ranks and groups."""
+    return -1 if file.floor_ns == NEVER else file.floor_ns
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _claim(folder: Folder) -> Iterable[Claim]:
+    def holds_lines(name: str) -> bool:
+        return recognise(folder.path / name, Tally())[0] is not None
+
+    candidates = [name for name in folder.files if not folder.whole or TEXT_NAME.search(name)]
+    named = [name for name in candidates if LINES_NAME.search(name)]
+    others = [name for name in candidates if not LINES_NAME.search(name) and holds_lines(name)]
+    if others or any(map(holds_lines, named)):
+        yield Claim(
+            path=folder.path,
+            open=lambda options: LinesReader(folder.path, options, folder.named),
+            covers=(*named, *others),
+        )
+
+
+KIND = InputKind(name="lines", richness=30, claim=_claim)

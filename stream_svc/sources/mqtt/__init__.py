@@ -1,0 +1,1 @@
+"""Events and captures that arrive over MQTT."""

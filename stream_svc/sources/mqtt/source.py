@@ -1,0 +1,174 @@
+"""An `mqtt://` source: events and chunks of raw captures that any producer publishes."""
+
+import asyncio
+import hashlib
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from stream_svc.formats.lines.events import EventParser
+from stream_svc.model.errors import InputError
+from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.tally import Tally
+from stream_svc.sources.capture.reader import KIND as CAPTURES
+from stream_svc.sources.mqtt.spool import Spool
+from stream_svc.sources.reader import Poll, ReadOptions
+from stream_svc.sources.walker import shown
+from stream_svc.sources.watcher import ROUND_S, News, Watcher
+from stream_svc.transport import messages
+from stream_svc.transport.broker import Broker
+from stream_svc.transport.inbox import Inbox
+from stream_svc.transport.link import Connection, Link, Message
+from stream_svc.transport.store import section
+
+INBOX_BYTES = 64 << 20
+MAX_BACKOFF_S = 2.0
+# Pairs of a node and a job whose events are followed. The one heard from longest ago is forgotten.
+MAX_SENDERS = 4096
+
+_EVENTS = "events:"
+_Sender = tuple[str, str]  # node and job
+
+
+class MqttSource:
+    """`subscribe` runs on the event loop; the rest is used as a `Watcher` is, by the worker thread."""
+
+    def __init__(self, broker: Broker, options: ReadOptions, state_dir: Path | None) -> None:
+        self.name = "mqtt-" + _digest(f"{broker} {broker.node}")
+        self._broker = broker
+        self._inbox = Inbox(INBOX_BYTES)
+        self._temporary = None if state_dir else tempfile.TemporaryDirectory(prefix="stream-svc-")
+        folder = Path(self._temporary.name if self._temporary else state_dir or "").absolute() / self.name
+        folder.mkdir(exist_ok=True)
+        self._spool = Spool(folder)
+        # The files are rebuilt here, but their processes run elsewhere.
+        spooled = replace(options, node=None, job_of=self._job_of)
+        self._watcher = Watcher([folder], [CAPTURES], spooled, live=True)
+        self._parsers: dict[_Sender, EventParser] = {}
+        self._changed: set[_Sender] = set()
+        self.link = Link(
+            broker,
+            filters=[broker.topics.records(broker.node)],
+            on_message=self._inbox.put,
+            max_backoff_s=MAX_BACKOFF_S,
+            username=options.node,
+            session=_digest(f"{options.node} {folder}") if state_dir else None,
+        )
+
+    async def subscribe(self) -> None:
+        async def listen(_connection: Connection) -> None:
+            await asyncio.Event().wait()
+
+        await self.link.keep(listen)
+
+    @property
+    def busy(self) -> bool:
+        return self._inbox.bytes > 0 or self._watcher.busy
+
+    def hurry(self) -> None:
+        self._watcher.hurry()
+
+    def round(self) -> Iterator[News]:
+        tallies = self._take_messages()
+        for sender in tallies.keys() | {
+            sender for sender, each in self._parsers.items() if each.ledger.held_rows
+        }:
+            poll = Poll(tally=tallies.get(sender) or Tally())
+            if sender in self._parsers:
+                reading = self._parsers[sender].release(now_ns=time.time_ns())
+                poll.activities, poll.groups = reading.activities, reading.groups
+                self._changed.add(sender)
+            yield _from(sender, News(None, None, poll))
+        for news in self._watcher.round():
+            yield _from(self._spool.sender_of(news.path) if news.path else None, news)
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        changes = self._watcher.take_changes()
+        for sender in self._changed:
+            parser = self._parsers.get(sender)
+            changes[_EVENTS + msgspec.json.encode(sender).decode()] = (
+                pack_state(parser.save()) if parser else None
+            )
+        self._changed.clear()
+        return changes
+
+    def discard_changes(self) -> None:
+        self._watcher.discard_changes()
+        self._changed.clear()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._watcher
+
+    def load(self, saved: Mapping[str, bytes]) -> None:
+        self._watcher.load({key: state for key, state in saved.items() if not key.startswith(_EVENTS)})
+        for sender, state in section(saved, _EVENTS).items():
+            self._parser(msgspec.json.decode(sender, type=_Sender)).load(unpack_state(state))
+
+    def _take_messages(self) -> dict[_Sender | None, Tally]:
+        tallies: dict[_Sender | None, Tally] = {}
+        if dropped := self._inbox.take_dropped():
+            cause = "messages come faster than they can be read"
+            tallies.setdefault(None, Tally()).reject(str(self._broker), "overload", cause, dropped)
+        deadline_s = time.monotonic() + ROUND_S
+        for message in self._inbox.drain():
+            sender = None
+            try:
+                node, job, levels = self._broker.topics.parse_records_topic(message.topic)
+                sender = node, job
+                self._take(message, sender, levels, tallies.setdefault(sender, Tally()))
+            except Exception as error:  # one message must not end the service
+                reason = "unreadable" if isinstance(error, OSError) else "bad_message"
+                cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
+                tallies.setdefault(sender, Tally()).reject(shown(message.topic), reason, shown(cause))
+            if time.monotonic() > deadline_s:
+                break
+        return tallies
+
+    def _take(self, message: Message, sender: _Sender, levels: list[str], tally: Tally) -> None:
+        if not message.payload:
+            return  # a retained message is being cleared
+        topic = shown(message.topic)
+        if levels[0] == "capture":
+            chunk = messages.decode(message.payload, messages.Chunk)
+            if missing := self._spool.write(*sender, "/".join(levels[1:]), chunk):
+                tally.reject(
+                    topic, "chunk_lost", f"{missing} bytes before offset {chunk.offset} have not come"
+                )
+        elif levels[0] != "events":
+            raise InputError("after the job, the topic must go on with `events` or `capture`")
+        elif message.retained:
+            raise InputError("events must not be retained: they would count again at every connection")
+        elif len(message.payload) > messages.MAX_MESSAGE_BYTES:
+            raise InputError(f"a message may have {messages.MAX_MESSAGE_BYTES >> 20} MiB")
+        else:
+            self._parser(sender).feed_packed(topic, message.payload, tally)
+
+    def _parser(self, sender: _Sender) -> EventParser:
+        parser = self._parsers.pop(sender, None) or EventParser(f"{self._broker} {sender[0]}")
+        if len(self._parsers) >= MAX_SENDERS:
+            oldest = next(iter(self._parsers))
+            del self._parsers[oldest]
+            self._changed.add(oldest)
+        self._parsers[sender] = parser
+        return parser
+
+    def _job_of(self, path: Path) -> str | None:
+        sender = self._spool.sender_of(path)
+        return sender[1] if sender else None
+
+
+def _from(sender: _Sender | None, news: News) -> News:
+    """The topic says whose data it is, whatever the data says."""
+    if sender is None:
+        return news
+    for activity in news.poll.activities:
+        activity.info = msgspec.structs.replace(activity.info, node=sender[0])
+    return replace(news, job=sender[1])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:12]
