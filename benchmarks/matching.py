@@ -14,8 +14,8 @@ from pathlib import Path
 
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.framing import Framer
-from stream_svc.matching.device_log import DeviceLog
-from stream_svc.matching.journal import Journal
+from stream_svc.matching.pairing.device_log import DeviceLog
+from stream_svc.matching.stats import Journal
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job

@@ -16,16 +16,16 @@ from stream_svc.formats.capture.columns import Records
 from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.framing import Framer
 from stream_svc.formats.capture.streams import STREAMS
-from stream_svc.matching.arrays import FOREVER, NEVER
-from stream_svc.matching.device_log import DeviceLog
-from stream_svc.matching.journal import Journal
-from stream_svc.matching.naming import BATCH_TASKS, Identify, Naming
-from stream_svc.matching.patience import Patience
-from stream_svc.matching.progress import Progress
-from stream_svc.matching.roster import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.naming.hold_timeout import Patience
+from stream_svc.matching.naming.task_labels import BATCH_TASKS, Identify, Naming
+from stream_svc.matching.pairing.device_log import DeviceLog
+from stream_svc.matching.pairing.steps import MarkedSteps
+from stream_svc.matching.pairing.watermarks import Progress
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.steps import MarkedSteps
+from stream_svc.matching.stats import Journal
 from stream_svc.model.activity import STEP_MARKS, Activity
+from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import Mask
 from stream_svc.model.job import RankInfo
 from stream_svc.model.reading import Reading

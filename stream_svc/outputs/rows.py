@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from stream_svc.matching.names import collective_name
+from stream_svc.matching.naming.string_table import collective_name
 from stream_svc.model.activity import IN_FLIGHT, NO_CONTEXT, Activity
 from stream_svc.model.columns import Rows
 from stream_svc.model.job import Group

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_svc.matching.lookup import around
+from stream_svc.matching.naming.lookup import around
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5, 300])

@@ -3,7 +3,7 @@ import struct
 import pytest
 
 from stream_svc.formats.capture import streams
-from stream_svc.matching.patience import MAX_HOLD_S, QUIET_S
+from stream_svc.matching.naming.hold_timeout import MAX_HOLD_S, QUIET_S
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.job import group_key
 from tests.support.captures import ANCHOR, EPOCH_NS, MS, Capture, Result, matched

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
-from stream_svc.matching import pairs
+from stream_svc.matching.pairing import pairs
 from stream_svc.model.state import pack_state, unpack_state
 
 CLOCK = Clock(mhz=50, tick=0, unix_ns=0)

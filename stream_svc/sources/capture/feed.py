@@ -7,8 +7,8 @@ import numpy as np
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.capture import CaptureMatcher
-from stream_svc.matching.patience import QUIET_S
-from stream_svc.matching.roster import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote, Notice
 from stream_svc.sources.capture.control import ControlFiles, unreadable

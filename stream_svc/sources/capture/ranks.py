@@ -16,9 +16,9 @@ import msgspec
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.control import Control, Info
 from stream_svc.formats.capture.framing import Framer
-from stream_svc.matching.collectives import MAX_GROUPS, note_places
-from stream_svc.matching.roster import Places, Roster
-from stream_svc.matching.world import Witness, may_share_job, seat_ranks, world_groups
+from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.runs import MAX_GROUPS, note_places
+from stream_svc.matching.collectives.world import Witness, may_share_job, seat_ranks, world_groups
 from stream_svc.model.job import Group, RankInfo, group_key
 from stream_svc.model.state import State
 from stream_svc.sources.capture import facts as capture_facts

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stream_svc.formats.capture import streams
 from stream_svc.matching.capture import CaptureMatcher
-from stream_svc.matching.patience import QUIET_S
+from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.state import State
 from stream_svc.model.tally import InputNote
 from stream_svc.sources.capture.control import ControlError, ControlFiles

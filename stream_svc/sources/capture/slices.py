@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stream_svc.formats.capture.streams import parse_slice_name
-from stream_svc.matching.patience import QUIET_S
+from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.state import State
 
 # A slice that is missing, or not marked as done, is waited for this long once a later one exists.

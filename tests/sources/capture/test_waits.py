@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from stream_svc.matching.patience import QUIET_S
+from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.sources.capture.feed import HOSTLESS_S
 from tests.support.captures import Capture, Follower
 

@@ -7,15 +7,15 @@ import numpy as np
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.columns import Columns, Records, no_records
 from stream_svc.formats.capture.control import Clock, Control
-from stream_svc.matching import roles
-from stream_svc.matching.arrays import FOREVER, NEVER, ordinals
-from stream_svc.matching.details import describe
-from stream_svc.matching.journal import Journal
-from stream_svc.matching.launches import Launches
-from stream_svc.matching.names import Names
-from stream_svc.matching.progress import Progress
+from stream_svc.matching.collectives.details import describe
+from stream_svc.matching.naming import roles
+from stream_svc.matching.naming.launches import Launches
+from stream_svc.matching.naming.string_table import Names
+from stream_svc.matching.pairing.watermarks import Progress
 from stream_svc.matching.saved import Saved
+from stream_svc.matching.stats import Journal
 from stream_svc.model.activity import TaskClass
+from stream_svc.model.arrays import FOREVER, NEVER, ordinals
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.state import State
 

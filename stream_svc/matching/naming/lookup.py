@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.matching.arrays import NEVER, stable_sort
+from stream_svc.model.arrays import NEVER, stable_sort
 from stream_svc.model.columns import Ints
 
 _ID_BITS = 32

@@ -10,8 +10,8 @@ from collections.abc import Collection
 import numpy as np
 
 from stream_svc.formats.capture import streams
-from stream_svc.matching.arrays import FOREVER, NEVER
 from stream_svc.matching.saved import Saved
+from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import Ints, Mask
 
 _AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)

@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_svc.formats.capture import dictionary, host
 from stream_svc.formats.capture.streams import DICTIONARY
-from stream_svc.matching.journal import Journal
 from stream_svc.matching.saved import Saved
+from stream_svc.matching.stats import Journal
 from stream_svc.model.columns import UNKNOWN, Mask, Rows
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import DATA_TYPES, Op, parse_op

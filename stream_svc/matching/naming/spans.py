@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.formats.capture.columns import Columns
-from stream_svc.matching.arrays import FOREVER, find
+from stream_svc.model.arrays import FOREVER, find
 from stream_svc.model.columns import Ints, Mask, run_lengths, run_starts
 
 _STAMP_BITS = 51

@@ -9,13 +9,13 @@ import numpy as np
 from stream_svc.formats.capture import aicpu, host, streams
 from stream_svc.formats.capture.columns import Columns, Records, no_records
 from stream_svc.formats.capture.control import Control
-from stream_svc.matching.arrays import FOREVER, NEVER
-from stream_svc.matching.collectives import MAX_GROUPS, Collectives
-from stream_svc.matching.details import describe, pick_details
-from stream_svc.matching.journal import Journal
-from stream_svc.matching.ledger import Ledger
-from stream_svc.matching.lookup import around
+from stream_svc.matching.collectives.details import describe, pick_details
+from stream_svc.matching.collectives.runs import MAX_GROUPS, Collectives
+from stream_svc.matching.naming.launch_table import Ledger
+from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
+from stream_svc.matching.stats import Journal
+from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import Ints, Mask, Rows
 
 # Rows of each table that wait for their tasks. `aicpu.data` comes in bursts of up to 32,768 entries.

@@ -7,20 +7,20 @@ import numpy as np
 from stream_svc.formats.capture import streams, task_log
 from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Control
-from stream_svc.matching import roles
-from stream_svc.matching.arrays import FOREVER, NEVER
-from stream_svc.matching.collectives import BOUND_TIER, MASTER_TIER, MEMBER_COLUMNS, Collectives
-from stream_svc.matching.dispatched import Dispatched
-from stream_svc.matching.host_tasks import HostTasks, member_key
-from stream_svc.matching.journal import Journal
-from stream_svc.matching.ledger import Ledger
-from stream_svc.matching.names import ActivityStrings, Names
-from stream_svc.matching.progress import Progress
-from stream_svc.matching.roster import Places, Roster
-from stream_svc.matching.run_rows import add_runs
+from stream_svc.matching.collectives.dispatched import Dispatched
+from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.run_rows import add_runs
+from stream_svc.matching.collectives.runs import BOUND_TIER, MASTER_TIER, MEMBER_COLUMNS, Collectives
+from stream_svc.matching.naming import roles
+from stream_svc.matching.naming.host_tasks import HostTasks, member_key
+from stream_svc.matching.naming.launch_table import Ledger
+from stream_svc.matching.naming.string_table import ActivityStrings, Names
+from stream_svc.matching.pairing.stream_order import Sequence
+from stream_svc.matching.pairing.watermarks import Progress
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.sequence import Sequence
+from stream_svc.matching.stats import Journal
 from stream_svc.model.activity import TASKS, Activity, TaskClass
+from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
 
 # Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.

@@ -4,10 +4,10 @@ import numpy as np
 
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.columns import Columns
-from stream_svc.matching.arrays import FOREVER, ordinals
-from stream_svc.matching.names import Names
-from stream_svc.matching.progress import Progress
-from stream_svc.matching.spans import Timeline, first_within, innermost, is_followed, outermost
+from stream_svc.matching.naming.spans import Timeline, first_within, innermost, is_followed, outermost
+from stream_svc.matching.naming.string_table import Names
+from stream_svc.matching.pairing.watermarks import Progress
+from stream_svc.model.arrays import FOREVER, ordinals
 from stream_svc.model.columns import Ints, Mask, Rows
 from stream_svc.model.job import group_key
 

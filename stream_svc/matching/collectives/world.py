@@ -7,7 +7,7 @@ speaks against that, and the captures that were recorded beside it are the main 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stream_svc.matching.roster import Places
+from stream_svc.matching.collectives.rank_resolver import Places
 from stream_svc.model.job import RankInfo
 
 

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_svc.formats.capture.columns import Columns
-from stream_svc.matching import roles
-from stream_svc.matching.arrays import (
+from stream_svc.matching.collectives.details import DETAIL_COLUMNS, WAIT, pick_details
+from stream_svc.matching.naming import roles
+from stream_svc.matching.naming.host_tasks import Launched
+from stream_svc.matching.naming.string_table import Names
+from stream_svc.matching.saved import Saved
+from stream_svc.model.arrays import (
     FOREVER,
     NEVER,
     find,
@@ -15,10 +19,6 @@ from stream_svc.matching.arrays import (
     ordinals,
     stable_sort,
 )
-from stream_svc.matching.details import DETAIL_COLUMNS, WAIT, pick_details
-from stream_svc.matching.host_tasks import Launched
-from stream_svc.matching.names import Names
-from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.job import MAX_RANKS
 

@@ -6,9 +6,9 @@ from stream_svc.formats.capture import task_log
 from stream_svc.formats.capture.columns import Columns, Records
 from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.streams import TASK_LOG
-from stream_svc.matching.journal import Journal
-from stream_svc.matching.pairs import PairMatcher
+from stream_svc.matching.pairing.pairs import PairMatcher
 from stream_svc.matching.saved import Saved
+from stream_svc.matching.stats import Journal
 from stream_svc.model.columns import Mask
 
 _COUNTER_MASK = 0xF

@@ -1,0 +1,1 @@
+"""Names device tasks from the host's records."""

@@ -1,0 +1,1 @@
+"""Start and end records to device tasks."""
