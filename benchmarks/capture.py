@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.matching import best_seconds, read_files
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.sources.lines.reader import KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher

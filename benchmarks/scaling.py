@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_svc.analysis.aggregator import Aggregator
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, Activity
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import RankInfo

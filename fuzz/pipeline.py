@@ -10,7 +10,7 @@ import numpy as np
 
 from fuzz.case import Case, folder_of, without_folders
 from stream_svc.analysis.aggregator import Aggregator
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import pack_state, unpack_state

@@ -13,7 +13,7 @@ from fuzz.pipeline import JOB, NODE, NOW_S, conclude, read
 from fuzz.seeds import FAULTY_JOBS, as_json, as_lines, described, event_lines
 from fuzz.targets.lines import EVENTS
 from stream_svc.analysis.aggregator import Aggregator
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.summary import TABLES

@@ -2,8 +2,8 @@
 
 import logging
 
-from stream_svc.analysis.job.job import Job
-from stream_svc.analysis.job.result import JobResult, result_of
+from stream_svc.analysis.job_analysis import Job
+from stream_svc.analysis.report.result import JobResult, result_of
 from stream_svc.analysis.validation import validate
 from stream_svc.model.bounded import remember
 from stream_svc.model.errors import InputError

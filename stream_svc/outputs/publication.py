@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stream_svc.analysis.aggregator import JobResult
-from stream_svc.analysis.job.rank_times import RankHistory
+from stream_svc.analysis.report.rank_times import RankHistory
 from stream_svc.model.report import report_json
 from stream_svc.outputs.prometheus import render_metrics
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stream_svc.analysis.aggregator import Aggregator, JobResult
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.reading import Reading

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import IN_FLIGHT, Activity
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import pack_state, unpack_state

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from stream_svc.analysis.job import alignment, placement, timeline
-from stream_svc.analysis.job.alignment import Aligner
-from stream_svc.analysis.job.batch import Batch, joined
-from stream_svc.analysis.job.lanes import Lanes
+from stream_svc.analysis.calls import alignment, timeline
+from stream_svc.analysis.calls import offset_estimator as placement
+from stream_svc.analysis.calls.alignment import Aligner
+from stream_svc.analysis.calls.batch import Batch, joined
+from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.node.rows import call_rows
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.ops import Op

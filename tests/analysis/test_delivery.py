@@ -6,8 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from stream_svc.analysis import aggregator
-from stream_svc.analysis.job import job, senders
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis import job_analysis as job
+from stream_svc.analysis.job import senders
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import Exit
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import pack_state, unpack_state

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stream_svc.analysis.node import held_rows
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, Activity
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.ops import Op

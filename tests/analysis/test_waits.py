@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from stream_svc.analysis.job import lanes, lineup
+from stream_svc.analysis.calls import joiner as lineup
+from stream_svc.analysis.calls import lanes
 from stream_svc.model.activity import COLLECTIVES, UNTIMED, Activity
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.ops import Op

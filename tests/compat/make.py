@@ -20,7 +20,7 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.summary import TABLES
 from stream_svc.service.address import Address

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from stream_svc.analysis.aggregator import Aggregator
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, Activity, TaskClass
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import Group, RankInfo, group_key

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stream_svc.analysis.aggregator import Aggregator
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.tally import Tally

@@ -1,7 +1,7 @@
 """One module for each detector. A later one sees the findings of those before it."""
 
 from stream_svc.analysis.detectors import slow_link, slow_rank, slow_stage, stall, uneven_load, unseen_rank
-from stream_svc.analysis.view import Detector
+from stream_svc.analysis.detectors.view import Detector
 
 # These read only the steps, so they can also be replayed over the past of finished files.
 STEP_DETECTORS: tuple[Detector, ...] = (slow_rank.detect, slow_stage.detect, uneven_load.detect)

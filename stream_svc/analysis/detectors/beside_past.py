@@ -4,9 +4,9 @@ import numpy as np
 
 from stream_svc.analysis.detectors.persistence import CLEAR_EXCESS, MIN_STEPS, Series, onset
 from stream_svc.analysis.detectors.suspect import Suspect
-from stream_svc.analysis.job.comparison import Comparison, recent
+from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median, quantile
-from stream_svc.analysis.view import JobView
+from stream_svc.analysis.steps.comparison import Comparison, recent
 from stream_svc.model.columns import Floats, Mask
 from stream_svc.model.summary import StepFlag
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median_of_others
-from stream_svc.analysis.view import JobView
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import UNKNOWN, Ints
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from stream_svc.analysis.detectors.view import JobView, listed, timestamp, where
 from stream_svc.analysis.detectors.wait_graph import Blockage, Call, find_blockage
 from stream_svc.analysis.job.members import Member
-from stream_svc.analysis.view import JobView, listed, timestamp, where
 from stream_svc.model.findings import Cause, Finding
 from stream_svc.model.ops import OP_BY_NUMBER
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.comparison import Comparison
+from stream_svc.analysis.detectors.view import JobView, cost_clause, timestamp
 from stream_svc.analysis.robust import mean, median, quantile
-from stream_svc.analysis.view import JobView, cost_clause, timestamp
+from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import Floats, Ints
 from stream_svc.model.findings import Finding
 

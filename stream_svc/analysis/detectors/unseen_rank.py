@@ -5,7 +5,7 @@ It may itself be waiting for someone else, so the confidence is always low.
 
 import numpy as np
 
-from stream_svc.analysis.view import JobView, cost_clause
+from stream_svc.analysis.detectors.view import JobView, cost_clause
 from stream_svc.model.findings import Culprit, Finding
 
 MIN_SHARE_OF_WAITS = 0.6

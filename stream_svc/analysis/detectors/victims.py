@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from stream_svc.analysis.detectors.suspect import Suspect
-from stream_svc.analysis.job.comparison import Comparison
-from stream_svc.analysis.job.peers import SEND_MIX
+from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median
-from stream_svc.analysis.view import JobView
+from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.analysis.steps.peers import SEND_MIX
 
 # A delay that explains this share of another is taken to be its cause.
 _EXPLAINS = 0.7

@@ -1,1 +1,1 @@
-"""The aggregator's picture of one job."""
+"""Who is in a job: its ranks, senders and attempts."""

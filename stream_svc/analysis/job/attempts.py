@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.call_totals import CallTotals
-from stream_svc.analysis.job.calls import Calls
-from stream_svc.analysis.job.lanes import LONGEST_DELAY_S
+from stream_svc.analysis.calls.calls import Calls
+from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S
+from stream_svc.analysis.calls.totals import CallTotals
 from stream_svc.analysis.job.members import Changes
 from stream_svc.model.job import Group
 from stream_svc.model.summary import Summary

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from stream_svc.analysis.summariser import Summariser
+from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.reading import Reading
 from stream_svc.simulator.capture.format import CaptureFormat

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch
+from stream_svc.analysis.calls.batch import Batch
 from stream_svc.model.columns import Floats, Ints, Mask, Rows
 from stream_svc.model.ops import IS_POINT_TO_POINT, Op, op_table
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, Packing
-from stream_svc.analysis.job.index import Index
-from stream_svc.analysis.job.lanes import Lanes
+from stream_svc.analysis.calls.batch import Batch, Packing
+from stream_svc.analysis.calls.index import Index
+from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.columns import Floats, Ints, Table
 from stream_svc.model.ops import OP_BY_NUMBER, SIZE_CLASSES, Op, bus_factors, size_classes

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_svc.analysis.job.comparison import Comparison
+from stream_svc.analysis.calls.transfers import RecentTransfers
 from stream_svc.analysis.job.members import Member
-from stream_svc.analysis.job.transfers import RecentTransfers
+from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows
 from stream_svc.model.findings import Culprit, Finding
 from stream_svc.model.job import Group

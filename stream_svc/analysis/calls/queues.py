@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, stable_order
+from stream_svc.analysis.calls.batch import Batch, stable_order
 from stream_svc.model.columns import Ints, ranges, run_lengths, run_starts
 
 

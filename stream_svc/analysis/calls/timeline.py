@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, joined, stable_order
-from stream_svc.analysis.job.offset_search import same_kind
+from stream_svc.analysis.calls.batch import Batch, joined, stable_order
+from stream_svc.analysis.calls.offset_search import same_kind
 from stream_svc.model.columns import Ints, Mask
 
 # Calls that wait for the other members' records: 35 MiB.

@@ -6,17 +6,17 @@ import msgspec
 import numpy as np
 
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS
+from stream_svc.analysis.detectors.tracker import Ledger
+from stream_svc.analysis.detectors.view import Detector, JobView, timestamp
 from stream_svc.analysis.job.attempts import Attempts
-from stream_svc.analysis.job.comparison import Comparison
-from stream_svc.analysis.job.ledger import Ledger
+from stream_svc.analysis.job.liveness import Pulse
 from stream_svc.analysis.job.members import Changes, Members
 from stream_svc.analysis.job.notes import Notes
-from stream_svc.analysis.job.peers import find_peers
-from stream_svc.analysis.job.pulse import Pulse
-from stream_svc.analysis.job.roster import Roster, make_roster
 from stream_svc.analysis.job.senders import Sender
-from stream_svc.analysis.job.step_history import StepHistory, make_grid
-from stream_svc.analysis.view import Detector, JobView, timestamp
+from stream_svc.analysis.job.topology import Roster, make_roster
+from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.analysis.steps.history import StepHistory, make_grid
+from stream_svc.analysis.steps.peers import find_peers
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.lanes import Lanes, Placement
-from stream_svc.analysis.job.offset_search import DRIFT, END_SPREAD_NS, spread_ns
-from stream_svc.analysis.job.queues import Queues
-from stream_svc.analysis.job.timeline import Timeline
+from stream_svc.analysis.calls.lanes import Lanes, Placement
+from stream_svc.analysis.calls.offset_search import DRIFT, END_SPREAD_NS, spread_ns
+from stream_svc.analysis.calls.queues import Queues
+from stream_svc.analysis.calls.timeline import Timeline
 from stream_svc.model.columns import Ints, Mask, ranges, run_starts
 
 # Offsets are renewed after this much data, well before drift outgrows the distance between calls.

@@ -5,7 +5,7 @@ import numpy as np
 from stream_svc.analysis.detectors.beside_past import MIN_PAST_STEPS
 from stream_svc.analysis.detectors.persistence import MIN_STEPS
 from stream_svc.analysis.detectors.stall import LONGEST_EXCUSE_S, stuck_s
-from stream_svc.analysis.view import JobView, listed
+from stream_svc.analysis.detectors.view import JobView, listed
 from stream_svc.model.findings import Finding
 from stream_svc.model.report import Status
 from stream_svc.model.summary import Totals

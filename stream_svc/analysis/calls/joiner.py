@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, Packing, joined
-from stream_svc.analysis.job.lanes import Lanes
+from stream_svc.analysis.calls.batch import Batch, Packing, joined
+from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.model.columns import Ints, run_lengths, run_starts
 from stream_svc.model.ops import POINT_TO_POINT, Op, op_table
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.analysis.job.calls import Calls
-from stream_svc.analysis.job.comparison import RECENT, Comparison
-from stream_svc.analysis.job.roster import Roster
+from stream_svc.analysis.calls.calls import Calls
+from stream_svc.analysis.detectors.view import JobView
+from stream_svc.analysis.job.topology import Roster
 from stream_svc.analysis.robust import mean, median, right_justified
-from stream_svc.analysis.view import JobView
+from stream_svc.analysis.steps.comparison import RECENT, Comparison
 from stream_svc.model.columns import Floats
 from stream_svc.model.job import Group
 from stream_svc.model.report import RankState, RankTable

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.analysis.job.step_history import StepGrid
 from stream_svc.analysis.robust import median
+from stream_svc.analysis.steps.history import StepGrid
 from stream_svc.model.columns import UNKNOWN, Ints
 from stream_svc.model.job import Group
 from stream_svc.model.ops import POINT_TO_POINT

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from stream_svc.analysis.job.call_totals import BusKey
-from stream_svc.analysis.job.job import Job
-from stream_svc.analysis.job.rank_times import RankHistory, rank_table, vendor_view_of
+from stream_svc.analysis.calls.totals import BusKey
+from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.job.senders import sum_totals
-from stream_svc.analysis.job.status import HOST_CLOCK_ADVICE, condition, ending
-from stream_svc.analysis.view import JobView
+from stream_svc.analysis.job_analysis import Job
+from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
+from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition, ending
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
 from stream_svc.model.findings import Finding

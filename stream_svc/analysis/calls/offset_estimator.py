@@ -6,11 +6,11 @@ and otherwise the offset is searched for. A borrowed offset is only a guess unti
 
 import numpy as np
 
-from stream_svc.analysis.job.clocks import Clocks
-from stream_svc.analysis.job.lanes import Lanes, Placement
-from stream_svc.analysis.job.offset_search import find_offset
-from stream_svc.analysis.job.queues import Queues
-from stream_svc.analysis.job.timeline import Timeline
+from stream_svc.analysis.calls.clocks import Clocks
+from stream_svc.analysis.calls.lanes import Lanes, Placement
+from stream_svc.analysis.calls.offset_search import find_offset
+from stream_svc.analysis.calls.queues import Queues
+from stream_svc.analysis.calls.timeline import Timeline
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, ranges
 
 # Live, searches are rationed, so that a large job's first window does not take a minute.

@@ -9,13 +9,13 @@ sought again.
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch, joined
-from stream_svc.analysis.job.fitting import Fitter
-from stream_svc.analysis.job.lanes import LONGEST_DELAY_S, Lanes, Placement
-from stream_svc.analysis.job.offset_search import kinds_of
-from stream_svc.analysis.job.placement import Placer
-from stream_svc.analysis.job.queues import Queues, best_of_each
-from stream_svc.analysis.job.timeline import ALWAYS_KEPT, Timeline
+from stream_svc.analysis.calls.batch import Batch, joined
+from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S, Lanes, Placement
+from stream_svc.analysis.calls.matcher import Fitter
+from stream_svc.analysis.calls.offset_estimator import Placer
+from stream_svc.analysis.calls.offset_search import kinds_of
+from stream_svc.analysis.calls.queues import Queues, best_of_each
+from stream_svc.analysis.calls.timeline import ALWAYS_KEPT, Timeline
 from stream_svc.model.columns import UNKNOWN, Ints, ranges
 
 # Calls of seats that have no offset yet: 30 MiB.

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_svc.analysis.job.peers import Peers
-from stream_svc.analysis.job.step_history import StepGrid
 from stream_svc.analysis.robust import median, median_of_others, quantile, right_justified
+from stream_svc.analysis.steps.history import StepGrid
+from stream_svc.analysis.steps.peers import Peers
 from stream_svc.model.columns import Floats, Ints, Mask
 from stream_svc.model.summary import StepFlag
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream_svc.analysis.job.clocks import Clocks
-from stream_svc.analysis.job.index import Index
+from stream_svc.analysis.calls.clocks import Clocks
+from stream_svc.analysis.calls.index import Index
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask, Rows, Table, run_lengths, run_starts
 from stream_svc.model.job import MAX_RANKS, Group
 from stream_svc.model.ops import Op, op_table

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.analysis.job.alignment import FIRST_SEQ, Aligner
-from stream_svc.analysis.job.batch import Batch, joined
-from stream_svc.analysis.job.call_totals import CallTotals
-from stream_svc.analysis.job.lanes import Lanes
-from stream_svc.analysis.job.lineup import Lineup
-from stream_svc.analysis.job.recent import RecentTimes
-from stream_svc.analysis.job.reporters import Reporters
-from stream_svc.analysis.job.transfers import Transfers, describe_kinds
+from stream_svc.analysis.calls.alignment import FIRST_SEQ, Aligner
+from stream_svc.analysis.calls.batch import Batch, joined
+from stream_svc.analysis.calls.joiner import Lineup
+from stream_svc.analysis.calls.lanes import Lanes
+from stream_svc.analysis.calls.recent import RecentTimes
+from stream_svc.analysis.calls.reporters import Reporters
+from stream_svc.analysis.calls.totals import CallTotals
+from stream_svc.analysis.calls.transfers import Transfers, describe_kinds
 from stream_svc.analysis.node.totals import role_label
 from stream_svc.model.calls import CallStats
 from stream_svc.model.columns import Floats, Ints, Rows

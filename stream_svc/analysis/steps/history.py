@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.analysis.job.clocks import Clocks
+from stream_svc.analysis.calls.clocks import Clocks
 from stream_svc.analysis.robust import median
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows, run_lengths, run_starts
 from stream_svc.model.summary import STEPS, StepFlag

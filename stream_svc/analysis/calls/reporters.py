@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stream_svc.analysis.job.batch import Batch
-from stream_svc.analysis.job.index import Index
-from stream_svc.analysis.job.lanes import Lanes
-from stream_svc.analysis.job.transfers import KIND_KEY, MAX_KINDS, kind_keys
+from stream_svc.analysis.calls.batch import Batch
+from stream_svc.analysis.calls.index import Index
+from stream_svc.analysis.calls.lanes import Lanes
+from stream_svc.analysis.calls.transfers import KIND_KEY, MAX_KINDS, kind_keys
 from stream_svc.model.columns import Table, run_starts
 from stream_svc.model.ops import IS_POINT_TO_POINT
 

@@ -3,7 +3,7 @@ from functools import reduce
 
 import numpy as np
 
-from stream_svc.analysis.job.call_totals import plus
+from stream_svc.analysis.calls.totals import plus
 from stream_svc.model.columns import Floats, Ints
 
 RECENT_STEPS = 16

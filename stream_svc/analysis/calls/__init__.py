@@ -1,0 +1,1 @@
+"""Joins the records that the ranks have of each call."""

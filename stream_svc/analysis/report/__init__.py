@@ -1,0 +1,1 @@
+"""Turns one window's findings into a job's report."""

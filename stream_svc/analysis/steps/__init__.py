@@ -1,0 +1,1 @@
+"""Puts the ranks' steps side by side."""
