@@ -32,7 +32,7 @@ from stream_svc.model.summary import (
     Totals,
 )
 from stream_svc.service.node import Node, NodeSettings
-from stream_svc.service.shipper import SNAPSHOT_S
+from stream_svc.service.sidecar.worker import SNAPSHOT_S
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job

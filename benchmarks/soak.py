@@ -56,7 +56,7 @@ CLOCK = Clock()
 
 from stream_svc.model.options import AnalysisOptions  # noqa: E402
 from stream_svc.service.address import Address  # noqa: E402
-from stream_svc.service.naming import JobNaming, path_pattern  # noqa: E402
+from stream_svc.service.job_names import JobNaming, path_pattern  # noqa: E402
 from stream_svc.service.node import NodeSettings  # noqa: E402
 from stream_svc.service.own_metrics import OwnMetrics  # noqa: E402
 from stream_svc.service.run import Pipeline, RunSettings  # noqa: E402
@@ -67,7 +67,7 @@ from stream_svc.simulator.cluster import Cluster  # noqa: E402
 from stream_svc.simulator.engine import play  # noqa: E402
 from stream_svc.simulator.events import EventFormat, EventWriter  # noqa: E402
 from stream_svc.simulator.spec import Job  # noqa: E402
-from stream_svc.transport.store import Store  # noqa: E402
+from stream_svc.state.store import Store  # noqa: E402
 
 SMALL = Job(dp=2, steps=None, microbatches=1, layers=1, kernels=2, compute_ms=110_000)
 RAW = CaptureFormat(

@@ -13,7 +13,7 @@ from stream_svc.cli.main import main
 from stream_svc.cli.options import parse_rank_map
 from stream_svc.model.ops import parse_op
 from stream_svc.service.address import parse_address
-from stream_svc.service.naming import path_pattern
+from stream_svc.service.job_names import path_pattern
 from stream_svc.simulator.fault_text import parse_fault
 from stream_svc.topology.hccl.names import parse_reported
 from stream_svc.topology.parallel.hints import parse_hint

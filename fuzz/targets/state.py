@@ -7,7 +7,7 @@ from pathlib import Path
 from fuzz.case import Case, folder_of, refusing, written_by
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import CALLS
-from stream_svc.transport.store import DATABASE, Store
+from stream_svc.state.store import DATABASE, Store
 
 _VALUE = pack_state({"sequence": 3, "names": ["a"], "calls": CALLS.rows(2), "seq": CALLS.rows(2)["seq"]})
 

@@ -5,7 +5,7 @@ import click
 from stream_svc.cli import options, service_options
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.address import Address
-from stream_svc.service.aggregate import AggregateSettings, serve
+from stream_svc.service.aggregator.service import AggregateSettings, serve
 from stream_svc.service.lifecycle import run_until_signalled
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.topics import Share, parse_shard

@@ -4,7 +4,7 @@ import click
 
 from stream_svc.cli import options
 from stream_svc.service.address import Address
-from stream_svc.service.demo import play
+from stream_svc.service.demo.story import play
 from stream_svc.service.lifecycle import run_until_signalled
 
 

@@ -11,10 +11,10 @@ from stream_svc.cli import options, service_options
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import printable
 from stream_svc.service.address import Address, parse_address
-from stream_svc.service.doctor import Check, check_port, check_state
-from stream_svc.service.doctor_broker import check_broker
-from stream_svc.service.doctor_sources import check_source
-from stream_svc.service.naming import node_from_environment
+from stream_svc.service.doctor.broker import check_broker
+from stream_svc.service.doctor.local import Check, check_port, check_state
+from stream_svc.service.doctor.sources import check_source
+from stream_svc.service.job_names import node_from_environment
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.transport.broker import Credentials
 

@@ -13,7 +13,7 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import MAX_NAME_CHARS
 from stream_svc.service.address import Address, parse_address
-from stream_svc.service.naming import path_pattern
+from stream_svc.service.job_names import path_pattern
 from stream_svc.sources.files.small import read_text
 from stream_svc.topology.parallel.hints import parse_hint
 

@@ -13,7 +13,7 @@ from stream_svc.cli import options
 from stream_svc.cli.hccl_options import hccl_options
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.service.naming import JobNaming, job_from_environment, node_from_environment
+from stream_svc.service.job_names import JobNaming, job_from_environment, node_from_environment
 from stream_svc.service.node import NodeSettings
 from stream_svc.transport.broker import Broker, Credentials, is_broker_url
 

@@ -6,7 +6,7 @@ from stream_svc.cli import options, service_options
 from stream_svc.service.address import Address
 from stream_svc.service.lifecycle import run_until_signalled
 from stream_svc.service.node import NodeSettings
-from stream_svc.service.sidecar import SidecarSettings, serve
+from stream_svc.service.sidecar.service import SidecarSettings, serve
 from stream_svc.transport.broker import Broker, Credentials
 
 

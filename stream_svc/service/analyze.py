@@ -11,7 +11,7 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.reading import Reading
 from stream_svc.model.tally import Tally
 from stream_svc.model.text import clipped
-from stream_svc.service.naming import DEFAULT_JOB
+from stream_svc.service.job_names import DEFAULT_JOB
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.unread import nothing_readable

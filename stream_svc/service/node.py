@@ -13,15 +13,15 @@ from stream_svc.model.reading import Reading
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.model.tally import Notice, Tally
+from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
-from stream_svc.service.naming import JobNaming
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.walker import shown
 from stream_svc.sources.watcher import News, Watcher
+from stream_svc.state.store import Changes, section
 from stream_svc.transport.broker import Broker
-from stream_svc.transport.store import Changes, section
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stream_svc.service.node import Node
+from stream_svc.state.store import Store
 from stream_svc.transport.link import Link
-from stream_svc.transport.store import Store
 
 
 class OwnMetrics(Collector):

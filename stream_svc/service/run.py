@@ -11,12 +11,12 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
 from stream_svc.service.address import Address
-from stream_svc.service.cluster import Cluster
+from stream_svc.service.aggregator.windows import Cluster
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.sources.watcher import TICK_S
-from stream_svc.transport.store import Store
+from stream_svc.state.store import Store
 from stream_svc.transport.tasks import alongside, pause
 
 

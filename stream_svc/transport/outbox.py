@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stream_svc.transport.store import Changes, DamagedState, Store
+from stream_svc.state.store import Changes, DamagedState, Store
 
 log = logging.getLogger(__name__)
 

@@ -24,10 +24,10 @@ from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.summary import TABLES
 from stream_svc.service.address import Address
-from stream_svc.service.naming import JobNaming
+from stream_svc.service.job_names import JobNaming
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
-from stream_svc.service.shipper import Shipper
+from stream_svc.service.sidecar.worker import Shipper
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import TRUTH_FILE, write_job
@@ -35,9 +35,9 @@ from stream_svc.simulator.spec import Fault, Job
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import TICK_S, Watcher
+from stream_svc.state.store import DATABASE, Store
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.store import DATABASE, Store
 from stream_svc.transport.topics import Kind, NodeTopic
 from tests.support.cluster import copy_in_pieces
 from tests.support.needs import ROOT

@@ -14,9 +14,9 @@ import pytest
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.analyze import analyze
+from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.store import Store
 from stream_svc.transport.topics import Kind, NodeTopic
 from tests.compat import make
 from tests.support.cluster import outcome

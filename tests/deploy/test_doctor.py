@@ -11,7 +11,7 @@ import trustme
 from click.testing import CliRunner
 
 from stream_svc.cli.main import main
-from stream_svc.service import doctor_broker
+from stream_svc.service.doctor import broker as doctor_broker
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job

@@ -12,7 +12,7 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.analyze import analyze
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
-from stream_svc.transport.store import Store
+from stream_svc.state.store import Store
 from tests.support.cluster import WINDOW_S, await_outcome, copy_in_pieces, simulate
 from tests.support.mosquitto import Client, Mosquitto
 from tests.support.needs import ROOT, eventually

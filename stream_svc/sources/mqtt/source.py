@@ -19,11 +19,11 @@ from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import Poll, ReadOptions
 from stream_svc.sources.walker import shown
 from stream_svc.sources.watcher import ROUND_S, News, Watcher
+from stream_svc.state.store import section
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Connection, Link, Message
-from stream_svc.transport.store import section
 
 INBOX_BYTES = 64 << 20
 MAX_BACKOFF_S = 2.0

@@ -5,7 +5,7 @@ import logging
 import time
 
 from stream_svc.service.log_once import LogOnce
-from stream_svc.service.shipper import Shipper
+from stream_svc.service.sidecar.worker import Shipper
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.link import Connection, Link, Message, Outcome

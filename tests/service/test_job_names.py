@@ -6,7 +6,7 @@ import pytest
 from stream_svc.cli.options import parse_rank_map
 from stream_svc.model.errors import InputError
 from stream_svc.service.address import parse_address
-from stream_svc.service.naming import JobNaming, job_from_environment, node_from_environment, path_pattern
+from stream_svc.service.job_names import JobNaming, job_from_environment, node_from_environment, path_pattern
 
 POD = {"KUBERNETES_SERVICE_HOST": "x"}
 

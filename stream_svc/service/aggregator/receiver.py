@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stream_svc.model.activity import TRANSFERS
 from stream_svc.model.errors import InputError
 from stream_svc.model.summary import CALLS
-from stream_svc.service.cluster import Cluster
+from stream_svc.service.aggregator.windows import Cluster
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.inbox import Inbox

@@ -13,7 +13,7 @@ from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import Publication, publish
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
-from stream_svc.transport.store import Changes, Store
+from stream_svc.state.store import Changes, Store
 
 log = logging.getLogger(__name__)
 

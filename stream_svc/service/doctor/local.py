@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from stream_svc.service.address import Address
-from stream_svc.transport.store import DATABASE
+from stream_svc.state.store import DATABASE
 
 # Twice the default outbox, and the rest of a sidecar's state.
 STATE_ROOM_MIB = 148

@@ -6,14 +6,14 @@ import msgspec
 import pytest
 
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.service.cluster import Cluster
-from stream_svc.service.intake import Intake
+from stream_svc.service.aggregator.receiver import Intake
+from stream_svc.service.aggregator.windows import Cluster
 from stream_svc.service.node import Node, NodeSettings
+from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.codec import encode_summary
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Message
-from stream_svc.transport.store import Store
 from stream_svc.transport.topics import Kind, Topics
 
 TOPICS = Topics()

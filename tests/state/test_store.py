@@ -4,8 +4,8 @@ import sqlite3
 import pytest
 
 from stream_svc.model.errors import InputError
+from stream_svc.state.store import DATABASE, MAX_SET_ASIDE, Store
 from stream_svc.transport.outbox import OVERHEAD_BYTES, Outbox
-from stream_svc.transport.store import DATABASE, MAX_SET_ASIDE, Store
 
 
 @contextlib.contextmanager

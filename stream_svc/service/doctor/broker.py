@@ -6,7 +6,7 @@ import re
 import aiomqtt
 
 from stream_svc.model.errors import InputError
-from stream_svc.service.doctor import Check
+from stream_svc.service.doctor.local import Check
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.link import Connection, Link, Outcome
 

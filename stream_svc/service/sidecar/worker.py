@@ -14,11 +14,11 @@ import msgspec
 from stream_svc.model.summary import CALLS, Summary
 from stream_svc.service.node import Job, Node, NodeSettings
 from stream_svc.sources.watcher import TICK_S
+from stream_svc.state.store import Changes, Store, section
 from stream_svc.transport import outbox, topics
 from stream_svc.transport.codec import encode_summary
 from stream_svc.transport.messages import Hello, Request, Unusable
 from stream_svc.transport.outbox import Outbox
-from stream_svc.transport.store import Changes, Store, section
 
 # A summary goes early once it holds this many calls, so that a backlog makes no huge message.
 CALLS_PER_SUMMARY = 50_000

@@ -12,16 +12,16 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.outputs.http import make_app
 from stream_svc.outputs.publication import Publication
 from stream_svc.service.address import Address
-from stream_svc.service.cluster import Cluster
-from stream_svc.service.intake import MAX_STREAMS, Intake
+from stream_svc.service.aggregator.receiver import MAX_STREAMS, Intake
+from stream_svc.service.aggregator.windows import Cluster
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
+from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Connection, Link, Outcome
-from stream_svc.transport.store import Store
 from stream_svc.transport.tasks import alongside, pause
 from stream_svc.transport.topics import Share
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from stream_svc.outputs.http import make_probe_app
 from stream_svc.service.address import Address
-from stream_svc.service.courier import Courier
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
-from stream_svc.service.shipper import Shipper
+from stream_svc.service.sidecar.publisher import Courier
+from stream_svc.service.sidecar.worker import Shipper
+from stream_svc.state.store import Store
 from stream_svc.transport.broker import Broker
-from stream_svc.transport.store import Store
 from stream_svc.transport.tasks import alongside, pause
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.report import Report
-from stream_svc.service import demo_jobs as jobs
 from stream_svc.service.address import Address
-from stream_svc.service.naming import JobNaming, path_pattern
+from stream_svc.service.demo import jobs
+from stream_svc.service.job_names import JobNaming, path_pattern
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import RunSettings, serve
 from stream_svc.simulator.engine import Step

@@ -14,7 +14,7 @@ from pathlib import Path
 from stream_svc.formats.capture.control import MAX_CONTROL_BYTES, parse_detailed
 from stream_svc.model.errors import InputError
 from stream_svc.model.tally import Notice, Tally
-from stream_svc.service.doctor import Check
+from stream_svc.service.doctor.local import Check
 from stream_svc.sources.capture import reader as capture
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.lines import reader as lines

@@ -1,0 +1,1 @@
+"""A simulated cluster through the real pipeline."""

@@ -1,0 +1,1 @@
+"""The state folder: its store, and the upgrades of what earlier releases saved."""
