@@ -40,11 +40,12 @@ def test_it_leaves_no_files_when_stopping_takes_longer_than_a_service_may(tmp_pa
     script = (
         "import os, signal, time\n"
         "from stream_svc.cli.main import main\n"
-        "from stream_svc.service import demo, demo_jobs, lifecycle\n"
+        "from stream_svc.service import lifecycle\n"
+        "from stream_svc.service.demo import jobs, story\n"
         "async def interrupted(settings, stop, **_):\n"
         "    os.kill(os.getpid(), signal.SIGINT)\n"
         "    await stop.wait()\n"
-        "demo.serve, demo_jobs.Players.close, lifecycle.DRAIN_S = interrupted, lambda _: time.sleep(1.5), 0\n"
+        "story.serve, jobs.Players.close, lifecycle.DRAIN_S = interrupted, lambda _: time.sleep(1.5), 0\n"
         "main(['demo'])"
     )
     subprocess.run([sys.executable, "-c", script], env=clean_environment(TMPDIR=str(tmp_path)), check=True)

@@ -9,7 +9,8 @@ from stream_svc.formats.kernels.sanitizer import layout
 from stream_svc.formats.kernels.sanitizer.buffer import read_regions
 from stream_svc.formats.kernels.sanitizer.records import ErrorRecord
 from stream_svc.kernels.instructions import Instruction
-from stream_svc.kernels.online import OnlineCheck, OnlineError, OnlineKind
+from stream_svc.kernels.online import OnlineError, OnlineKind
+from stream_svc.simulator.sanitizer.online_check import OnlineCheck
 from stream_svc.simulator.sanitizer.recorder import Recorder, append
 
 BARRIERS = 64
