@@ -49,7 +49,7 @@ def sidecar(folder, captures, live):
     while finished < captures:
         for news in watcher.round():
             summariser.add(news.poll, time.time())
-            records += news.poll.tally.records["task_start"] + news.poll.tally.records["task_end"]
+            records += news.poll.stats.records["task_start"] + news.poll.stats.records["task_end"]
             collectives += sum(len(activity.collectives) for activity in news.poll.activities)
             finished += news.poll.finished
         if not live or time.monotonic() - summarised_s >= WINDOW_S:

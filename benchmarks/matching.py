@@ -15,7 +15,7 @@ from pathlib import Path
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.framing import Framer
 from stream_svc.matching.pairing.device_log import DeviceLog
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
@@ -44,7 +44,7 @@ def plain_loop(data):
 def matched(pieces, control):
     framer, log = (
         Framer(streams.framing(streams.TASK_LOG, v6=False)),
-        DeviceLog(control, Journal("benchmark")),
+        DeviceLog(control, CaptureStats("benchmark")),
     )
     return [*(log.add(*framer.cut(piece)[:2]) for piece in pieces), log.flush(last=True)]
 

@@ -12,10 +12,10 @@ from fuzz.case import Case, folder_of, without_folders
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import Summary
-from stream_svc.model.tally import Tally
 from stream_svc.outputs.publication import publish
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
@@ -63,12 +63,12 @@ def _to_the_end(folder: Path, saved: Mapping[str, bytes | None]) -> Iterator[Rea
 
 def check(readings: Iterable[Reading]) -> None:
     """Many inputs are read alike, and analysing costs more than reading, so each result is analysed once."""
-    readings, tally = list(readings), Tally()
+    readings, stats = list(readings), ReadStats()
     for reading in readings:
-        tally.add(reading.tally)
-    explained = {notice.reason for notice in tally.notices if notice.message}
-    assert (+tally.rejected).keys() <= explained, f"{tally.rejected} is counted and not explained"
-    pack_state({"notes": [*tally.notices, *tally.inputs]})  # they quote the input, and must fit the wire
+        stats.add(reading.stats)
+    explained = {notice.reason for notice in stats.notices if notice.message}
+    assert (+stats.rejected).keys() <= explained, f"{stats.rejected} is counted and not explained"
+    pack_state({"notes": [*stats.notices, *stats.inputs]})  # they quote the input, and must fit the wire
     if (digest := _digest(readings)) not in _analysed:
         analyse(readings)
         _analysed.add(digest)
@@ -77,7 +77,7 @@ def check(readings: Iterable[Reading]) -> None:
 def _digest(readings: list[Reading]) -> int:
     parts: list[Any] = []
     for reading in readings:
-        parts += (reading.groups, reading.findings, [notice.reason for notice in reading.tally.notices])
+        parts += (reading.groups, reading.findings, [notice.reason for notice in reading.stats.notices])
         for activity in reading.activities:
             parts += vars(replace(activity, origin="", strings=())).values()
             names = [*activity.tasks["name"], *activity.collectives["algorithm"]]

@@ -11,7 +11,7 @@ from fuzz.pipeline import file_case
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import READ, Region
 from stream_svc.simulator.kernels import FAULTS, write_canary
-from stream_svc.simulator.sanitizer.recorder import C310, Recorder, new_buffer
+from stream_svc.simulator.sanitizer.recorder import C310, BufferRecorder, new_buffer
 from stream_svc.simulator.sanitizer.thread_recorder import ThreadRecorder
 
 _ACCESS = "======    PIPE_V Write at RAW()+0x0 in block 0 (aiv) on device 0 at pc current 0xa (serialNo:14)\n"
@@ -53,7 +53,7 @@ def _checked_buffer() -> bytes:
     buffer = new_buffer(
         slots=1, cache_mib=5, regions=[Region(0x1000, 256, READ)], memory_check=1, sync_check=1, **simt
     )
-    recorder = Recorder(buffer, 0, core_id=18, build=C310)
+    recorder = BufferRecorder(buffer, 0, core_id=18, build=C310)
     recorder.record(Instruction("STORE", fields={"addr": 300 << 10, "size": 4, "space": 6}))
     recorder.record(Instruction("MOV_ALIGN", fields={"src": 0x1000, "nBurst": 2, "lenBurst": 400}))
     threads = ThreadRecorder(recorder, (1, 1, 1))

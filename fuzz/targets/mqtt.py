@@ -34,7 +34,7 @@ def _case(name: str, seed: bytes, message: Callable[[bytes], tuple[str, bytes]])
             source = MqttSource(Broker("mqtt://127.0.0.1", Credentials()), ReadOptions(), folder)
             source._inbox.put(Message(*message(data), retained=False))
             polls = [news.poll for news in source.round()]
-            for notice in (notice for poll in polls for notice in poll.tally.notices):
+            for notice in (notice for poll in polls for notice in poll.stats.notices):
                 assert not _EXCEPTION.match(notice.message), notice.message
             check(polls)
             source.load({key: state for key, state in source.take_changes().items() if state})

@@ -2,7 +2,7 @@
 
 import logging
 
-from stream_svc.analysis.job_analysis import Job
+from stream_svc.analysis.job_analysis import JobAnalysis
 from stream_svc.analysis.report.result import JobResult, result_of
 from stream_svc.analysis.validation import validate
 from stream_svc.model.bounded import remember
@@ -26,7 +26,7 @@ LONGEST_STALL_S = 24 * 3600
 class Aggregator:
     def __init__(self, options: AnalysisOptions, *, live: bool) -> None:
         self._options, self._live = options, live
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, JobAnalysis] = {}
         self._up_until_s: dict[str, float] = {}
         self._expired: dict[str, float] = {}  # the time of each job's last data
         self._saved: dict[str, State] = {}  # of jobs that have not been heard of since a restart
@@ -41,7 +41,7 @@ class Aggregator:
                 return
             if len(self._jobs) >= MAX_JOBS:
                 raise InputError(f"more than {MAX_JOBS} jobs")
-            job = self._jobs[summary.job] = Job(summary.job, self._options, now_s, live=self._live)
+            job = self._jobs[summary.job] = JobAnalysis(summary.job, self._options, now_s, live=self._live)
             if summary.job in self._saved:
                 job.load(self._saved.pop(summary.job))
         self.node_alive(summary.node, True, now_s)
@@ -74,16 +74,16 @@ class Aggregator:
                 results.append(result)
         return results
 
-    def _expire(self, job: Job, result: JobResult, now_s: float) -> bool:
-        pulse = job.pulse
+    def _expire(self, job: JobAnalysis, result: JobResult, now_s: float) -> bool:
+        liveness = job.liveness
         if result.report.status in ("finished", "failed", "lost"):
-            pulse.over_since_s = pulse.over_since_s or now_s
+            liveness.over_since_s = liveness.over_since_s or now_s
         else:
-            pulse.over_since_s = None
-        over_s = now_s - (pulse.over_since_s or now_s)
+            liveness.over_since_s = None
+        over_s = now_s - (liveness.over_since_s or now_s)
         if (
             not over_s > self._options.expire_s
-            and now_s - pulse.data_s < LONGEST_STALL_S + self._options.expire_s
+            and now_s - liveness.data_s < LONGEST_STALL_S + self._options.expire_s
         ):
             return False
         del self._jobs[job.name]

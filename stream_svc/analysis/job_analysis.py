@@ -6,14 +6,14 @@ import msgspec
 import numpy as np
 
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS
-from stream_svc.analysis.detectors.tracker import Ledger
+from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import Detector, JobView, timestamp
 from stream_svc.analysis.job.attempts import Attempts
-from stream_svc.analysis.job.liveness import Pulse
-from stream_svc.analysis.job.members import Changes, Members
+from stream_svc.analysis.job.liveness import Liveness
+from stream_svc.analysis.job.members import MemberChanges, Members
 from stream_svc.analysis.job.notes import Notes
 from stream_svc.analysis.job.senders import Sender
-from stream_svc.analysis.job.topology import Roster, make_roster
+from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepHistory, make_grid
 from stream_svc.analysis.steps.peers import find_peers
@@ -31,16 +31,16 @@ SEATS_PER_AUDIT_WINDOW = 8192
 REPLAYS = 12
 
 
-class Job:
+class JobAnalysis:
     def __init__(self, name: str, options: AnalysisOptions, now_s: float, *, live: bool) -> None:
         self.name, self.options, self.live = name, options, live
         self.senders: dict[str, Sender] = {}
-        self.members, self.ledger, self.notes = Members(), Ledger(), Notes()
+        self.members, self.tracker, self.notes = Members(), FindingTracker(), Notes()
         self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
-        self.pulse = Pulse(now_s, options.window_s)
-        self.roster = make_roster({}, self.attempts, options.layout)
+        self.liveness = Liveness(now_s, options.window_s)
+        self.topology = make_topology({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
-        self._roster_version: tuple[int, ...] = ()
+        self._topology_version: tuple[int, ...] = ()
         self._history = StepHistory()
         self._steps_counted = 0
         self._windows_until_audit = 0
@@ -54,25 +54,25 @@ class Job:
         if not sender.accept(summary):
             return
         if sender.last_data_s != last_data_s:
-            self.pulse.data_came(now_s)
+            self.liveness.data_came(now_s)
         changes = self.members.update(summary, now_s)
         if changes.advanced or changes.restarted:
-            self.pulse.advanced(now_s)
+            self.liveness.advanced(now_s)
         self._follow(changes, now_s)
         self.attempts.add_groups(summary.groups)
         self._add_steps(summary)
         self.notes.add(summary)
         self.attempts.add_calls(summary, changes, now_s)
 
-    def _follow(self, changes: Changes, now_s: float) -> None:
+    def _follow(self, changes: MemberChanges, now_s: float) -> None:
         for rank in (*changes.recut, *changes.withdrawn):
             self._history.forget(rank)
         if changes.withdrawn:
             self.attempts.withdraw(changes.withdrawn, now_s)
         if changes.restarted:
-            self.attempts.restart(self.roster.world_size, now_s)
+            self.attempts.restart(self.topology.world_size, now_s)
             self._steps_counted = self._windows_until_audit = 0
-            self.ledger.update([], timestamp(now_s * 1e9))
+            self.tracker.update([], timestamp(now_s * 1e9))
 
     def _add_steps(self, summary: Summary) -> None:
         steps = summary.steps
@@ -96,11 +96,11 @@ class Job:
     ) -> tuple[JobView, list[Finding]]:
         calls = self.attempts.calls
         calls.process(now_s)
-        roster = self._current_roster()
-        calls.all_ranks_seen = roster.all_ranks_seen
+        topology = self._current_topology()
+        calls.all_ranks_seen = topology.all_ranks_seen
         self.attempts.settle(now_s, final=final)
         steps = self._history.compact()
-        steps = steps.compress(np.isin(steps["rank"], list(roster.members)))
+        steps = steps.compress(np.isin(steps["rank"], list(topology.members)))
         grid = make_grid(steps, calls.lanes.clocks)
         step_ns = grid.step_ns()
         calls.step_ns = step_ns or calls.step_ns
@@ -108,13 +108,14 @@ class Job:
         calls.close_window(steps_seen - self._steps_counted)
         self._steps_counted = steps_seen
         self._review_algorithms(final)
-        over = [member.progress.ended or member.progress.exit for member in roster.members.values()]
+        over = [member.progress.ended or member.progress.exit for member in topology.members.values()]
         view = JobView(
-            members=roster.members,
-            groups=roster.groups,
-            world_size=roster.world_size,
+            members=topology.members,
+            groups=topology.groups,
+            world_size=topology.world_size,
             comparison=Comparison(
-                grid, find_peers(grid, roster.trusted_layout, roster.groups, roster.sending, roster.edges)
+                grid,
+                find_peers(grid, topology.trusted_layout, topology.groups, topology.sending, topology.edges),
             ),
             steps_seen=steps_seen,
             step_ns=step_ns,
@@ -123,45 +124,47 @@ class Job:
             transfers=calls.transfers.recent(),
             link_totals=self.notes.links,
             is_over=final or all(over),
-            idle_s=now_s - self.pulse.progress_s if self.live else None,
-            silent_s=now_s - self.pulse.data_s,
+            idle_s=now_s - self.liveness.progress_s if self.live else None,
+            silent_s=now_s - self.liveness.data_s,
             silent_senders=silent_senders,
             late_senders=late_senders,
-            has_advanced=self.pulse.has_advanced or not self.live,
-            usual_pause_s=self.pulse.usual_pause_s(),
-            previous=self.ledger.open,
+            has_advanced=self.liveness.has_advanced or not self.live,
+            usual_pause_s=self.liveness.usual_pause_s(),
+            previous=self.tracker.open,
         )
         if not self.live:
             self._replay(view)
         found = _detect(
-            DETECTORS if self.live or final else STEP_DETECTORS, replace(view, previous=self.ledger.open)
+            DETECTORS if self.live or final else STEP_DETECTORS, replace(view, previous=self.tracker.open)
         )
         now = timestamp(now_s * 1e9 if self.live else grid.end_ns.max(initial=0))
-        return view, self.ledger.update([*found, *self.audit.findings, *self.notes.findings.values()], now)
+        return view, self.tracker.update([*found, *self.audit.findings, *self.notes.findings.values()], now)
 
     def _replay(self, view: JobView) -> None:
         grid, peers = view.comparison.grid, view.comparison.peers
         stride = max(len(grid.steps) // REPLAYS, 6)
-        if self.ledger.open or self.ledger.cleared:
+        if self.tracker.open or self.tracker.cleared:
             return
         for column in range(stride, len(grid.steps) - stride // 2, stride):
             past = grid.until(column)
-            then = replace(view, comparison=Comparison(past, peers), is_over=False, previous=self.ledger.open)
-            self.ledger.update(_detect(STEP_DETECTORS, then), timestamp(past.end_ns.max()))
+            then = replace(
+                view, comparison=Comparison(past, peers), is_over=False, previous=self.tracker.open
+            )
+            self.tracker.update(_detect(STEP_DETECTORS, then), timestamp(past.end_ns.max()))
 
-    def _current_roster(self) -> Roster:
+    def _current_topology(self) -> JobTopology:
         version = (self.members.version, *self.attempts.version())
-        if version != self._roster_version:
-            self.roster = make_roster(self.members.current(), self.attempts, self.options.layout)
-            self._roster_version = version
-        return self.roster
+        if version != self._topology_version:
+            self.topology = make_topology(self.members.current(), self.attempts, self.options.layout)
+            self._topology_version = version
+        return self.topology
 
     def _review_algorithms(self, final: bool) -> None:
         self._windows_until_audit -= 1
         if final or (self.live and self._windows_until_audit < 0):
-            infos = [member.info for member in self.roster.members.values()]
+            infos = [member.info for member in self.topology.members.values()]
             calls = self.attempts.calls
-            self.audit = audit(infos, self.roster.groups.values(), calls.stats(), self.options.hccl)
+            self.audit = audit(infos, self.topology.groups.values(), calls.stats(), self.options.hccl)
             self._windows_until_audit = len(calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
 
     def save(self) -> State:

@@ -9,7 +9,7 @@ import msgspec
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
-from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.text import printable
 from stream_svc.sources.kernels.files import GraphPoll
 from stream_svc.sources.kernels.recognise import KIND
@@ -51,28 +51,28 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 
 
 def _check(paths: tuple[Path, ...]) -> CheckReport:
-    tally, functions = Tally(), []
+    stats, functions = ReadStats(), []
     findings: dict[str, Finding] = {}
     for news in Watcher(paths, [KIND], ReadOptions(), live=False).follow():
-        tally.add(news.poll.tally)
+        stats.add(news.poll.stats)
         for finding in news.poll.findings:
             # Two inputs of one run find the same fault, and may not be equally sure of it.
             if finding.confidence == "high" or findings.get(finding.id, finding).confidence == "low":
                 findings[finding.id] = finding
         if isinstance(news.poll, GraphPoll):
             functions += news.poll.functions
-    warning = _first_warning(tally.notices)
-    if not findings and not tally.kernel_checks:
+    warning = _first_warning(stats.notices)
+    if not findings and not stats.kernel_checks:
         raise InputError(warning or f"no sanitizer run and no graph dump in {', '.join(map(str, paths))}")
-    is_whole = not warning and not tally.kernel_checks["incomplete"]
+    is_whole = not warning and not stats.kernel_checks["incomplete"]
     return CheckReport(
         status="findings" if findings else "clean" if is_whole else "incomplete",
-        checks={result: tally.kernel_checks[result] for result in ("clean", "faulty", "incomplete")},
-        errors=dict(tally.kernel_errors),
+        checks={result: stats.kernel_checks[result] for result in ("clean", "faulty", "incomplete")},
+        errors=dict(stats.kernel_errors),
         findings=sorted(findings.values(), key=lambda finding: finding.confidence == "low"),
         functions=functions,
-        inputs=tally.inputs,
-        notices=list({(notice.path, notice.reason): notice for notice in reversed(tally.notices)}.values())[
+        inputs=stats.inputs,
+        notices=list({(notice.path, notice.reason): notice for notice in reversed(stats.notices)}.values())[
             ::-1
         ],
     )

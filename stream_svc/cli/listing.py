@@ -18,8 +18,8 @@ from stream_svc.cli.main import discard_output
 from stream_svc.cli.progress import progress
 from stream_svc.model.activity import Activity
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Tally
-from stream_svc.outputs.rows import CsvWriter, Table, Tables
+from stream_svc.model.read_stats import ReadStats
+from stream_svc.outputs.rows import CsvWriter, RowTables, Table
 from stream_svc.outputs.trace import TraceWriter
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.kinds import KINDS
@@ -67,9 +67,9 @@ class Repeats:
         return activity
 
 
-class Listing:
+class RowListing:
     def __init__(
-        self, columns: Sequence[str], table: Callable[[Tables, Activity], Table], output_format: str
+        self, columns: Sequence[str], table: Callable[[RowTables, Activity], Table], output_format: str
     ) -> None:
         self._table = table
         self._writer = _WRITERS[output_format](sys.stdout, columns)
@@ -98,10 +98,10 @@ class Listing:
             self._writer.begin()
             sys.stdout.flush()
 
-    def _print_rows(self, watcher: Watcher) -> Tally:
+    def _print_rows(self, watcher: Watcher) -> ReadStats:
         """Returns what explains it if there was nothing to read."""
-        tables, log_once, repeats = Tables(), LogOnce(log), Repeats()
-        held = Tally()  # until something is read: a refusal is one line
+        tables, log_once, repeats = RowTables(), LogOnce(log), Repeats()
+        held = ReadStats()  # until something is read: a refusal is one line
         with progress() as show_progress:
             for news in watcher.follow():
                 tables.learn(news.poll)
@@ -109,10 +109,10 @@ class Listing:
                     self._begin()
                     self._writer.write(self._table(tables, repeats.without(activity)))
                 sys.stdout.flush()
-                held.add(news.poll.tally)
+                held.add(news.poll.stats)
                 if self._begun:
                     for notice in held.notices:
                         log_once.notice(notice)
-                    held = Tally()
+                    held = ReadStats()
                 show_progress(watcher)
         return held

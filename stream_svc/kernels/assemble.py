@@ -67,7 +67,7 @@ class Pair(msgspec.Struct, frozen=True):
     uncertain: bool
 
 
-class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
+class AssembleVerdict(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the compiler says. `later` is the op at which it stops."""
 
     ok: bool
@@ -77,10 +77,10 @@ class Verdict(msgspec.Struct, frozen=True, omit_defaults=True):
     later: Piece | None = None
 
 
-class Fault(msgspec.Struct, frozen=True):
+class AssembleFault(msgspec.Struct, frozen=True):
     """A tensor that fails the rule, whether or not the compiler gets as far as it."""
 
-    verdict: Verdict
+    verdict: AssembleVerdict
     pairs: list[Pair]
     more_pairs: bool
 
@@ -94,13 +94,13 @@ class FunctionCheck(msgspec.Struct):
     assemble_ops: int = 0
     assembled_tensors: int = 0
     multi_piece_tensors: int = 0
-    faults: list[Fault] = []
+    faults: list[AssembleFault] = []
     skipped: dict[int, Skip] = {}  # assembled tensors that the compiler does not judge
     uncertain: dict[int, Doubt] = {}  # those that it judges by a box that may not be the real one
 
     @property
-    def verdict(self) -> Verdict:
-        return self.faults[0].verdict if self.faults else Verdict(ok=True)
+    def verdict(self) -> AssembleVerdict:
+        return self.faults[0].verdict if self.faults else AssembleVerdict(ok=True)
 
 
 def check_function(name: str, tensors: Sequence[Tensor]) -> FunctionCheck:
@@ -137,9 +137,9 @@ def _reason_to_skip(producers: list[Producer]) -> Skip | None:
     return None
 
 
-def _judge(magic: int, pieces: list[Producer]) -> Fault | None:
+def _judge(magic: int, pieces: list[Producer]) -> AssembleFault | None:
     boxes: list[Producer] = []
-    malformed: Verdict | None = None
+    malformed: AssembleVerdict | None = None
     reached = len(pieces)  # how many boxes the compiler sees before a malformed op stops it
     for piece in pieces:
         if piece.offset is not None and (DYNAMIC in piece.offset or DYNAMIC in piece.shape):
@@ -148,14 +148,14 @@ def _judge(magic: int, pieces: list[Producer]) -> Fault | None:
             boxes.append(piece)
         elif malformed is None:
             reason: Failure = "missing_attribute" if piece.offset is None else "rank_mismatch"
-            malformed = Verdict(False, reason, magic, later=_piece(piece))
+            malformed = AssembleVerdict(False, reason, magic, later=_piece(piece))
             reached = 0 if _fails_on_admission(piece, pieces) else len(boxes)
     pairs = list(islice(_pairs(boxes), MAX_PAIRS + 1))
     verdict = (_first_overlap(magic, boxes[:reached]) if pairs else None) or malformed
     if verdict is None:
         return None
     listed = sorted(pairs[:MAX_PAIRS], key=lambda p: (p.uncertain, p.later.opmagic, p.earlier.opmagic))
-    return Fault(verdict, listed, len(pairs) > MAX_PAIRS)
+    return AssembleFault(verdict, listed, len(pairs) > MAX_PAIRS)
 
 
 def _fails_on_admission(piece: Producer, pieces: list[Producer]) -> bool:
@@ -163,14 +163,14 @@ def _fails_on_admission(piece: Producer, pieces: list[Producer]) -> bool:
     return piece.offset is None and not any(each.dynamic_offset for each in pieces[: pieces.index(piece)])
 
 
-def _first_overlap(magic: int, boxes: list[Producer]) -> Verdict | None:
+def _first_overlap(magic: int, boxes: list[Producer]) -> AssembleVerdict | None:
     found = [
         (group[pair[0]], group[pair[1]]) for group in _by_rank(boxes) if (pair := first_pair(*_bounds(group)))
     ]
     if not found:
         return None
     earlier, later = min(found, key=lambda pair: pair[1].opmagic)
-    return Verdict(False, "overlap", magic, _piece(earlier), _piece(later))
+    return AssembleVerdict(False, "overlap", magic, _piece(earlier), _piece(later))
 
 
 def _pairs(boxes: list[Producer]) -> Iterator[Pair]:

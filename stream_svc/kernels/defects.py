@@ -54,15 +54,15 @@ class Defect(msgspec.Struct, kw_only=True):
         return f"{self.kernel}/{self.error}/{self.place}"
 
 
-class Entry(msgspec.Struct):
+class DefectEntry(msgspec.Struct):
     example: Defect
     count: int = 0
     cores: list[str] = []
     devices: list[int] = []
 
 
-class Ledger(msgspec.Struct):
-    entries: dict[ErrorKind, dict[str, Entry]] = {}
+class DefectLog(msgspec.Struct):
+    entries: dict[ErrorKind, dict[str, DefectEntry]] = {}
     # The rest is what has happened since `take_news`.
     errors: dict[ErrorKind, int] = {}  # every occurrence, listed or not
     unlisted: int = 0
@@ -76,7 +76,7 @@ class Ledger(msgspec.Struct):
         if defect.key not in places and len(places) >= MAX_PLACES:
             self.unlisted += 1
             return
-        entry = places.setdefault(defect.key, Entry(defect))
+        entry = places.setdefault(defect.key, DefectEntry(defect))
         entry.count += 1
         if _outweighs(defect, entry.example):
             entry.example = defect
@@ -89,7 +89,7 @@ class Ledger(msgspec.Struct):
         if entry is not None and entry.count == 1:
             entry.example = defect
 
-    def take_news(self) -> "Ledger":
+    def take_news(self) -> "DefectLog":
         """The counts and gaps, which start again from nothing."""
         news = msgspec.structs.replace(self, entries={})
         self.errors, self.unlisted, self.launches, self.records, self.gaps = {}, 0, {}, 0, []

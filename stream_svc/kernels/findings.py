@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.kernels.assemble import Fault, FunctionCheck, Piece
-from stream_svc.kernels.defects import MAX_CACHE_MIB, Entry, ErrorKind, Ledger
+from stream_svc.kernels.assemble import AssembleFault, FunctionCheck, Piece
+from stream_svc.kernels.defects import MAX_CACHE_MIB, DefectEntry, DefectLog, ErrorKind
 from stream_svc.model.findings import Finding
 from stream_svc.model.text import clipped
 
@@ -39,14 +39,14 @@ _ACTIONS: dict[ErrorKind, str] = {
 }
 
 
-def kernel_findings(ledger: Ledger, path: str, fallback_name: str) -> Iterator[Finding]:
+def kernel_findings(ledger: DefectLog, path: str, fallback_name: str) -> Iterator[Finding]:
     """`fallback_name` stands in for the kernel's where the input has none, as a buffer never does."""
     for places in ledger.entries.values():
         for entry in places.values():
             yield _kernel_finding(entry, path, entry.example.kernel or fallback_name)
 
 
-def _kernel_finding(entry: Entry, path: str, kernel: str) -> Finding:
+def _kernel_finding(entry: DefectEntry, path: str, kernel: str) -> Finding:
     defect, details = entry.example, entry.example.details
     where = [
         details.get("source") or _labelled("line", details.get("line")) or _labelled("pc", details.get("pc"))
@@ -83,7 +83,7 @@ def _cache_advice(cache_mib: int) -> str:
     return f"Run it again with --cache-size={cache_mib}; add --block-id=N if all blocks would pass 24 GiB."
 
 
-def assemble_finding(check: FunctionCheck, fault: Fault, path: str) -> Finding:
+def assemble_finding(check: FunctionCheck, fault: AssembleFault, path: str) -> Finding:
     verdict = fault.verdict
     summary, action = _describe(fault)
     return Finding(
@@ -129,7 +129,7 @@ def function_summary(check: FunctionCheck, path: str) -> dict[str, Any]:
     )
 
 
-def _describe(fault: Fault) -> tuple[str, str]:
+def _describe(fault: AssembleFault) -> tuple[str, str]:
     verdict = fault.verdict
     if verdict.reason != "overlap" and verdict.later is not None:
         lacks = (

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from stream_svc.kernels.defects import Defect, ErrorKind, Ledger
+from stream_svc.kernels.defects import Defect, DefectLog, ErrorKind
 from stream_svc.kernels.instructions import (
     FLAGS,
     PIPES,
@@ -50,7 +50,9 @@ class Launch(msgspec.Struct, kw_only=True):
     last_on_pipe: dict[str, _Flag] = {}
     slot_intact: bool = True
 
-    def check(self, ledger: Ledger, core: str, instruction: Instruction, memory: list[Span] | None) -> None:
+    def check(
+        self, ledger: DefectLog, core: str, instruction: Instruction, memory: list[Span] | None
+    ) -> None:
         """`memory` is what the program has allocated, or None to leave device memory unjudged."""
         ledger.records += 1
         if instruction.type in FLAGS:
@@ -65,7 +67,7 @@ class Launch(msgspec.Struct, kw_only=True):
         self.complete = self.slot_intact = False
         self.last_on_pipe.clear()
 
-    def end_slot(self, ledger: Ledger) -> None:
+    def end_slot(self, ledger: DefectLog) -> None:
         if self.slot_intact:
             for flags in self.pending.values():
                 for flag in flags:
@@ -73,13 +75,13 @@ class Launch(msgspec.Struct, kw_only=True):
                         self._report_flag(ledger, "unpaired_flag", flag, "is never waited for")
         self.pending, self.pending_count, self.last_on_pipe, self.slot_intact = {}, 0, {}, True
 
-    def end(self, ledger: Ledger) -> None:
+    def end(self, ledger: DefectLog) -> None:
         self.end_slot(ledger)
         ledger.end_launch(faulty=self.faulty, complete=self.complete)
 
     def report(
         self,
-        ledger: Ledger,
+        ledger: DefectLog,
         error: ErrorKind,
         place: str,
         message: str,
@@ -107,7 +109,12 @@ class Launch(msgspec.Struct, kw_only=True):
         )
 
     def _check_access(
-        self, ledger: Ledger, core: str, instruction: Instruction, access: Access, memory: list[Span] | None
+        self,
+        ledger: DefectLog,
+        core: str,
+        instruction: Instruction,
+        access: Access,
+        memory: list[Span] | None,
     ) -> None:
         chip = self.chip or ("310P" if core.startswith("aicore") else ASSUMED_CHIP)
         capacity = CAPACITY[chip].get(access.space)
@@ -129,7 +136,7 @@ class Launch(msgspec.Struct, kw_only=True):
             **position(instruction.line, instruction.pc),
         )
 
-    def _check_flag(self, ledger: Ledger, core: str, instruction: Instruction) -> None:
+    def _check_flag(self, ledger: DefectLog, core: str, instruction: Instruction) -> None:
         fields = instruction.fields
         pipes = name_of(PIPES, fields["src"]), name_of(PIPES, fields["dst"])
         flag = _Flag(
@@ -143,7 +150,7 @@ class Launch(msgspec.Struct, kw_only=True):
         self.last_on_pipe[pipe] = flag
         self._pair(ledger, flag)
 
-    def _pair(self, ledger: Ledger, flag: _Flag) -> None:
+    def _pair(self, ledger: DefectLog, flag: _Flag) -> None:
         waiting = self.pending.get(flag.channel)
         if waiting and waiting[-1].is_set != flag.is_set:
             self.pending_count -= 1
@@ -164,7 +171,7 @@ class Launch(msgspec.Struct, kw_only=True):
         else:
             self.last_on_pipe.pop(pipe, None)
 
-    def _report_flag(self, ledger: Ledger, error: ErrorKind, flag: _Flag, complaint: str) -> None:
+    def _report_flag(self, ledger: DefectLog, error: ErrorKind, flag: _Flag, complaint: str) -> None:
         name = "set_flag" if flag.is_set else "wait_flag"
         source, target = f"PIPE_{flag.source_pipe}", f"PIPE_{flag.target_pipe}"
         self.report(

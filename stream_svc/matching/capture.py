@@ -1,6 +1,6 @@
 """One device's part of a raw capture: bytes of its streams in, activities out.
 
-    task log -> DeviceLog: pairs ------------------> Naming: held, named, gathered -> Activity
+    task log -> DeviceLog: pairs ------------------> TaskLabeller: held, named, gathered -> Activity
     host streams -> HostTasks: launches -> Ledger ---^
 
 However the bytes are cut and in whatever order the streams come, the rows are the same, as long as no
@@ -16,14 +16,14 @@ from stream_svc.formats.capture.columns import Records
 from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.framing import Framer
 from stream_svc.formats.capture.streams import STREAMS
-from stream_svc.matching.collectives.rank_resolver import Places, Roster
-from stream_svc.matching.naming.hold_timeout import Patience
-from stream_svc.matching.naming.task_labels import BATCH_TASKS, Identify, Naming
+from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
+from stream_svc.matching.naming.hold_timeout import HoldTimeout
+from stream_svc.matching.naming.task_labels import BATCH_TASKS, Identify, TaskLabeller
 from stream_svc.matching.pairing.device_log import DeviceLog
 from stream_svc.matching.pairing.steps import MarkedSteps
-from stream_svc.matching.pairing.watermarks import Progress
+from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import STEP_MARKS, Activity
 from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import Mask
@@ -55,21 +55,23 @@ class CaptureMatcher(Saved):
         self._control, self._origin = control, origin
         self._shares_host = len(devices) > 1
         self._counts_host = control.device <= min(devices, default=control.device)
-        self.roster = Roster(RankInfo(device=control.device, chip=control.chip, clock="device").updated(info))
-        self.journal = Journal(origin)
+        self.roster = RankResolver(
+            RankInfo(device=control.device, chip=control.chip, clock="device").updated(info)
+        )
+        self.journal = CaptureStats(origin)
         self._framers = {
             stream: Framer(streams.framing(stream, v6=control.v6))
             for stream in STREAMS
             if stream != streams.DICTIONARY
         }
-        self._progress = Progress()
+        self._progress = Watermarks()
         self._log = DeviceLog(control, self.journal)
-        self._naming = Naming(control, self._progress, self.journal)
+        self._naming = TaskLabeller(control, self._progress, self.journal)
         self._steps = MarkedSteps()
         self._gaps: dict[str, int] = {}  # by host stream: the stamp before a gap whose end is yet to come
         self._complete_ns = self._heartbeat_ns = NEVER
         self.finished = False
-        self._patience = Patience()
+        self._patience = HoldTimeout()
         self._stuck = False  # the held tasks wait for more bytes, or for patience to run out
         self._awaits_rank = False
         self._reported_rank = info.rank
@@ -220,7 +222,7 @@ class CaptureMatcher(Saved):
             activities += self._wind_up() if ended else self._heartbeat()
         if activities:
             activities[0].losses = self.journal.take_losses()
-        return Reading(activities=activities, tally=self.journal.take_tally())
+        return Reading(activities=activities, stats=self.journal.take_tally())
 
     def _stop_waiting(self, now_s: float, ended: bool, still: bool) -> bool:
         """Lets go of what has waited long enough. Returns whether there was any."""
@@ -243,7 +245,7 @@ class CaptureMatcher(Saved):
         return flushed
 
     def _release(self, identify: Identify | None, *, last: bool) -> list[Activity]:
-        def roster(places: Places) -> Roster | None:
+        def roster(places: Places) -> RankResolver | None:
             found = identify(places) if identify else self.roster
             self.roster, self._awaits_rank = found or self.roster, found is None
             return found

@@ -8,7 +8,7 @@ from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask
-from stream_svc.model.tally import Notice, Tally
+from stream_svc.model.read_stats import Notice, ReadStats
 
 # Spans of lost time that wait to be reported. More are merged into one.
 MAX_LOSSES = 256
@@ -16,7 +16,7 @@ MAX_LOSSES = 256
 MAX_EXPLANATIONS = 256
 
 
-class Journal(Saved):
+class CaptureStats(Saved):
     SAVED = ("files", "_explained", "_losses")
 
     def __init__(self, origin: str) -> None:
@@ -24,17 +24,17 @@ class Journal(Saved):
         self.files: dict[str, str] = {}  # by stream: the file that its latest bytes came from
         self._explained: set[str] = set()
         self._losses: list[list[int]] = []
-        self._tally = Tally()
+        self._stats = ReadStats()
 
     def count(self, kind: str, records: SupportsInt) -> None:
         if records:
-            self._tally.records[kind] += int(records)
+            self._stats.records[kind] += int(records)
 
     def give_up(self, starts: int, ends: int) -> None:
-        self._tally.unmatched.update({side: n for side, n in (("start", starts), ("end", ends)) if n})
+        self._stats.unmatched.update({side: n for side, n in (("start", starts), ("end", ends)) if n})
 
     def reject(self, stream: str, reason: str, message: str, count: int = 1) -> None:
-        self._tally.rejected[reason] += count
+        self._stats.rejected[reason] += count
         self.explain(stream, reason, message)
 
     def reject_once(self, path: str, reason: str, message: str) -> None:
@@ -47,7 +47,7 @@ class Journal(Saved):
         if f"{subject} {reason}" not in self._explained:
             self._explained.add(f"{subject} {reason}")
             path = self.files.get(subject, self._origin if subject in STREAMS else subject)
-            self._tally.notices.append(Notice(path, reason, message))
+            self._stats.notices.append(Notice(path, reason, message))
 
     def timely(self, stream: str, ticks: Ints, clock: Clock, among: Mask | None = None) -> Mask:
         """Which records have a believable time. The others are refused."""
@@ -69,6 +69,6 @@ class Journal(Saved):
         losses, self._losses = self._losses, []
         return [(begin, end) for begin, end in losses]
 
-    def take_tally(self) -> Tally:
-        tally, self._tally = self._tally, Tally()
-        return tally
+    def take_tally(self) -> ReadStats:
+        stats, self._stats = self._stats, ReadStats()
+        return stats

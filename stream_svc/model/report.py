@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from stream_svc.model.findings import Finding
-from stream_svc.model.tally import InputNote, Notice
+from stream_svc.model.read_stats import InputNote, Notice
 
 Status = Literal[
     "healthy", "degraded", "stalled", "insufficient_data", "no_data", "finished", "failed", "lost"

@@ -12,7 +12,7 @@ from stream_svc.model.activity import TRANSFERS, Exit, Stack
 from stream_svc.model.columns import Rows, Table
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import Group, RankInfo
-from stream_svc.model.tally import InputNote, Notice
+from stream_svc.model.read_stats import InputNote, Notice
 
 # Upper bounds of the buckets of `CollectiveTotal.buckets`, which has one more for all that is longer.
 DURATION_BUCKETS_NS = (10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7, 10**8, 3 * 10**8, 10**9, 10**10)

@@ -61,7 +61,7 @@ MAX_GROUPS = 1 << 20
 Table = dict[str, list[Any]]
 
 
-class Tables:
+class RowTables:
     """Turns activities into columns of plain values. What is unknown is None."""
 
     def __init__(self) -> None:

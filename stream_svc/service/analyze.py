@@ -8,8 +8,8 @@ from stream_svc.analysis.aggregator import Aggregator, JobResult
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.tally import Tally
 from stream_svc.model.text import clipped
 from stream_svc.service.job_names import DEFAULT_JOB
 from stream_svc.sources.kinds import KINDS
@@ -35,7 +35,7 @@ def analyze(
     watcher = Watcher(paths, KINDS, reading, live=False)
     summariser = Summariser(clipped(job or DEFAULT_JOB), reading.node or LOCAL_SENDER, 1)
     aggregator = Aggregator(options or AnalysisOptions(), live=False)
-    problems = Tally()
+    problems = ReadStats()
     has_data = False
     calls = 0
     now_s = time.time()
@@ -45,7 +45,7 @@ def analyze(
             job = job or next((each.info.job for each in news.poll.activities if each.info.job), None)
             has_data = has_data or _has_data(news.poll)
             if not has_data:
-                problems.add(news.poll.tally)
+                problems.add(news.poll.stats)
         summary = summariser.summary()
         aggregator.ingest(summary, now_s)
         calls += len(summary.calls)
@@ -62,8 +62,8 @@ def analyze(
 
 
 def _has_data(reading: Reading) -> bool:
-    tally = reading.tally
-    if reading.groups or reading.findings or tally.kernel_checks or (+tally.records).keys() - {"skipped"}:
+    stats = reading.stats
+    if reading.groups or reading.findings or stats.kernel_checks or (+stats.records).keys() - {"skipped"}:
         return True
     return any(
         each.groups or each.is_dump or len(each.tasks) or len(each.collectives) or len(each.step_totals)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Hashable
 
-from stream_svc.model.tally import Notice
+from stream_svc.model.read_stats import Notice
 
 # Problems that are remembered; past it the oldest may be logged again.
 MAX_REMEMBERED = 10_000

@@ -9,17 +9,17 @@ from typing import Any
 
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import IN_FLIGHT, Activity
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import Summary
-from stream_svc.model.tally import Notice, Tally
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import shown
-from stream_svc.sources.watcher import News, Watcher
+from stream_svc.sources.walker import display_path
+from stream_svc.sources.watcher import InputUpdate, Watcher
 from stream_svc.state.store import Changes, section
 from stream_svc.transport.broker import Broker
 
@@ -41,7 +41,7 @@ class NodeSettings:
 
 
 @dataclass(kw_only=True)
-class Job:
+class NodeJob:
     summariser: Summariser
     sender: str
     epoch: int
@@ -64,7 +64,7 @@ class Node:
         self._subscribed = [MqttSource(broker, options, state_dir) for broker in settings.brokers]
         self._feeds: dict[str, Watcher | MqttSource] = {"input": self.watcher}
         self._feeds |= {source.name: source for source in self._subscribed}
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, NodeJob] = {}
         self._settings = settings
         self._is_stored = state_dir is not None
         self._job_of_input: dict[str, str] = {}
@@ -102,8 +102,8 @@ class Node:
         while self.busy and time.monotonic() < deadline_s:
             self.read(time.time())
 
-    def _take(self, news: News, now_s: float) -> None:
-        for notice in news.poll.tally.notices:
+    def _take(self, news: InputUpdate, now_s: float) -> None:
+        for notice in news.poll.stats.notices:
             self._log_once.notice(notice)
         for name, reading in self._by_job(news).items():
             job = self.jobs.get(name) or self._open_job(name, now_s)
@@ -158,7 +158,7 @@ class Node:
         self.jobs = {name: _load_job(name, state) for name, state in section(saved, "job/").items()}
         self._last_epoch = max((job.epoch for job in self.jobs.values()), default=0)
 
-    def _by_job(self, news: News) -> dict[str, Reading]:
+    def _by_job(self, news: InputUpdate) -> dict[str, Reading]:
         poll, naming = news.poll, self._settings.naming
         chosen = naming.fixed or news.job or naming.by_path(news.path)
         owner = chosen or self._job_of_input.get(news.key or "")
@@ -170,26 +170,28 @@ class Node:
             self._job_of_input[news.key] = owner
         if owner is None and len(self.jobs) == 1:
             [owner] = self.jobs
-        tally = poll.tally
-        if owner is None and (poll.groups or poll.findings or _counts_anything(tally)):
+        stats = poll.stats
+        if owner is None and (poll.groups or poll.findings or _counts_anything(stats)):
             owner = naming.by_data(None)
-        if owner is not None and (poll.groups or poll.findings or any(vars(tally).values())):
+        if owner is not None and (poll.groups or poll.findings or any(vars(stats).values())):
             reading = readings.setdefault(owner, Reading())
-            reading.groups, reading.findings, reading.tally = poll.groups, poll.findings, tally
+            reading.groups, reading.findings, reading.stats = poll.groups, poll.findings, stats
         return readings
 
-    def _add(self, job: Job, reading: Reading, news: News, now_s: float) -> None:
+    def _add(self, job: NodeJob, reading: Reading, news: InputUpdate, now_s: float) -> None:
         try:
             job.summariser.add(reading, now_s)
         except Exception as error:  # one input must not end the service
             log.debug("%s: summarising", news.path, exc_info=True)
-            notice = Notice(shown(news.path or ""), "summary_failed", f"skipped after an error: {error!r}")
+            notice = Notice(
+                display_path(news.path or ""), "summary_failed", f"skipped after an error: {error!r}"
+            )
             self._log_once.notice(notice)
             failure = Reading()
-            failure.tally.reject(notice.path, notice.reason, notice.message)
+            failure.stats.reject(notice.path, notice.reason, notice.message)
             job.summariser.add(failure, now_s)
 
-    def _open_job(self, name: str, now_s: float) -> Job:
+    def _open_job(self, name: str, now_s: float) -> NodeJob:
         if len(self.jobs) >= MAX_JOBS:
             quietest = min(self.jobs, key=lambda other: self.jobs[other].news_s)
             del self.jobs[quietest]
@@ -197,13 +199,13 @@ class Node:
         # Each job has its own epoch, since one that was displaced comes back without its totals.
         epoch = self._last_epoch = max(int(now_s * 1000), self._last_epoch + 1)
         sender = self._settings.node
-        self.jobs[name] = Job(summariser=Summariser(name, sender, epoch), sender=sender, epoch=epoch)
+        self.jobs[name] = NodeJob(summariser=Summariser(name, sender, epoch), sender=sender, epoch=epoch)
         log.info("following job %s", name)
         return self.jobs[name]
 
 
-def _counts_anything(tally: Tally) -> bool:
-    return bool(tally.records or tally.rejected or tally.unmatched or tally.kernel_checks)
+def _counts_anything(stats: ReadStats) -> bool:
+    return bool(stats.records or stats.rejected or stats.unmatched or stats.kernel_checks)
 
 
 def _may_be_stuck(activity: Activity) -> bool:
@@ -211,16 +213,16 @@ def _may_be_stuck(activity: Activity) -> bool:
     return bool(unfinished or activity.is_dump or activity.exit or activity.stack)
 
 
-def _save_job(job: Job) -> bytes:
+def _save_job(job: NodeJob) -> bytes:
     fields = {"sender": job.sender, "epoch": job.epoch, "sequence": job.sequence, "news_s": job.news_s}
     return pack_state({**fields, "summariser": job.summariser.save()})
 
 
-def _load_job(name: str, saved: bytes) -> Job:
+def _load_job(name: str, saved: bytes) -> NodeJob:
     state = unpack_state(saved)
     summariser = Summariser(name, state["sender"], state["epoch"])
     summariser.load(state["summariser"])
-    return Job(
+    return NodeJob(
         summariser=summariser,
         sender=state["sender"],
         epoch=state["epoch"],

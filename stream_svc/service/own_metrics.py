@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from stream_svc.service.node import Node
 from stream_svc.state.store import Store
-from stream_svc.transport.link import Link
+from stream_svc.transport.link import BrokerLink
 
 
 class OwnMetrics(Collector):
@@ -45,7 +45,7 @@ class OwnMetrics(Collector):
             "sources_unconnected", "MQTT sources that are out of reach.", lambda: node.sources_unconnected
         )
 
-    def describe_link(self, link: Link) -> None:
+    def describe_link(self, link: BrokerLink) -> None:
         self.gauge("connected", "1 while the broker is connected.", lambda: link.connected)
         self.counter("reconnects", "Connections to the broker after the first.", lambda: link.reconnects)
 

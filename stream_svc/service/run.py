@@ -11,7 +11,7 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
 from stream_svc.service.address import Address
-from stream_svc.service.aggregator.windows import Cluster
+from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
@@ -35,7 +35,7 @@ class Pipeline:
         saved = store.read()
         self.node = Node(settings.node, store.folder)
         self.node.load(saved)
-        self.cluster = Cluster(settings.analysis, store, saved)
+        self.cluster = WindowPublisher(settings.analysis, store, saved)
         self._window_s = settings.analysis.window_s
         self._due_s = time.monotonic() + self._window_s
         self._has_evaluated = False

@@ -11,10 +11,10 @@ from stream_svc.topology.hccl.requests import parse_hccl_algo
 
 POINT_TO_POINT = "NA-NA-RING"
 HCCL_OPS = {
-    "all_reduce": names.Op.ALLREDUCE,
-    "all_gather": names.Op.ALLGATHER,
-    "reduce_scatter": names.Op.REDUCE_SCATTER,
-    "all_to_all": names.Op.ALLTOALL,
+    "all_reduce": names.HcclOp.ALLREDUCE,
+    "all_gather": names.HcclOp.ALLGATHER,
+    "reduce_scatter": names.HcclOp.REDUCE_SCATTER,
+    "all_to_all": names.HcclOp.ALLTOALL,
 }
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stream_svc.kernels.instructions import BLOCK_BYTES, MEMORIES, PIPES, Instruction
-from stream_svc.simulator.sanitizer.recorder import Recorder, new_buffer
+from stream_svc.simulator.sanitizer.recorder import BufferRecorder, new_buffer
 
 Fault = Literal["illegal_write", "unpaired_flag", "assemble_overlap"]
 FAULTS: tuple[Fault, ...] = ("illegal_write", "unpaired_flag", "assemble_overlap")
@@ -84,7 +84,7 @@ def _program(block: int, faults: Collection[Fault]) -> list[Instruction]:
 def _buffer(programs: list[list[Instruction]]) -> bytearray:
     buffer = new_buffer(slots=_BLOCKS * _SLOTS_PER_BLOCK)
     for block, program in enumerate(programs):
-        recorder = Recorder(buffer, block, core_id=_FIRST_VECTOR_CORE + block)
+        recorder = BufferRecorder(buffer, block, core_id=_FIRST_VECTOR_CORE + block)
         for instruction in program:
             recorder.record(instruction)
     return buffer

@@ -9,7 +9,7 @@ Item = TypeVar("Item", bound=Hashable)
 WARM_S = 10.0
 
 
-class Rota(Generic[Item]):
+class PollSchedule(Generic[Item]):
     """Items in order of `priority`, cut into tiers. Each tier is `(items in it, items in a turn)`."""
 
     def __init__(self, tiers: Sequence[tuple[int | None, int]], priority: Callable[[Item], Any]) -> None:

@@ -18,7 +18,7 @@ class ReadOptions:
 
 
 @dataclass(kw_only=True)
-class Poll(Reading):
+class ReadResult(Reading):
     behind_bytes: int = 0  # on disk and not yet read; above 0, poll again at once
     position_ns: int | None = None  # how far the data has been read, so that ranks can be kept abreast
     finished: bool = False  # nothing more will come
@@ -27,11 +27,11 @@ class Poll(Reading):
 class Reader(Protocol):
     """Follows one input. It keeps no file open between polls, and writes to none."""
 
-    def poll(self, *, final: bool) -> Poll:
+    def poll(self, *, final: bool) -> ReadResult:
         """Read a bounded piece of what is new; a poll that finds nothing costs a few `stat` calls.
 
         With `final` nobody is writing any more: on reaching the end, give up on what is incomplete,
-        count it, and finish. Bad input goes into the tally and raises nothing.
+        count it, and finish. Bad input goes into the stats and raises nothing.
         """
 
     def save(self) -> State:
@@ -71,5 +71,5 @@ class InputKind:
     """
 
     name: str
-    richness: int  # where two inputs hold the same run, the richer is read first, and counts
+    priority: int  # where two inputs hold the same run, the richer is read first, and counts
     claim: Callable[[Folder], Iterable[Claim]]

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 
 # Such a file may be an input that was saved anew, so it is reported even where it lies beside others.
 REPACKED_SUFFIXES = (".gz", ".zip", ".xls", ".xlsx")
@@ -38,7 +38,7 @@ def why_unclaimed(path: str) -> str:
     return "not a format that stream-svc reads"
 
 
-def nothing_readable(paths: Sequence[Path], problems: Tally) -> str:
+def nothing_readable(paths: Sequence[Path], problems: ReadStats) -> str:
     """The cause, in one line."""
     causes = [f"{notice.path}: {notice.message}" for notice in problems.notices if notice.level == "warning"]
     causes = causes or [f"{note.path}: {note.detail}" for note in problems.inputs if note.state == "skipped"]

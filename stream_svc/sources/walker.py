@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.text import clipped
-from stream_svc.sources.poll_schedule import Rota
+from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, Folder, InputKind
 from stream_svc.sources.unread import REPACKED_SUFFIXES, why_unclaimed
 
@@ -35,7 +35,7 @@ MAX_PATH_CHARS = 1024
 Stamp = tuple[int, int, int]
 
 
-def shown(path: str | Path) -> str:
+def display_path(path: str | Path) -> str:
     return clipped(str(path), MAX_PATH_CHARS)
 
 
@@ -61,10 +61,10 @@ class _Watched:
 
 
 @dataclass
-class Changes:
+class WalkResult:
     found: list[tuple[InputKind, Claim]] = field(default_factory=list)
     vanished: list[tuple[str, Path]] = field(default_factory=list)  # kind and path
-    tally: Tally = field(default_factory=Tally)
+    stats: ReadStats = field(default_factory=ReadStats)
 
 
 class Walker:
@@ -73,9 +73,9 @@ class Walker:
         self._source_names: defaultdict[str, set[str]] = defaultdict(set)  # by parent; no folders
         for folder, name in (os.path.split(each) for each in self._awaited if not os.path.isdir(each)):
             self._source_names[folder].add(name)
-        self._kinds = sorted(kinds, key=lambda kind: -kind.richness)
+        self._kinds = sorted(kinds, key=lambda kind: -kind.priority)
         self._live = live
-        self._rota: Rota[_Watched] = Rota(TIERS, _priority)
+        self._rota: PollSchedule[_Watched] = PollSchedule(TIERS, _priority)
         self._by_real_path: dict[str, _Watched] = {}
         self._named_in: dict[str, _Watched] = {}
         self._new: deque[_Watched] = deque()
@@ -83,9 +83,9 @@ class Walker:
         self._sources_noticed: set[str] = set()
         self._skipped_notes = 0
         self._walked = False
-        self._changes = Changes()
+        self._changes = WalkResult()
 
-    def walk(self, now_s: float) -> Changes:
+    def walk(self, now_s: float) -> WalkResult:
         """Everything the first time; later, what has changed among the folders whose turn it is."""
         self._awaited = [source for source in self._awaited if not self._add_source(source)]
         for watched in self._rota.turn(now_s):
@@ -94,7 +94,7 @@ class Walker:
         while self._new or self._new_links:
             self._enter((self._new or self._new_links).popleft(), now_s)
         self._walked = True
-        changes, self._changes = self._changes, Changes()
+        changes, self._changes = self._changes, WalkResult()
         return changes
 
     def _add_source(self, source: str) -> bool:
@@ -120,8 +120,10 @@ class Walker:
     def _notice_source(self, source: str, message: str) -> None:
         if source not in self._sources_noticed:
             self._sources_noticed.add(source)
-            notice = Notice(shown(source), "missing_source", message, "advice" if self._live else "warning")
-            self._changes.tally.notices.append(notice)
+            notice = Notice(
+                display_path(source), "missing_source", message, "advice" if self._live else "warning"
+            )
+            self._changes.stats.notices.append(notice)
 
     def _enter(self, folder: _Watched, now_s: float) -> None:
         if folder.dropped or folder.real in self._by_real_path:
@@ -189,7 +191,7 @@ class Walker:
         child = parent.folders[name] = _Watched(path, parent, real, parent.depth + 1)
         if is_link and Path(parent.real).is_relative_to(real):
             message = "a link to a folder above it; not followed"
-            self._changes.tally.notices.append(Notice(shown(path), "symlink_loop", message, "advice"))
+            self._changes.stats.notices.append(Notice(display_path(path), "symlink_loop", message, "advice"))
         else:
             (self._new_links if is_link else self._new).append(child)
 
@@ -259,7 +261,7 @@ class Walker:
             file.stamp = stamp
 
     def _note_skipped(self, folder: _Watched, names: Iterable[str]) -> None:
-        tally = self._changes.tally
+        stats = self._changes.stats
         for name in names:
             path = os.path.join(folder.path, name)
             if path in folder.noticed or (folder.only is None and self._skipped_notes >= MAX_SKIPPED_NOTES):
@@ -268,9 +270,9 @@ class Walker:
             self._skipped_notes += 1
             cause = why_unclaimed(path)
             if not self._live:
-                tally.inputs.append(InputNote(shown(path), "unknown", "skipped", cause))
+                stats.inputs.append(InputNote(display_path(path), "unknown", "skipped", cause))
             if folder.only is not None:
-                tally.notices.append(Notice(shown(path), "unrecognised", cause))
+                stats.notices.append(Notice(display_path(path), "unrecognised", cause))
 
     def _release(self, folder: _Watched, present: set[str]) -> None:
         for (kind, path), covers in list(folder.claims.items()):
@@ -310,7 +312,7 @@ class Walker:
     def _reject(self, watched: _Watched, reason: str, message: str) -> None:
         if reason not in watched.noticed:
             watched.noticed.add(reason)
-            self._changes.tally.reject(shown(watched.path), reason, shown(message))
+            self._changes.stats.reject(display_path(watched.path), reason, display_path(message))
 
 
 def _priority(watched: _Watched) -> tuple[bool, bool, int]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from stream_svc.model.errors import InputError
+from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import InputNote
-from stream_svc.sources.poll_schedule import Rota
-from stream_svc.sources.reader import Claim, InputKind, Poll, Reader, ReadOptions
-from stream_svc.sources.walker import Walker, shown
+from stream_svc.sources.poll_schedule import PollSchedule
+from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
+from stream_svc.sources.walker import Walker, display_path
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ MAX_IDLE_FINAL_POLLS = 100
 
 
 @dataclass(frozen=True)
-class News:
+class InputUpdate:
     """One poll. `key` names the input for good; it and `path` are None for what the search itself found."""
 
     key: str | None
     path: Path | None
-    poll: Poll
+    poll: ReadResult
     job: str | None = None  # where the source itself names it
 
 
@@ -60,7 +60,7 @@ class _Input:
     finished: bool = False
 
     def order(self) -> tuple[int, int, str]:
-        return -self.kind.richness, self.position_ns or 0, self.key
+        return -self.kind.priority, self.position_ns or 0, self.key
 
 
 class Watcher:
@@ -83,7 +83,7 @@ class Watcher:
         self._inputs: dict[str, _Input] = {}
         self._keys: dict[tuple[str, Path], str] = {}
         self._backlog: dict[str, _Input] = {}
-        self._quiet: Rota[_Input] = Rota(TIERS, lambda input: -input.active_s)
+        self._quiet: PollSchedule[_Input] = PollSchedule(TIERS, lambda input: -input.active_s)
         self._saved: dict[str, bytes] = {}
         self._changed: set[str] = set()
         self._walked_s: float | None = None
@@ -115,14 +115,14 @@ class Watcher:
         if self._walked_s is not None:
             self._walked_s -= TICK_S
 
-    def follow(self) -> Iterator[News]:
+    def follow(self) -> Iterator[InputUpdate]:
         """Every poll: until all is read or, live, for ever."""
         while self._live or self.busy:
             yield from self.round()
             if self._live and not self.busy:
                 time.sleep(TICK_S)
 
-    def round(self) -> Iterator[News]:
+    def round(self) -> Iterator[InputUpdate]:
         """A bounded share of the work. Polls that found nothing are left out."""
         now_s = self._clock()
         if self._walked_s is None or (self._live and now_s - self._walked_s >= TICK_S * 0.9):
@@ -150,7 +150,7 @@ class Watcher:
         """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
         self._saved = dict(saved)
 
-    def _search(self, now_s: float) -> Iterator[News]:
+    def _search(self, now_s: float) -> Iterator[InputUpdate]:
         changes = self._walker.walk(now_s)
         if self._walked_s is None:
             self._forget_saved_that_vanished()
@@ -164,8 +164,8 @@ class Watcher:
                 self._keys[kind.name, claim.path] = key
                 input = _Input(key, kind, claim, now_s, self._saved.pop(key, None))
                 self._inputs[key] = self._backlog[key] = input
-        if changes.tally.notices or changes.tally.inputs:
-            yield News(None, None, Poll(tally=changes.tally))
+        if changes.stats.notices or changes.stats.inputs:
+            yield InputUpdate(None, None, ReadResult(stats=changes.stats))
 
     def _forget_saved_that_vanished(self) -> None:
         if not all(os.path.exists(source) for source in self._sources):
@@ -175,7 +175,7 @@ class Watcher:
                 del self._saved[key]
                 self._changed.add(key)
 
-    def _forget(self, input: _Input, now_s: float) -> Iterator[News]:
+    def _forget(self, input: _Input, now_s: float) -> Iterator[InputUpdate]:
         input.vanished = True
         while input.reader is not None:
             yield from self._poll(input, now_s)
@@ -183,7 +183,7 @@ class Watcher:
         self._backlog.pop(input.key, None)
         self._changed.add(input.key)
 
-    def _relieve_starved(self, now_s: float) -> Iterator[News]:
+    def _relieve_starved(self, now_s: float) -> Iterator[InputUpdate]:
         """Poll the input that has waited longest, so that a backlog elsewhere cannot hide a live job."""
         waiting = [
             input
@@ -193,7 +193,7 @@ class Watcher:
         if waiting:
             yield from self._poll(min(waiting, key=lambda input: input.polled_s), now_s)
 
-    def _catch_up(self) -> Iterator[News]:
+    def _catch_up(self) -> Iterator[InputUpdate]:
         queue = [input.order() for input in self._backlog.values()]
         heapq.heapify(queue)
         started_s, rows = self._clock(), 0
@@ -208,7 +208,7 @@ class Watcher:
             if input.key in self._backlog:
                 heapq.heappush(queue, input.order())
 
-    def _poll(self, input: _Input, now_s: float) -> Iterator[News]:
+    def _poll(self, input: _Input, now_s: float) -> Iterator[InputUpdate]:
         final = input.vanished or not self._live
         is_new = input.reader is None
         poll = self._read(input, final)
@@ -231,15 +231,15 @@ class Watcher:
             self._backlog.pop(input.key, None)
         if advanced or input.finished:
             self._changed.add(input.key)
-            yield News(input.key, input.claim.path, poll)
+            yield InputUpdate(input.key, input.claim.path, poll)
 
-    def _read(self, input: _Input, final: bool) -> Poll:
+    def _read(self, input: _Input, final: bool) -> ReadResult:
         try:
             if input.reader is None:
                 saved = unpack_state(input.saved) if input.saved else {}
                 input.saved = None
                 if saved.get("finished"):
-                    return Poll(finished=True)
+                    return ReadResult(finished=True)
                 input.reader = input.claim.open(self._options)
                 if saved:
                     input.reader.load(saved["reader"])
@@ -253,22 +253,26 @@ class Watcher:
             try:
                 return pack_state({"reader": input.reader.save()})
             except Exception as error:  # reading it again would count its records twice
-                log.error("%s: will not be resumed after a restart: %r", shown(input.claim.path), error)
+                log.error(
+                    "%s: will not be resumed after a restart: %r", display_path(input.claim.path), error
+                )
         return pack_state({"finished": True})
 
 
-def _has_news(poll: Poll) -> bool:
-    return bool(poll.activities or poll.groups or poll.findings or any(vars(poll.tally).values()))
+def _has_news(poll: ReadResult) -> bool:
+    return bool(poll.activities or poll.groups or poll.findings or any(vars(poll.stats).values()))
 
 
-def _failure(input: _Input, error: Exception) -> Poll:
+def _failure(input: _Input, error: Exception) -> ReadResult:
     if isinstance(error, InputError):
         reason, cause = "unreadable", str(error)
     elif isinstance(error, OSError):
         reason, cause = "unreadable", f"cannot be read: {error.strerror or error}"
     else:
         reason, cause = "reader_failed", f"given up after an error in stream-svc: {error!r}"
-    poll = Poll(finished=True)
-    poll.tally.reject(shown(input.claim.path), reason, shown(cause))
-    poll.tally.inputs.append(InputNote(shown(input.claim.path), input.kind.name, "skipped", shown(cause)))
+    poll = ReadResult(finished=True)
+    poll.stats.reject(display_path(input.claim.path), reason, display_path(cause))
+    poll.stats.inputs.append(
+        InputNote(display_path(input.claim.path), input.kind.name, "skipped", display_path(cause))
+    )
     return poll

@@ -103,7 +103,7 @@ class Connection(aiomqtt.Client):
                 outcome.exception()
 
 
-class Link:
+class BrokerLink:
     def __init__(
         self,
         broker: Broker,

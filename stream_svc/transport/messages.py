@@ -9,8 +9,8 @@ from msgspec import Meta
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, RankInfo
+from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.summary import RankProgress, Totals
-from stream_svc.model.tally import InputNote, Notice
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 16 << 20

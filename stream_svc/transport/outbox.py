@@ -26,7 +26,7 @@ _WHY = {
 
 
 @dataclass(eq=False)
-class Entry:
+class OutboxEntry:
     number: int
     job: str
     size: int
@@ -45,14 +45,14 @@ class Outbox:
         self.shed: Counter[str] = Counter()
         self._store = store
         self._limit_bytes = limit_bytes
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, OutboxEntry] = {}
         for key, size in store.sizes(PREFIX).items():
             number, _, job = key.removeprefix(PREFIX).partition("/")
-            self._entries[int(number, 16)] = Entry(int(number, 16), job, size + OVERHEAD_BYTES)
+            self._entries[int(number, 16)] = OutboxEntry(int(number, 16), job, size + OVERHEAD_BYTES)
         self._next_number = max(self._entries, default=0) + 1
         self.bytes = sum(entry.size for entry in self._entries.values())
-        self._unstored: list[Entry] = []
-        self._removed: list[Entry] = []
+        self._unstored: list[OutboxEntry] = []
+        self._removed: list[OutboxEntry] = []
         self._said: set[str] = set()
         self._mutex = threading.RLock()
 
@@ -63,7 +63,7 @@ class Outbox:
         """Store `changes` and each `(job, payload)`, all or nothing. What fails joins the next commit."""
         changes = dict(changes)
         for job, payload in messages:
-            self._unstored.append(Entry(self._next_number, job, len(payload) + OVERHEAD_BYTES))
+            self._unstored.append(OutboxEntry(self._next_number, job, len(payload) + OVERHEAD_BYTES))
             changes[self._unstored[-1].key] = payload
             self._next_number += 1
         needed = sum(entry.size for entry in self._unstored)
@@ -80,12 +80,12 @@ class Outbox:
         self._unstored.clear()
         return True
 
-    def waiting(self) -> list[Entry]:
+    def waiting(self) -> list[OutboxEntry]:
         """Oldest first."""
         with self._mutex:
             return list(self._entries.values())
 
-    def payload(self, entry: Entry) -> bytes | None:
+    def payload(self, entry: OutboxEntry) -> bytes | None:
         """None if it has been shed meanwhile."""
         try:
             return self._store.get(entry.key) if entry.number in self._entries else None
@@ -93,11 +93,11 @@ class Outbox:
             self.give_up(entry, "damaged")
             return None
 
-    def delivered(self, entry: Entry) -> None:
+    def delivered(self, entry: OutboxEntry) -> None:
         self._remove(entry)
         self._said.clear()
 
-    def give_up(self, entry: Entry, reason: str) -> None:
+    def give_up(self, entry: OutboxEntry, reason: str) -> None:
         if self._remove(entry):
             self.count_shed(reason)
 
@@ -107,7 +107,7 @@ class Outbox:
             self._said.add(reason)
             log.warning("%s: shedding the detail of single calls; totals are kept", _WHY[reason])
 
-    def _remove(self, entry: Entry) -> bool:
+    def _remove(self, entry: OutboxEntry) -> bool:
         with self._mutex:
             if self._entries.pop(entry.number, None) is None:
                 return False

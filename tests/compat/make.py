@@ -27,7 +27,7 @@ from stream_svc.service.address import Address
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
-from stream_svc.service.sidecar.worker import Shipper
+from stream_svc.service.sidecar.worker import SidecarWorker
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import TRUTH_FILE, write_job
@@ -130,7 +130,7 @@ def node_settings(source):
 def sidecar(name):
     with contextlib.closing(Store(Path(name, "sidecar"), "sidecar --node node0")) as store:
         settings = node_settings(HERE / name / "live")
-        yield store.restore(lambda store: Shipper(settings, store, window_s=5, outbox_bytes=1 << 20))
+        yield store.restore(lambda store: SidecarWorker(settings, store, window_s=5, outbox_bytes=1 << 20))
 
 
 @contextlib.contextmanager

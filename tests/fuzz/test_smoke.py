@@ -29,7 +29,7 @@ def test_an_exception_that_the_watcher_turns_into_a_notice_is_a_fault():
 
     def feed(data):
         with folder_of({"a": data}) as folder:
-            kind = InputKind(name="broken", richness=0, claim=claim)
+            kind = InputKind(name="broken", priority=0, claim=claim)
             list(Watcher([folder], [kind], ReadOptions(), live=False).follow())
 
     with pytest.raises(ZeroDivisionError):

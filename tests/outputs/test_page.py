@@ -15,8 +15,8 @@ from playwright.sync_api import expect
 from stream_svc.cli.main import main
 from stream_svc.model.findings import Culprit
 from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.read_stats import Notice
 from stream_svc.model.report import RankTable
-from stream_svc.model.tally import Notice
 from stream_svc.outputs.http import make_app
 from stream_svc.outputs.page import MAX_SAVED_RANKS, saved_page
 from stream_svc.outputs.publication import publish

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.service.aggregator.receiver import Intake
-from stream_svc.service.aggregator.windows import Cluster
+from stream_svc.service.aggregator.receiver import SummaryReceiver
+from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.state.store import Store
 from stream_svc.transport import messages
@@ -63,8 +63,8 @@ def message(kind, payload):
 
 class Receiver:
     def __init__(self):
-        self._inbox, self._cluster = Inbox(1 << 20), Cluster(AnalysisOptions(), Store(None, ""), {})
-        self._intake = Intake(self._cluster, self._inbox, TOPICS, window_s=0)
+        self._inbox, self._cluster = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""), {})
+        self._intake = SummaryReceiver(self._cluster, self._inbox, TOPICS, window_s=0)
 
     def window(self, *arriving):
         for each in arriving:

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import Tally
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.sources.kernels import files as kernel_files
 from stream_svc.sources.kernels.recognise import KIND
@@ -25,13 +25,13 @@ class Follower:
     def __init__(self, path):
         (self.claim,) = [claim for claim in claims(path.parent) if claim.path == path]
         self.reader = self.claim.open(ReadOptions())
-        self.findings, self.tally = {}, Tally()
+        self.findings, self.stats = {}, ReadStats()
 
     def look(self, final=False, restart=True):
         while True:
             poll = self.reader.poll(final=final)
             self.findings |= {finding.id: finding for finding in poll.findings}
-            self.tally.add(poll.tally)
+            self.stats.add(poll.stats)
             if not poll.behind_bytes:
                 break
         if restart:
@@ -57,8 +57,8 @@ def test_a_growing_log_gives_the_same_result_before_it_ends(canary, form):
         assert live.findings.keys() <= {WRITE, FLAG}
     assert live.findings.keys() == {WRITE, FLAG}
     assert live.findings == whole.findings
-    assert live.tally.kernel_errors == {"illegal_write": 1, "unpaired_flag": 1}
-    assert (live.tally.kernel_checks, live.tally.notices) == ({"faulty": 1}, [])
+    assert live.stats.kernel_errors == {"illegal_write": 1, "unpaired_flag": 1}
+    assert (live.stats.kernel_checks, live.stats.notices) == ({"faulty": 1}, [])
 
 
 def test_a_bad_access_is_reported_while_its_kernel_still_runs(canary):
@@ -79,15 +79,15 @@ def test_a_rotated_log_is_one_input(canary, live):
     follower = (follower or Follower(log)).look()
     assert len(claims(log.parent)) == 1
     assert follower.findings.keys() == {WRITE, FLAG}
-    assert (follower.tally.records, follower.tally.notices) == ({"kernel": 9}, [])
+    assert (follower.stats.records, follower.stats.notices) == ({"kernel": 9}, [])
 
 
 def test_a_garbled_wait_does_not_get_its_set_blamed(tmp_path):
     log = write_canary(tmp_path).record_log
     log.write_text(log.read_text().replace("WAIT_FLAG, 4, aiv-0, loc", "WAIT_FLAG, 4, aiv-0, ###"))
     follower = Follower(log).look(final=True)
-    assert (follower.findings, follower.tally.kernel_checks) == ({}, {"incomplete": 1})
-    assert follower.tally.notices[0].message == "line 7 is skipped: it has no location"
+    assert (follower.findings, follower.stats.kernel_checks) == ({}, {"incomplete": 1})
+    assert follower.stats.notices[0].message == "line 7 is skipped: it has no location"
 
 
 @pytest.mark.parametrize(("form", "error"), [("graph", "assemble_overlap"), ("buffer", "unpaired_flag")])
@@ -97,10 +97,10 @@ def test_a_half_written_file_is_retried_and_counted_once(canary, form, error):
     follower = Follower(path)
     for size in (0, len(data) // 2):
         path.write_bytes(data[:size])
-        assert follower.look().tally == Tally()
+        assert follower.look().stats == ReadStats()
     path.write_bytes(data)
     follower.look().look()
-    assert (len(follower.findings), follower.tally.kernel_errors) == (1, {error: 1})
+    assert (len(follower.findings), follower.stats.kernel_errors) == (1, {error: 1})
 
 
 def test_a_dump_that_stays_broken_is_reported_once_and_may_still_be_mended(canary, monkeypatch):
@@ -108,7 +108,7 @@ def test_a_dump_that_stays_broken_is_reported_once_and_may_still_be_mended(canar
     data = canary.graph.read_bytes()
     canary.graph.write_bytes(data[:100])
     follower = Follower(canary.graph).look().look()
-    assert follower.tally.rejected == {"unreadable": 1}
+    assert follower.stats.rejected == {"unreadable": 1}
     canary.graph.write_bytes(data)
     assert follower.look().findings.keys() == {"assemble_overlap/TENSOR_canary/0"}
 
@@ -118,7 +118,7 @@ def test_a_cut_buffer_keeps_its_findings_over_many_polls(canary, monkeypatch):
     canary.buffer.write_bytes(gzip.decompress(canary.buffer.read_bytes())[:4_000_000])
     follower = Follower(canary.buffer).look(final=True)
     assert Counter(each.evidence["error"] for each in follower.findings.values()) == {"unpaired_flag": 1}
-    assert follower.tally.notices[0].message == "the buffer is cut short at byte 4000000"
+    assert follower.stats.notices[0].message == "the buffer is cut short at byte 4000000"
 
 
 def test_inputs_are_known_by_content_and_other_stages_are_left(canary, tmp_path):

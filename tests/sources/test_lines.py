@@ -88,12 +88,12 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, clean, variant):
     (tmp_path / "训练 1" / "events.jsonl").write_bytes(VARIANTS[variant])
     reading = read_all(tmp_path)
     assert contents(reading) == clean
-    assert not reading.tally.notices
+    assert not reading.stats.notices
 
 
 def test_an_array_that_is_cut_is_refused_with_the_cause(tmp_path):
     (tmp_path / "events.json").write_text(json.dumps(EVENTS)[:-30])
-    [notice] = read_all(tmp_path).tally.notices
+    [notice] = read_all(tmp_path).stats.notices
     assert notice.message.endswith("truncated; write one whole object a line")
 
 
@@ -109,7 +109,7 @@ def test_a_copy_beside_its_original_is_not_counted(tmp_path, clean, name):
         (tmp_path / f"{stem}.jsonl").write_text(TEXT)
     reading = read_all(tmp_path)
     assert contents(reading) == clean
-    assert [note.detail for note in reading.tally.inputs if note.state == "skipped"] == [
+    assert [note.detail for note in reading.stats.inputs if note.state == "skipped"] == [
         "a copy of events.jsonl"
     ]
 
@@ -169,7 +169,7 @@ def test_disorder_beyond_the_limit_is_reported_and_loses_no_row(tmp_path, small_
     append(tmp_path / "all.jsonl", EVENTS[::-1])
     reading = read_all(tmp_path)
     assert len(steps_of(reading)) == 120
-    assert {notice.reason for notice in reading.tally.notices} == {"out_of_order"}
+    assert {notice.reason for notice in reading.stats.notices} == {"out_of_order"}
 
 
 def test_a_step_is_complete_as_soon_as_its_line_is(tmp_path, reader):
@@ -213,7 +213,7 @@ def test_renaming_packing_and_deleting_neither_lose_nor_repeat(tmp_path, reader)
     reading = merged([*readings, catch_up(reader, final=True)])
     assert steps_of(reading) == list(range(6))
     assert {activity.info.job for activity in reading.activities} == {"j"}
-    assert not reading.tally.notices
+    assert not reading.stats.notices
 
 
 @pytest.mark.parametrize("second_base", [EPOCH - 3600 * 10**9, EPOCH, EPOCH + 3600 * 10**9])
@@ -247,7 +247,7 @@ def test_groups_may_lie_in_a_file_of_their_own(tmp_path):
 def test_files_are_told_by_their_content(tmp_path):
     append(tmp_path / "train.log", [*step_events(0, 0), {"kind": "loss"}])
     append(tmp_path / "dataset.jsonl", [{"text": "a kind of task"}])
-    notes = {Path(note.path).name: (note.state, note.detail) for note in read_all(tmp_path).tally.inputs}
+    notes = {Path(note.path).name: (note.state, note.detail) for note in read_all(tmp_path).stats.inputs}
     assert notes == {
         tmp_path.name: ("read", "1 rank in 1 file; lines skipped: 1 of kind loss"),
         "dataset.jsonl": ("skipped", "no line is an event line or an msMonitor record"),
@@ -274,7 +274,7 @@ def test_the_producer_in_the_manual_is_read(tmp_path):
     reading = read_all(tmp_path)
     assert {activity.info.rank for activity in reading.activities} == {5}
     assert len(rows(reading, "tasks")) == len(rows(reading, "collectives")) == len(steps_of(reading)) == 20
-    assert not reading.tally.notices
+    assert not reading.stats.notices
 
 
 @pytest.mark.parametrize("name", ["slow-worker", "heavy-stage"])
@@ -286,7 +286,7 @@ def test_real_jobs_load_with_the_counts_of_their_files(shared, name):
         for line in gzip.decompress(path.read_bytes()).splitlines()
     ]
     reading = read_all(folder)
-    assert (reading.tally.records, reading.tally.notices) == ({"event": len(events)}, [])
+    assert (reading.stats.records, reading.stats.notices) == ({"event": len(events)}, [])
     kinds = Counter(event["kind"] for event in events)
     for kind, table in (("task", "tasks"), ("collective", "collectives"), ("step", "step_marks")):
         assert len(rows(reading, table)) == kinds[kind]

@@ -61,8 +61,8 @@ def test_a_file_is_read_once_it_is_whole_and_again_when_rewritten(tmp_path):
 def test_a_file_that_stays_cut_is_reported_once(tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "PATIENCE_S", 0)
     (tmp_path / "t.json").write_bytes(TRACE_HEAD + b'{"ph": "X"}')
-    tally = look(claims(tmp_path)[0].open(ReadOptions())).tally
-    assert [notice.message for notice in tally.notices] == ["the trace is cut short"]
+    stats = look(claims(tmp_path)[0].open(ReadOptions())).stats
+    assert [notice.message for notice in stats.notices] == ["the trace is cut short"]
 
 
 def test_other_files_are_left_alone(tmp_path):
@@ -91,7 +91,7 @@ def test_a_bad_file_is_named_and_the_others_are_read(tmp_path, data, cause):
     (tmp_path / "bad.json.gz").write_bytes(data)
     (tmp_path / "trace_1").write_bytes(dump(0))
     reading = read_all(tmp_path)
-    [notice] = reading.tally.notices
+    [notice] = reading.stats.notices
     assert (notice.path.endswith("bad.json.gz"), cause in notice.message) == (True, True)
     assert [(activity.info.rank, activity.is_dump) for activity in reading.activities] == [(1, True)]
 

@@ -32,6 +32,6 @@ def test_a_gzipped_export_is_reported_though_its_neighbours_are_read(tmp_path):
     (tmp_path / "events.jsonl").write_text(jsonl(step_events(0, 0)))
     (tmp_path / "notes.md").write_text("left alone")
     (tmp_path / "kernel_details.csv.gz").write_bytes(gzip.compress(b"Name,Duration(us)\n"))
-    [note] = [note for note in read_all(tmp_path).tally.inputs if note.state == "skipped"]
+    [note] = [note for note in read_all(tmp_path).stats.inputs if note.state == "skipped"]
     assert note.path.endswith("kernel_details.csv.gz")
     assert "unpack it" in note.detail

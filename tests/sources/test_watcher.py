@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources import walker, watcher
-from stream_svc.sources.reader import Claim, InputKind, Poll, ReadOptions
+from stream_svc.sources.reader import Claim, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.watcher import Watcher
 
 
@@ -17,10 +17,10 @@ class NumberReader:
 
     def poll(self, *, final):
         numbers = self.path.read_text().split()[1:] if self.path.exists() else []
-        poll = Poll()
+        poll = ReadResult()
         if self.taken < len(numbers):
             poll.position_ns = int(numbers[self.taken])
-            poll.tally.records["row"] += 1
+            poll.stats.records["row"] += 1
             self.log.append((self.path.name, poll.position_ns))
             self.taken += 1
         poll.behind_bytes = max(0, len(numbers) - self.taken)
@@ -36,29 +36,29 @@ class NumberReader:
 
 class Bench:
     def __init__(self, *sources, live=True):
-        self.log, self.now_s, self.tally = [], 0.0, Tally()
+        self.log, self.now_s, self.stats = [], 0.0, ReadStats()
         kinds = [self.kind("poor", 1), self.kind("rich", 2)]
         self.watcher = Watcher(sources, kinds, ReadOptions(), live=live, clock=lambda: self.now_s)
 
-    def kind(self, name, richness):
+    def kind(self, name, priority):
         def claim(folder):
             for file in folder.files:
                 path = folder.path / file
                 if path.read_text().startswith((f"#{name}", "#both")):
                     yield Claim(path=path, open=lambda _, p=path: NumberReader(p, self.log), covers=(file,))
 
-        return InputKind(name=name, richness=richness, claim=claim)
+        return InputKind(name=name, priority=priority, claim=claim)
 
     def tick(self, times=1):
         for _ in range(times):
             self.now_s += watcher.TICK_S
             for news in self.watcher.round():
-                self.tally.add(news.poll.tally)
+                self.stats.add(news.poll.stats)
         return self
 
     def finish(self):
         for news in self.watcher.follow():
-            self.tally.add(news.poll.tally)
+            self.stats.add(news.poll.stats)
         return self
 
     @property
@@ -67,7 +67,7 @@ class Bench:
 
     @property
     def reasons(self):
-        return [notice.reason for notice in self.tally.notices]
+        return [notice.reason for notice in self.stats.notices]
 
 
 def write(path, text):
@@ -140,7 +140,7 @@ def test_a_failing_reader_spoils_only_its_input(tmp_path):
     write(tmp_path / "b", "#rich 2 4")
     bench = Bench(tmp_path, live=False).finish()
     assert bench.numbers == [1, 2, 4]
-    assert [(note.path, note.reason) for note in bench.tally.notices] == [
+    assert [(note.path, note.reason) for note in bench.stats.notices] == [
         (str(tmp_path / "a"), "reader_failed")
     ]
 

@@ -12,8 +12,8 @@ from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Clock, Control
 from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.model.job import RankInfo, group_key
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import Tally
 from stream_svc.sources.capture.control import ControlFiles
 from stream_svc.sources.capture.reader import CaptureReader
 from stream_svc.sources.reader import ReadOptions
@@ -139,11 +139,11 @@ class Result:
     """All that was read, as plain values."""
 
     def __init__(self):
-        self.activities, self.tally = [], Tally()
+        self.activities, self.stats = [], ReadStats()
         self.tasks, self.collectives = [], []
 
     def add(self, reading):
-        self.tally.add(reading.tally)
+        self.stats.add(reading.stats)
         self.activities += reading.activities
         for activity in reading.activities:
             self.tasks += _plain(activity, activity.tasks, ("name", "task_type"))
@@ -156,7 +156,7 @@ class Result:
 
     @property
     def reasons(self):
-        return sorted(notice.reason for notice in self.tally.notices)
+        return sorted(notice.reason for notice in self.stats.notices)
 
     def joined(self, table):
         return np.concatenate([getattr(activity, table) for activity in self.activities])

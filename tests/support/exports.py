@@ -21,7 +21,7 @@ def drain(reader, into=None, *, final=True):
         poll = reader.poll(final=final)
         into.activities += poll.activities
         into.groups += poll.groups
-        into.tally.add(poll.tally)
+        into.stats.add(poll.stats)
         if not poll.behind_bytes:
             assert poll.finished == final
             return into
@@ -45,4 +45,4 @@ def joined(reading, table):
 
 
 def warnings(reading):
-    return [notice for notice in reading.tally.notices if notice.level == "warning"]
+    return [notice for notice in reading.stats.notices if notice.level == "warning"]

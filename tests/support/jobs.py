@@ -10,7 +10,7 @@ from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.service.analyze import analyze
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.cluster import Cluster
@@ -146,9 +146,9 @@ def watched(lines, *, until_s=None, window_s=5.0, dies_s=None, last_will=True):
                 continue
             aggregator.node_alive(node, True, now_s)
             if node in texts:
-                tally = Tally()
-                parser.feed(node, "".join(texts[node]).encode(), tally)
-                assert not tally.rejected, tally.notices
+                stats = ReadStats()
+                parser.feed(node, "".join(texts[node]).encode(), stats)
+                assert not stats.rejected, stats.notices
                 summariser.add(parser.release(), now_s)
                 aggregator.ingest(summariser.summary(), now_s)
         for result in aggregator.evaluate(now_s):

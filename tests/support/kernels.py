@@ -4,7 +4,7 @@ import io
 
 from stream_svc.formats.kernels.sanitizer.buffer import read_parts
 from stream_svc.formats.kernels.sanitizer.buffer_check import BufferCheck
-from stream_svc.kernels.defects import Ledger
+from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.findings import kernel_findings
 
 
@@ -17,7 +17,7 @@ def errors(ledger):
 
 
 def check_buffer(buffer):
-    ledger = Ledger()
+    ledger = DefectLog()
     check = BufferCheck(ledger)
     for part in read_parts(io.BytesIO(buffer)):
         check.feed(part)

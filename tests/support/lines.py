@@ -48,7 +48,7 @@ def merged(readings):
     for reading in readings:
         total.activities += reading.activities
         total.groups += reading.groups
-        total.tally.add(reading.tally)
+        total.stats.add(reading.stats)
     return total
 
 

@@ -11,7 +11,7 @@ from stream_svc.model.errors import InputError
 from stream_svc.topology.hccl.chips import parse_chip
 from stream_svc.topology.hccl.communicator import Place, Setting, shape_of, views
 from stream_svc.topology.hccl.configurator import ConfigurationError, configure
-from stream_svc.topology.hccl.names import Device, Inner, Op, Outer, Triple, parse_reported
+from stream_svc.topology.hccl.names import Device, HcclOp, Inner, Outer, Triple, parse_reported
 from stream_svc.topology.hccl.placement import Placement
 from stream_svc.topology.hccl.rank_table import parse_rank_table
 from stream_svc.topology.hccl.requests import parse_hccl_algo
@@ -30,7 +30,7 @@ def test_hccl_algo_parses_as_the_vendors_code_does(shared):
                 parse_hccl_algo(case["value"])
             continue
         requests = parse_hccl_algo(case["value"])
-        for op in Op:
+        for op in HcclOp:
             expected = case["config"].get(op.name, case["config"]["*"])
             assert [word.name for word in requests.of(op)] == expected, case["value"]
         assert parse_hccl_algo(str(requests)) == requests
@@ -59,7 +59,7 @@ def test_usual_clusters_from_their_rank_tables(chip, cards, modules, per_module,
     assert {each.modules for each in seen} == {modules}
     assert [each.per_module for each in seen] == per_module
     assert [(each.hccs, each.sio, each.hccs_sw) for each in seen] == links
-    assert {str(configure(each).get(Op.ALLREDUCE).triple) for each in seen} == {all_reduce}
+    assert {str(configure(each).get(HcclOp.ALLREDUCE).triple) for each in seen} == {all_reduce}
 
 
 def test_uneven_super_pods_are_cut_equal_unless_ahc_is_asked_for():
@@ -68,8 +68,8 @@ def test_uneven_super_pods_are_cut_equal_unless_ahc_is_asked_for():
     assert (cut.pods, cut.inputs.pod_server_asym) == (3, False)
     (kept,) = views_of(Device.A3, cards, pods, "level1:AHC")
     assert kept.pods == 2
-    assert configure(kept.inputs).get(Op.ALLREDUCE).triple.level1 is Outer.AHC
-    assert configure(kept.inputs).get(Op.BROADCAST).triple.flat_ring
+    assert configure(kept.inputs).get(HcclOp.ALLREDUCE).triple.level1 is Outer.AHC
+    assert configure(kept.inputs).get(HcclOp.BROADCAST).triple.flat_ring
 
 
 def test_mixed_chips_are_cut_into_equal_modules():
@@ -79,11 +79,11 @@ def test_mixed_chips_are_cut_into_equal_modules():
 
 def test_queries_after_configuration():
     configuration = configure(views_of(Device.A2, [8, 8])[0].inputs)
-    assert configuration.get(999) == configuration.get(Op.INVALID)
+    assert configuration.get(999) == configuration.get(HcclOp.INVALID)
     star = Triple(Inner.MESH, Outer.STAR)
-    assert configuration.set(Op.REDUCE, star).get(Op.REDUCE).triple.effective_level0 is Inner.STAR
+    assert configuration.set(HcclOp.REDUCE, star).get(HcclOp.REDUCE).triple.effective_level0 is Inner.STAR
     with pytest.raises(ConfigurationError):
-        configuration.set(Op.REDUCE, Triple(Inner.WHOLE_RING, Outer.HD))
+        configuration.set(HcclOp.REDUCE, Triple(Inner.WHOLE_RING, Outer.HD))
 
 
 @given(st.lists(st.lists(st.integers(0, 35), min_size=1, max_size=6, unique=True), max_size=30))

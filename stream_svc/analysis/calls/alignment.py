@@ -10,12 +10,12 @@ sought again.
 import numpy as np
 
 from stream_svc.analysis.calls.batch import Batch, joined
-from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S, Lanes, Placement
-from stream_svc.analysis.calls.matcher import Fitter
-from stream_svc.analysis.calls.offset_estimator import Placer
+from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S, Lanes, SeatPlacement
+from stream_svc.analysis.calls.matcher import CallMatcher
+from stream_svc.analysis.calls.offset_estimator import OffsetEstimator
 from stream_svc.analysis.calls.offset_search import kinds_of
 from stream_svc.analysis.calls.queues import Queues, best_of_each
-from stream_svc.analysis.calls.timeline import ALWAYS_KEPT, Timeline
+from stream_svc.analysis.calls.timeline import ALWAYS_KEPT, LaneTimeline
 from stream_svc.model.columns import UNKNOWN, Ints, ranges
 
 # Calls of seats that have no offset yet: 30 MiB.
@@ -32,9 +32,9 @@ _KEPT_BEHIND_NS = 10_000_000
 class Aligner:
     def __init__(self, lanes: Lanes, *, live: bool) -> None:
         self._all, self._lanes, self._seats = lanes, lanes.lanes, lanes.seats
-        self._timeline = Timeline()
-        self._placer = Placer(lanes, self._timeline, live=live)
-        self._fitter = Fitter(lanes, self._timeline)
+        self._timeline = LaneTimeline()
+        self._placer = OffsetEstimator(lanes, self._timeline, live=live)
+        self._fitter = CallMatcher(lanes, self._timeline)
         self._waiting = Batch()
 
     @property
@@ -74,7 +74,7 @@ class Aligner:
             self._timeline.clear(lanes_to_renew)
             self._lanes["reference"][lanes_to_renew] = UNKNOWN
             seats = np.isin(self._seats["lane"], lanes_to_renew)
-            self._seats["placement"][seats], self._seats["retry_at"][seats] = Placement.NONE, 0
+            self._seats["placement"][seats], self._seats["retry_at"][seats] = SeatPlacement.NONE, 0
         self._begin_timelines(queues, now_s)
         tries = _PLACEMENTS
         while True:
@@ -91,13 +91,13 @@ class Aligner:
         new = new[self._lanes["reference"][queues.lane[new]] == UNKNOWN]
         if len(new):
             busiest = new[best_of_each(queues.lane[new], queues.lengths(new))]
-            self._seats["placement"][queues.seat[busiest]] = Placement.SURE
+            self._seats["placement"][queues.seat[busiest]] = SeatPlacement.SURE
             self._seats["offset_ns"][queues.seat[busiest]] = 0
             self._append(queues, busiest, now_s)
 
     def _extend_timelines(self, queues: Queues, now_s: float) -> bool:
         ahead = queues.filled()
-        ahead = ahead[self._seats["placement"][queues.seat[ahead]] == Placement.SURE]
+        ahead = ahead[self._seats["placement"][queues.seat[ahead]] == SeatPlacement.SURE]
         _, last_ns = self._timeline.span_ns(queues.lane[ahead])
         ahead = ahead[queues.end_ns(ahead) + self._seats["offset_ns"][queues.seat[ahead]] > last_ns]
         if len(ahead):
@@ -140,7 +140,7 @@ class Aligner:
         if not len(calls):
             return
         passed_ns = np.where(self._all.awaits_members(now_s), 0, np.iinfo(np.int64).max)
-        has_matched = (seats["placement"] == Placement.SURE) & (seats["matched_ns"] > 0)
+        has_matched = (seats["placement"] == SeatPlacement.SURE) & (seats["matched_ns"] > 0)
         reached_ns = np.where(has_matched, seats["matched_ns"] + seats["offset_ns"], 0)
         taken = seats["taken"] == 1
         np.minimum.at(passed_ns, seats["lane"][taken].astype(np.intp), reached_ns[taken])

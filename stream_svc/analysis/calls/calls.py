@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.analysis.calls.alignment import FIRST_SEQ, Aligner
 from stream_svc.analysis.calls.batch import Batch, joined
-from stream_svc.analysis.calls.joiner import Lineup
+from stream_svc.analysis.calls.joiner import CallJoiner
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.recent import RecentTimes
 from stream_svc.analysis.calls.reporters import Reporters
@@ -33,7 +33,7 @@ class Calls:
         self.lanes, self.transfers = Lanes(), Transfers()
         self.reporters = Reporters(self.lanes)
         self._totals, self._grace_s = totals, grace_s or np.inf
-        self._aligner, self._lineup = Aligner(self.lanes, live=grace_s is not None), Lineup(self.lanes)
+        self._aligner, self._lineup = Aligner(self.lanes, live=grace_s is not None), CallJoiner(self.lanes)
         self._waits, self._durations = RecentTimes(), RecentTimes()
         self._queued: list[tuple[Rows, Rows]] = []  # the calls, and their algorithms in the job's numbers
         self._queued_rows = 0

@@ -49,7 +49,7 @@ class _Grouping:
         return np.minimum.reduceat(column[self._order], self._starts)
 
 
-class Lineup:
+class CallJoiner:
     def __init__(self, lanes: Lanes) -> None:
         self._all, self._lanes, self._seats = lanes, lanes.lanes, lanes.seats
         self._open = Batch()

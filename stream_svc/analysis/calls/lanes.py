@@ -24,7 +24,7 @@ LONGEST_DELAY_S = 150.0
 NEWCOMER_PATIENCE_S = 600.0
 
 
-class Placement(enum.IntEnum):
+class SeatPlacement(enum.IntEnum):
     """How well the offset from a seat's clock to its lane's is known."""
 
     NONE = 0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from stream_svc.analysis.calls.lanes import Lanes, Placement
+from stream_svc.analysis.calls.lanes import Lanes, SeatPlacement
 from stream_svc.analysis.calls.offset_search import DRIFT, END_SPREAD_NS, spread_ns
 from stream_svc.analysis.calls.queues import Queues
-from stream_svc.analysis.calls.timeline import Timeline
+from stream_svc.analysis.calls.timeline import LaneTimeline
 from stream_svc.model.columns import Ints, Mask, ranges, run_starts
 
 # Offsets are renewed after this much data, well before drift outgrows the distance between calls.
@@ -20,14 +20,14 @@ CALLS_TO_FAIL = 4
 _LOOSE_FIT = 4
 
 
-class Fitter:
-    def __init__(self, lanes: Lanes, timeline: Timeline) -> None:
+class CallMatcher:
+    def __init__(self, lanes: Lanes, timeline: LaneTimeline) -> None:
         self._lanes, self._seats, self._timeline = lanes.lanes, lanes.seats, timeline
 
     def fit(self, queues: Queues, *, final: bool) -> None:
         """Take from the queues all that the timelines have reached, a slice of time at once."""
         active = queues.filled()
-        active = active[self._seats["placement"][queues.seat[active]] != Placement.NONE]
+        active = active[self._seats["placement"][queues.seat[active]] != SeatPlacement.NONE]
         while len(active):
             _, last_ns = self._timeline.span_ns(queues.lane[active])
             reach_ns = last_ns - self._seats["offset_ns"][queues.seat[active]] + 2 * END_SPREAD_NS
@@ -92,8 +92,8 @@ class Fitter:
             seat[~holds & ~spared & (must_decide | (judged >= CALLS_TO_FAIL))],
             seat[holds & (agreed > 0)],
         )
-        self._seats["placement"][failed], self._seats["misplaced"][failed] = Placement.NONE, True
-        self._seats["placement"][proven], self._seats["misplaced"][proven] = Placement.SURE, False
+        self._seats["placement"][failed], self._seats["misplaced"][failed] = SeatPlacement.NONE, True
+        self._seats["placement"][proven], self._seats["misplaced"][proven] = SeatPlacement.SURE, False
         return holds
 
 

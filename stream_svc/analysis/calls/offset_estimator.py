@@ -7,10 +7,10 @@ and otherwise the offset is searched for. A borrowed offset is only a guess unti
 import numpy as np
 
 from stream_svc.analysis.calls.clocks import Clocks
-from stream_svc.analysis.calls.lanes import Lanes, Placement
+from stream_svc.analysis.calls.lanes import Lanes, SeatPlacement
 from stream_svc.analysis.calls.offset_search import find_offset
 from stream_svc.analysis.calls.queues import Queues
-from stream_svc.analysis.calls.timeline import Timeline
+from stream_svc.analysis.calls.timeline import LaneTimeline
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, ranges
 
 # Live, searches are rationed, so that a large job's first window does not take a minute.
@@ -24,8 +24,8 @@ SHARED_CLOCK_SPAN_NS = 2 * 10**9
 SHARED_CLOCK_CALLS = 8
 
 
-class Placer:
-    def __init__(self, lanes: Lanes, timeline: Timeline, *, live: bool) -> None:
+class OffsetEstimator:
+    def __init__(self, lanes: Lanes, timeline: LaneTimeline, *, live: bool) -> None:
         self._lanes, self._seats, self._timeline, self._live = lanes.lanes, lanes.seats, timeline, live
         self._searches, self._searched_s = 0.0, -np.inf
         self._clocks, self._clocks_s = Clocks(), -np.inf
@@ -36,20 +36,20 @@ class Placer:
         # A search that failed is repeated once either side has grown.
         evidence = queues.lengths(due) + self._lanes["next_seq"][queues.lane[due]]
         is_due = final | (evidence >= seats["retry_at"][queues.seat[due]])
-        due = due[is_due & (seats["placement"][queues.seat[due]] == Placement.NONE)]
+        due = due[is_due & (seats["placement"][queues.seat[due]] == SeatPlacement.NONE)]
         if not len(due):
             return False
         self._renew(now_s)
         references = self._lanes["reference"][queues.lane[due]]
         shared = self._shares_clock(queues, due, seats["offset_ns"][references])
         for seat, reference in zip(queues.seat[due[shared]], references[shared], strict=True):
-            self._set(seat, reference, int(seats["offset_ns"][reference]), Placement.SURE)
+            self._set(seat, reference, int(seats["offset_ns"][reference]), SeatPlacement.SURE)
         # Long records of collectives give the surest offsets, and the others can then borrow them.
         others = due[~shared]
         is_of_sends = self._lanes["source"][queues.lane[others]] >= 0
         for queue in others[np.lexsort((-queues.lengths(others), is_of_sends))].tolist():
             self._borrow_or_search(queues, queue, final)
-        return bool(np.any(seats["placement"][queues.seat[due]] != Placement.NONE))
+        return bool(np.any(seats["placement"][queues.seat[due]] != SeatPlacement.NONE))
 
     def _renew(self, now_s: float) -> None:
         earned = self._searches + abs(now_s - self._searched_s) * SEARCHES_PER_S
@@ -57,7 +57,7 @@ class Placer:
         if self._live and abs(now_s - self._clocks_s) < CLOCKS_VALID_S:
             return
         seats = self._seats.values
-        seats = seats[(seats["placement"] == Placement.SURE) & (self._lanes["source"][seats["lane"]] < 0)]
+        seats = seats[(seats["placement"] == SeatPlacement.SURE) & (self._lanes["source"][seats["lane"]] < 0)]
         references = self._seats.values[self._lanes["reference"][seats["lane"]]]
         offsets = seats["offset_ns"] - references["offset_ns"]
         self._clocks, self._clocks_s = Clocks.of(seats["rank"], references["rank"], offsets), now_s
@@ -87,7 +87,7 @@ class Placer:
         reference = self._lanes["reference"][lane]
         between = self._clocks.between(int(seats["rank"][seat]), int(seats["rank"][reference]))
         if between is not None and not seats["misplaced"][seat]:
-            self._set(seat, reference, between + int(seats["offset_ns"][reference]), Placement.GUESSED)
+            self._set(seat, reference, between + int(seats["offset_ns"][reference]), SeatPlacement.GUESSED)
             return
         if self._live and self._searches < 1:
             return
@@ -95,18 +95,18 @@ class Placer:
         own = queues.calls.take(slice(queues.head[queue], queues.stop[queue]))
         known = self._timeline.calls.take(slice(*self._timeline.bounds(lane)))
         if (fit := find_offset(own, known, final=final)) is not None:
-            self._set(seat, reference, fit.offset_ns, Placement.SURE)
+            self._set(seat, reference, fit.offset_ns, SeatPlacement.SURE)
             seats["matched_ns"][seat] = fit.at_ns
         else:
             growth = min((len(own) + len(known)) // 4, 4096) + 1
             seats["retry_at"][seat] = len(own) + self._lanes["next_seq"][lane] + growth
             seats["misplaced"][seat] = False
 
-    def _set(self, seat: int, reference: int, offset_ns: int, placement: Placement) -> None:
+    def _set(self, seat: int, reference: int, offset_ns: int, placement: SeatPlacement) -> None:
         seats = self._seats
         # Only absurd times in the input take it out of range.
         seats["offset_ns"][seat] = offset_ns = min(max(offset_ns, -(2**61)), 2**61)
         seats["placement"][seat], seats["matched_ns"][seat], seats["retry_at"][seat] = placement, UNKNOWN, 0
-        if placement == Placement.SURE and self._lanes["source"][seats["lane"][seat]] < 0:
+        if placement == SeatPlacement.SURE and self._lanes["source"][seats["lane"][seat]] < 0:
             between = offset_ns - int(seats["offset_ns"][reference])
             self._clocks.link(int(seats["rank"][seat]), int(seats["rank"][reference]), between)

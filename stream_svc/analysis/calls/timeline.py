@@ -14,7 +14,7 @@ ALWAYS_KEPT = 8
 FAR_NS = 1 << 60
 
 
-class Timeline:
+class LaneTimeline:
     def __init__(self) -> None:
         nothing = np.empty(0, np.int64)
         self._set(Batch(lane=nothing, end_ns=nothing, kind=nothing, seq=nothing, arrived_s=nothing))

@@ -10,7 +10,7 @@ from stream_svc.analysis.steps.comparison import Comparison, recent
 from stream_svc.model.columns import Floats, Mask
 from stream_svc.model.summary import StepFlag
 
-# A rank's past is a weaker yardstick than its peers: the work itself can change.
+# A rank's past is a weaker baseline than its peers: the work itself can change.
 MIN_EXCESS_OVER_PAST = 0.10
 MIN_PAST_STEPS = 3
 
@@ -74,7 +74,7 @@ def _suspect(comparison: Comparison, row: int, since: int, past: Mask, past_ns: 
     device_excess_ns = float(median(device[since:]) - median(device[past]))
     return Suspect(
         row=row,
-        yardstick="past",
+        baseline="past",
         persistent=True,
         onset=since,
         steps=int(np.isfinite(own[since:]).sum()),

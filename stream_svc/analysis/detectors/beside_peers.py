@@ -38,7 +38,7 @@ def _beside_replica(view: JobView, excess: Floats, series: Series, least: float)
         return np.zeros(len(found), bool)
     mates = median_of_others(excess, view.comparison.peers.replica)
     beyond_mates = Series((1 + excess) / np.maximum(1 + mates, 0.1) - 1, view.steps_seen, 0.5)
-    # A few mates are a poorer yardstick than all peers, unless they take away much of the noise.
+    # A few mates are a poorer baseline than all peers, unless they take away much of the noise.
     helps = series.noise > 1.5 * beyond_mates.noise
     confirmed: Mask = found & helps & beyond_mates.persistent(1.2 * least)
     return confirmed
@@ -61,7 +61,7 @@ def _suspect(comparison: Comparison, row: int, persistent: bool) -> Suspect:
     own_ns = float(median(np.fmin(comparison.peers_own[row, since:], comparison.grid.own[row, since:])))
     return Suspect(
         row=row,
-        yardstick="peers",
+        baseline="peers",
         persistent=persistent,
         onset=since,
         steps=int(np.isfinite(leading[since:]).sum()),

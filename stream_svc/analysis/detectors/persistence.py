@@ -1,4 +1,4 @@
-"""Tells a rank that stays above its yardstick from one that noise has put there."""
+"""Tells a rank that stays above its baseline from one that noise has put there."""
 
 import math
 from functools import cached_property
@@ -27,7 +27,7 @@ _STEPS_TO_SEE_DRIFT = 24
 
 
 class Series:
-    """Each rank's excess over a yardstick, step by step."""
+    """Each rank's excess over a baseline, step by step."""
 
     def __init__(self, excess: Floats, steps_seen: int, independent_share: float = 1.0) -> None:
         """`independent_share` is the share of the rows that tell something new about the noise."""
@@ -56,7 +56,7 @@ class Series:
         lasting = observed**2 - 1.6 * self.noise**2 / max(np.median(self.steps), 1)
         return min(max(4 * math.sqrt(max(lasting, 0)), MIN_EXCESS), 0.12)
 
-    def persistent(self, least: float, yardstick_steps: float = math.inf) -> Mask:
+    def persistent(self, least: float, baseline_steps: float = math.inf) -> Mask:
         """Large, steady, beyond chance, and still so now."""
         found = np.zeros(len(self.values), bool)
         rows = np.flatnonzero(self.level(MIN_STEPS - 1) >= 0.6 * least)
@@ -66,7 +66,7 @@ class Series:
                 break
             values, logs = self.values[rows, -steps:], self._logs[rows, -steps:]
             level = median(values)
-            error = self.noise * math.sqrt(1 / steps + 1.6 / yardstick_steps)
+            error = self.noise * math.sqrt(1 / steps + 1.6 / baseline_steps)
             # A pause lifts the mean and not the median, whose own error is a quarter larger.
             effect = np.minimum(mean(logs), median(logs) + 0.5 * error) - HEALTHY_EXCESS
             steady = np.mean(values > 0.4 * level[:, None], axis=1) >= (0.8 if steps < 10 else 0.7)

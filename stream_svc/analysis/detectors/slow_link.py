@@ -101,7 +101,7 @@ def _finding(
 ) -> Finding:
     group, worst = view.groups[key], rows[0]
     op = OP_BY_NUMBER[kinds.op[worst]].label
-    yardstick = "like groups" if kinds.by_like_groups[worst] else "its own past"
+    baseline = "like groups" if kinds.by_like_groups[worst] else "its own past"
     lost_ratio = round(float(np.clip(kinds.lost[rows].sum(), 0, 1)), 4)
     ranks = set(group.ranks)
     links = [link for link in links if {link["source"], link["target"]} <= ranks][:8]
@@ -118,13 +118,13 @@ def _finding(
         confidence="high",
         lost_ratio=lost_ratio,
         summary=f"In {role} {group.label}, {op} takes {kinds.ratio[worst]:.1f} times as long as "
-        f"in {yardstick}, without any waiting{place}{cost_clause(lost_ratio)}.",
+        f"in {baseline}, without any waiting{place}{cost_clause(lost_ratio)}.",
         action="Check the ports, cables and switches between these ranks (hccn_tool -link, -stat), "
         "and for other traffic.",
         evidence={
             "op": op,
             "ratio": round(float(kinds.ratio[worst]), 2),
-            "compared_with": yardstick,
+            "compared_with": baseline,
             "nodes": nodes[:16],
             "ranks": list(group.ranks[:64]),
             "links": links,

@@ -60,7 +60,7 @@ def _suspects(view: JobView, held: dict[int, dict[str, Any]]) -> list[Suspect]:
         row: each["past_own_seconds"] * 1e9 for row, each in held.items() if "past_own_seconds" in each
     }
     excesses = {row: each["excess"] for row, each in held.items() if row not in pasts_ns}
-    # Peers are the better yardstick, so they have the last word.
+    # Peers are the better baseline, so they have the last word.
     suspects = {
         suspect.row: suspect
         for suspect in (*beside_past(view, pasts_ns), *beside_peers(view, excesses))
@@ -76,16 +76,16 @@ def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
     culprit = view.culprit(int(grid.ranks[row]))
     cause = _cause(view, suspect)
     lost_ratio = _lost_ratio(view, suspect)
-    yardstick = "its peers" if suspect.yardstick == "peers" else "it did before"
+    baseline = "its peers" if suspect.baseline == "peers" else "it did before"
     evidence: dict[str, Any] = {
-        "compared_with": suspect.yardstick,
+        "compared_with": suspect.baseline,
         "excess": round(suspect.excess, 4),
         "excess_seconds": round(suspect.excess_ns / 1e9, 6),
         "steps": suspect.steps,
         "first_step": int(grid.steps[suspect.onset]),
         "peers": int(np.count_nonzero(view.comparison.peers.like == view.comparison.peers.like[row])) - 1,
     }
-    evidence[f"{suspect.yardstick}_own_seconds"] = round(suspect.own_ns / 1e9, 6)
+    evidence[f"{suspect.baseline}_own_seconds"] = round(suspect.own_ns / 1e9, 6)
     if np.isfinite(suspect.device_excess_ns):
         evidence["device_excess_seconds"] = round(suspect.device_excess_ns / 1e9, 6)
         evidence["host_excess_seconds"] = round((suspect.excess_ns - suspect.device_excess_ns) / 1e9, 6)
@@ -110,7 +110,7 @@ def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
         confidence="high" if suspect.persistent else "low",
         since=timestamp(begun_ns),
         lost_ratio=lost_ratio,
-        summary=f"{who[0].upper()}{who[1:]} takes {suspect.excess:.0%} longer than {yardstick}"
+        summary=f"{who[0].upper()}{who[1:]} takes {suspect.excess:.0%} longer than {baseline}"
         f"{_BECAUSE.get(cause, '')}{cost_clause(lost_ratio)}.",
         action=action,
         evidence=evidence,
@@ -122,7 +122,7 @@ def _cause(view: JobView, suspect: Suspect) -> Cause:
         return "host"
     # The past of a lasting finding leaves the window, and only its own time is remembered.
     before = view.previous.get(f"slow_rank/{view.comparison.grid.ranks[suspect.row]}")
-    if before and before.cause and suspect.yardstick == "past":
+    if before and before.cause and suspect.baseline == "past":
         return before.cause
     return suspect.cause
 
@@ -134,7 +134,7 @@ def _lost_ratio(view: JobView, suspect: Suspect) -> float | None:
     if not span_ns > 0:
         return None
     delay_ns = suspect.excess_ns
-    if comparison.peers.is_pipeline and suspect.yardstick == "peers":
+    if comparison.peers.is_pipeline and suspect.baseline == "peers":
         stages = recent(comparison.stage_work)
         slack_ns = np.nan_to_num(np.fmax.reduce(stages) - stages[comparison.peers.like[suspect.row]])
         # It still lengthens the filling and draining of the pipeline.

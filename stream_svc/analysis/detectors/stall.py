@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from stream_svc.analysis.detectors.view import JobView, listed, timestamp, where
-from stream_svc.analysis.detectors.wait_graph import Blockage, Call, find_blockage
+from stream_svc.analysis.detectors.wait_graph import Blockage, PendingCall, find_blockage
 from stream_svc.analysis.job.members import Member
 from stream_svc.model.findings import Cause, Finding
 from stream_svc.model.ops import OP_BY_NUMBER
@@ -190,7 +190,7 @@ def _finding(
     )
 
 
-def _stuck_call(blockage: Blockage, ranks: list[int]) -> Call:
+def _stuck_call(blockage: Blockage, ranks: list[int]) -> PendingCall:
     """The call in which most of those who wait directly for a culprit stand."""
     heads = blockage.heads
     waiters = [blockage.first_waiters[rank] for rank in ranks if rank in blockage.first_waiters]

@@ -8,11 +8,11 @@ from typing import Literal
 @dataclass(frozen=True, kw_only=True)
 class Suspect:
     row: int
-    yardstick: Literal["peers", "past"]
+    baseline: Literal["peers", "past"]
     persistent: bool
     onset: int  # a column
     steps: int  # since then
-    own_ns: float  # the yardstick's own time
+    own_ns: float  # the baseline's own time
     excess_ns: float
     device_excess_ns: float  # NaN where device time is unknown
 

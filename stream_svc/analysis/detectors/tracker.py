@@ -9,7 +9,7 @@ from stream_svc.model.findings import Finding
 MAX_CLEARED = 32
 
 
-class Ledger:
+class FindingTracker:
     def __init__(self) -> None:
         self.open: dict[str, Finding] = {}
         self.cleared: deque[Finding] = deque(maxlen=MAX_CLEARED)

@@ -13,7 +13,7 @@ from stream_svc.model.job import Group
 from stream_svc.model.ops import POINT_TO_POINT, Op
 
 
-class Call(NamedTuple):
+class PendingCall(NamedTuple):
     group: int
     seq: int
     start_ns: int
@@ -27,7 +27,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Blockage:
-    heads: dict[int, Call]  # the call that each blocked rank is in
+    heads: dict[int, PendingCall]  # the call that each blocked rank is in
     absent: set[int]  # others wait for them, and they wait for nobody
     behind: set[int]  # in a call that the other members have left
     deadlocked: set[int]  # they wait for each other, in different calls
@@ -37,7 +37,7 @@ class Blockage:
 def find_blockage(members: Mapping[int, Member], groups: Mapping[int, Group]) -> Blockage:
     """`members` is the ranks whose state is known. Any other member of a group has not arrived."""
     pending = {
-        rank: [Call(*row[1:]) for row in member.pending().tolist()] for rank, member in members.items()
+        rank: [PendingCall(*row[1:]) for row in member.pending().tolist()] for rank, member in members.items()
     }
     heads = {rank: calls[0] for rank, calls in pending.items() if calls}
     inside: dict[tuple[int, int], set[int]] = defaultdict(set)
@@ -71,7 +71,7 @@ def find_blockage(members: Mapping[int, Member], groups: Mapping[int, Group]) ->
     return Blockage(heads, absent, behind, deadlocked, first_waiters)
 
 
-def _has_passed(group: int, seq: int, pending: list[Call], positions: dict[int, int]) -> bool:
+def _has_passed(group: int, seq: int, pending: list[PendingCall], positions: dict[int, int]) -> bool:
     if positions.get(group, -1) >= seq:
         return True
     # A later call is open and this one is not. A rooted call can be left before the others have come.
@@ -79,7 +79,7 @@ def _has_passed(group: int, seq: int, pending: list[Call], positions: dict[int, 
     return bool(open_seqs) and min(open_seqs) > seq
 
 
-def _meets(rank: int, head: Call, peer_calls: list[Call]) -> bool:
+def _meets(rank: int, head: PendingCall, peer_calls: list[PendingCall]) -> bool:
     """The peer stands at the other half of this transfer, perhaps within a batch of them."""
     for call in peer_calls:
         if not call.is_send:
@@ -89,7 +89,7 @@ def _meets(rank: int, head: Call, peer_calls: list[Call]) -> bool:
     return False
 
 
-def _smallest_side(waits: dict[int, frozenset[int]], heads: dict[int, Call]) -> set[int]:
+def _smallest_side(waits: dict[int, frozenset[int]], heads: dict[int, PendingCall]) -> set[int]:
     """In a cycle, the few that stand at another call than the many."""
     waiting = {rank for rank, awaited in waits.items() if awaited}
     while True:

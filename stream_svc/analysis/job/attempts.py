@@ -5,7 +5,7 @@ import numpy as np
 from stream_svc.analysis.calls.calls import Calls
 from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S
 from stream_svc.analysis.calls.totals import CallTotals
-from stream_svc.analysis.job.members import Changes
+from stream_svc.analysis.job.members import MemberChanges
 from stream_svc.model.job import Group
 from stream_svc.model.summary import Summary
 
@@ -27,7 +27,7 @@ class Attempts:
         self._stated_in_world: dict[int, int] = {}  # groups from before a restart, and the job's size then
 
     def version(self) -> tuple[int, ...]:
-        """Changes with anything that a roster is made from."""
+        """Changes with anything that a topology is made from."""
         return (
             self._changes,
             int(self.calls.lanes.lanes["seats"].sum()),
@@ -65,7 +65,7 @@ class Attempts:
             )
         }
 
-    def add_calls(self, summary: Summary, changes: Changes, now_s: float) -> None:
+    def add_calls(self, summary: Summary, changes: MemberChanges, now_s: float) -> None:
         calls = summary.calls
         if changes.ignored:
             calls = calls.compress(~np.isin(calls["rank"], changes.ignored))

@@ -8,7 +8,7 @@ LOST_AFTER_STEPS = 5
 LONGEST_USUAL_PAUSE_S = 300.0
 
 
-class Pulse:
+class Liveness:
     def __init__(self, now_s: float, window_s: float) -> None:
         self.data_s = self.progress_s = now_s
         self.over_since_s: float | None = None

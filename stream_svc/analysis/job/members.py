@@ -50,7 +50,7 @@ class Member(msgspec.Struct, kw_only=True):
         return {self.operator_names[name]: time for rank, name, time in rows if rank == self.rank}
 
 
-class Changes(msgspec.Struct):
+class MemberChanges(msgspec.Struct):
     restarted: bool = False  # the first rank of a new attempt
     advanced: bool = False
     recut: list[int] = []  # ranks whose earlier steps no longer compare with the new ones
@@ -89,8 +89,8 @@ class Members:
         self._last_heard: Member | None = None
         self._claims: dict[tuple[str, int], RankInfo] = {}
 
-    def update(self, summary: Summary, now_s: float) -> Changes:
-        changes = Changes()
+    def update(self, summary: Summary, now_s: float) -> MemberChanges:
+        changes = MemberChanges()
         as_of = (summary.epoch, summary.sequence)
         infos = {info.rank: info for info in summary.ranks}
         # Copies, so that these small tables do not keep a whole message alive.
@@ -118,7 +118,12 @@ class Members:
         return changes
 
     def _speaks_for(
-        self, summary: Summary, progress: RankProgress, info: RankInfo | None, now_s: float, changes: Changes
+        self,
+        summary: Summary,
+        progress: RankProgress,
+        info: RankInfo | None,
+        now_s: float,
+        changes: MemberChanges,
     ) -> Member | None:
         """The member, unless something newer is known of the rank."""
         rank, member = progress.rank, self.by_rank.get(progress.rank)
@@ -153,7 +158,7 @@ class Members:
         member.sender = summary.node
         return member
 
-    def _admit(self, sender: str, progress: RankProgress, info: RankInfo, changes: Changes) -> Member:
+    def _admit(self, sender: str, progress: RankProgress, info: RankInfo, changes: MemberChanges) -> Member:
         """A rank can be first heard of after it has restarted, or from before the others did."""
         former_end_ns, known = progress.former_end_ns, self._restart
         if former_end_ns and (known is None or former_end_ns > known.at_ns + RESTART_SKEW_NS):
@@ -167,7 +172,7 @@ class Members:
         return member
 
     def _note_restart(
-        self, member: Member, progress: RankProgress, info: RankInfo | None, changes: Changes
+        self, member: Member, progress: RankProgress, info: RankInfo | None, changes: MemberChanges
     ) -> None:
         if not member.superseded:
             former_end_ns = progress.former_end_ns or member.progress.progress_ns or 0
@@ -178,7 +183,7 @@ class Members:
         member.superseded = False
         self.version += 1
 
-    def _supersede(self, restart: _Restart, changes: Changes) -> bool:
+    def _supersede(self, restart: _Restart, changes: MemberChanges) -> bool:
         """Set aside the ranks that are not of the new attempt, and say whether there were any."""
         self._restart = restart
         current = (member for member in self.by_rank.values() if not member.superseded)

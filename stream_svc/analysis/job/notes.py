@@ -4,8 +4,8 @@ from stream_svc.analysis.node.totals import saturated
 from stream_svc.model.activity import LinkType
 from stream_svc.model.bounded import remember
 from stream_svc.model.findings import Finding
+from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.summary import Summary
-from stream_svc.model.tally import InputNote, Notice
 
 MAX_NOTES = 512
 # Pairs of ranks whose link is followed: every pair within each node of a 4,096-rank job.

@@ -16,7 +16,7 @@ from stream_svc.topology.parallel.resolve import Resolution, resolve_layout
 
 
 @dataclass(frozen=True)
-class Roster:
+class JobTopology:
     members: dict[int, Member]
     groups: dict[int, Group]
     world_size: int | None
@@ -30,7 +30,7 @@ class Roster:
         return self.resolution.layout if self.resolution.fits_groups else None
 
 
-def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHint | None) -> Roster:
+def make_topology(members: dict[int, Member], attempts: Attempts, option: LayoutHint | None) -> JobTopology:
     calls = attempts.calls
     stated_size = _stated_world_size(members)
     groups = attempts.current_groups(stated_size)
@@ -60,7 +60,7 @@ def make_roster(members: dict[int, Member], attempts: Attempts, option: LayoutHi
     lanes = calls.lanes.lanes.values
     lanes = lanes[lanes["source"] >= 0]
     edges = np.stack((lanes["source"], lanes["target"]), 1)
-    return Roster(members, groups, world_size, resolution, sending, edges, len(callers) == world_size)
+    return JobTopology(members, groups, world_size, resolution, sending, edges, len(callers) == world_size)
 
 
 def _stated_world_size(members: dict[int, Member]) -> int | None:

@@ -5,7 +5,7 @@ import numpy as np
 
 from stream_svc.analysis.node.coverage import Coverage
 from stream_svc.analysis.node.in_flight import InFlight
-from stream_svc.analysis.node.recording import Recording
+from stream_svc.analysis.node.recording import StepCutter
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase
 from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
 from stream_svc.model.job import RankInfo
@@ -27,7 +27,7 @@ class RankTracker:
         self.history = STEPS.rows()
         self.operators: list[tuple[int, int]] = []  # name and time, the costliest first
         self._coverage = {kind: Coverage() for kind in ("tasks", "calls", "steps")}
-        self._recordings: dict[str, Recording] = {}
+        self._recordings: dict[str, StepCutter] = {}
         self._phases: dict[int, Phase] = {}  # by start
         self._unsent_steps: list[Rows] = []
         self._serial = 0
@@ -86,7 +86,7 @@ class RankTracker:
             self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
         if activity.origin not in self._recordings:
             self._make_room()
-        recording = self._recordings.get(activity.origin) or Recording()
+        recording = self._recordings.get(activity.origin) or StepCutter()
         self._recordings[activity.origin] = recording
         recording.add(activity, kernels, finished_calls, latest_ns)
         if recording.held.is_full:
@@ -198,7 +198,7 @@ class RankTracker:
         for kind, coverage in self._coverage.items():
             coverage.load(state["coverage"][kind])
         for origin, saved in state["recordings"].items():
-            self._recordings[origin] = Recording()
+            self._recordings[origin] = StepCutter()
             self._recordings[origin].load(saved)
         self._phases = {phase.start_ns: phase for phase in msgspec.convert(state["phases"], list[Phase])}
         self._serial = state["serial"]

@@ -28,7 +28,7 @@ _SAVED_AS_THEY_ARE = (
 )
 
 
-class Recording:
+class StepCutter:
     def __init__(self) -> None:
         self.recut = False  # steps are now cut in another way than before; the owner resets this
         self.profile: Floats | None = None  # mean time in a step, by operator name; the owner takes it

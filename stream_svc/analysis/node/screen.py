@@ -7,14 +7,14 @@ import numpy as np
 from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.activity import UNTIMED, Activity
 from stream_svc.model.columns import Mask, Rows
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 
 # A second short of the limit, so that no rounding carries a time past it.
 _LAST_NS = MAX_TIME_NS - 10**9
 _LOWEST_ENDS = {"tasks": 0, "collectives": UNTIMED, "step_marks": 0}
 
 
-def screened(activity: Activity, tally: Tally) -> Activity:
+def screened(activity: Activity, stats: ReadStats) -> Activity:
     """Without the rows whose times lie before 1970 or after 2116, which are counted."""
     wanted = {name: _in_range(getattr(activity, name), lowest) for name, lowest in _LOWEST_ENDS.items()}
     if len(totals := activity.step_totals):
@@ -23,7 +23,7 @@ def screened(activity: Activity, tally: Tally) -> Activity:
     for name, keep in wanted.items():
         if keep is not None and not keep.all():
             cause = "has times before 1970 or after 2116; it is damaged, or its clock is"
-            tally.reject(activity.origin, "bad_time", cause, int((~keep).sum()))
+            stats.reject(activity.origin, "bad_time", cause, int((~keep).sum()))
             activity = replace(activity, **{name: getattr(activity, name).compress(keep)})
     if not 0 <= (activity.heartbeat_ns or 0) < _LAST_NS:
         activity = replace(activity, heartbeat_ns=None)

@@ -15,10 +15,10 @@ from stream_svc.model.bounded import remember
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
+from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
 from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
-from stream_svc.model.tally import InputNote, Notice, Tally
 
 # Recordings whose rank is remembered, in case it is corrected. That happens soon after they begin.
 MAX_ORIGINS = 256
@@ -46,32 +46,32 @@ class Summariser:
         self.has_news = False
 
     def add(self, reading: Reading, now_s: float) -> None:
-        tally = reading.tally
+        stats = reading.stats
         has_data = bool(
-            reading.activities or any(tally.records.values()) or any(tally.kernel_checks.values())
+            reading.activities or any(stats.records.values()) or any(stats.kernel_checks.values())
         )
         if has_data:
             if now_s - (self._last_data_s or now_s) > REINTRODUCE_AFTER_S:
                 self._reintroduce()
             self._last_data_s = now_s
-        self._totals.add_tally(tally)
+        self._totals.add_tally(stats)
         self._add_groups(reading.groups)
         for activity in reading.activities:
             self._add_groups(activity.groups)
-        refused = Tally()
+        refused = ReadStats()
         for activity in reading.activities:
             self._add_activity(screened(activity, refused))
         if refused.notices:
-            self.add(Reading(tally=refused), now_s)
+            self.add(Reading(stats=refused), now_s)
         news = self._news
         news.findings += remember(self._findings, ((item.id, item) for item in reading.findings), MAX_NOTES)
-        news.inputs += remember(self._inputs, ((item.path, item) for item in tally.inputs), MAX_NOTES)
-        unseen = (item for item in tally.notices if (item.path, item.reason) not in self._notices)
+        news.inputs += remember(self._inputs, ((item.path, item) for item in stats.inputs), MAX_NOTES)
+        unseen = (item for item in stats.notices if (item.path, item.reason) not in self._notices)
         news.notices += remember(
             self._notices, (((item.path, item.reason), item) for item in unseen), MAX_NOTES
         )
         self.has_news |= has_data or any(
-            (news.groups, news.findings, news.inputs, news.notices, tally.rejected, tally.unmatched)
+            (news.groups, news.findings, news.inputs, news.notices, stats.rejected, stats.unmatched)
         )
 
     def _reintroduce(self) -> None:

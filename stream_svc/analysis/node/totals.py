@@ -11,8 +11,8 @@ from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import Mask, Rows, run_starts
 from stream_svc.model.job import Group
 from stream_svc.model.ops import Op
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.summary import DURATION_BUCKETS_NS, CollectiveTotal, Totals
-from stream_svc.model.tally import Tally
 
 # Combinations of op, algorithm and role. Each is a histogram, so further ones are counted as `other`.
 MAX_COLLECTIVE_KINDS = 64
@@ -38,9 +38,9 @@ class NodeTotals:
         }
         self._collectives = {(total.op, total.algorithm, total.role): total for total in saved.collectives}
 
-    def add_tally(self, tally: Tally) -> None:
+    def add_tally(self, stats: ReadStats) -> None:
         for name in _TALLIED:
-            self._counters[name].update(getattr(tally, name))
+            self._counters[name].update(getattr(stats, name))
 
     def add_duplicates(self, count: int) -> None:
         self._counters["records"]["duplicate"] += count

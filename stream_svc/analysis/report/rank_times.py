@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.analysis.calls.calls import Calls
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.job.topology import Roster
+from stream_svc.analysis.job.topology import JobTopology
 from stream_svc.analysis.robust import mean, median, right_justified
 from stream_svc.analysis.steps.comparison import RECENT, Comparison
 from stream_svc.model.columns import Floats
@@ -83,7 +83,7 @@ class RankHistory:
         return {"rank": rank, "steps": self._steps[columns].tolist(), **times(rows), "peers": times(peers)}
 
 
-def vendor_view_of(view: JobView, roster: Roster, calls: Calls) -> dict[str, Any] | None:
+def vendor_view_of(view: JobView, topology: JobTopology, calls: Calls) -> dict[str, Any] | None:
     grid = view.comparison.grid
     if not len(grid.ranks):
         return None
@@ -104,9 +104,9 @@ def vendor_view_of(view: JobView, roster: Roster, calls: Calls) -> dict[str, Any
         stage=span - bubble,
         bubble=bubble,
     ).rows(np.flatnonzero(np.isfinite(device)))
-    by_role = _times_by_role(calls, roster.groups)
+    by_role = _times_by_role(calls, topology.groups)
     return vendor_view(
-        roster.resolution.layout, steps if len(steps.ranks) else None, by_role, VENDOR_VIEW_ROWS
+        topology.resolution.layout, steps if len(steps.ranks) else None, by_role, VENDOR_VIEW_ROWS
     )
 
 

@@ -8,15 +8,15 @@ import numpy as np
 from stream_svc.analysis.calls.totals import BusKey
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.job.senders import sum_totals
-from stream_svc.analysis.job_analysis import Job
+from stream_svc.analysis.job_analysis import JobAnalysis
 from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
 from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition, ending
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
 from stream_svc.model.findings import Finding
+from stream_svc.model.read_stats import DEVICE_RECORD_KINDS
 from stream_svc.model.report import Counts, LinkRow, NodeRow, Report, WaitedFor
 from stream_svc.model.summary import Totals
-from stream_svc.model.tally import DEVICE_RECORD_KINDS
 
 MAX_WAITED_FOR = 64
 
@@ -32,10 +32,10 @@ class JobResult:
     unaligned_calls: int
 
 
-def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
+def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
     node_totals = {node: sender.all_totals() for node, sender in sorted(job.senders.items())}
     totals = sum_totals(node_totals.values())
-    patience_s = job.pulse.patience_s(view.step_ns)
+    patience_s = job.liveness.patience_s(view.step_ns)
     all_down = len(view.silent_senders) == len(job.senders)
     ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s) if job.live else None
     status, verdict = ended or condition(view, findings, totals)
@@ -45,7 +45,7 @@ def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) ->
     waited = call_totals.waited_ns / 1e9
     longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
     progress_ns = max((member.progress.progress_ns or 0 for member in view.members.values()), default=0)
-    advice = [*job.audit.advice, *job.audit.problems, *job.roster.resolution.contradictions]
+    advice = [*job.audit.advice, *job.audit.problems, *job.topology.resolution.contradictions]
     report = Report(
         job=job.name,
         status=status,
@@ -54,15 +54,15 @@ def result_of(job: Job, view: JobView, findings: list[Finding], now_s: float) ->
         ranks_seen=len(view.members),
         steps_seen=view.steps_seen,
         step_seconds=view.step_ns and view.step_ns / 1e9,
-        last_progress_timestamp=(job.pulse.progress_s if job.live else progress_ns / 1e9)
+        last_progress_timestamp=(job.liveness.progress_s if job.live else progress_ns / 1e9)
         if progress_ns
         else None,
         counts=_counts(totals),
         waited_for=[WaitedFor(rank, round(float(waited[rank]), 9)) for rank in longest if waited[rank] > 0],
         findings=[_public(finding) for finding in findings],
-        cleared_findings=[_public(finding) for finding in job.ledger.cleared],
-        layout=job.roster.resolution.as_json(),
-        vendor_view=vendor_view_of(view, job.roster, job.attempts.calls),
+        cleared_findings=[_public(finding) for finding in job.tracker.cleared],
+        layout=job.topology.resolution.as_json(),
+        vendor_view=vendor_view_of(view, job.topology, job.attempts.calls),
         ranks=rank_table(view, now_s, patience_s),
         algorithms=job.audit.algorithms,
         bandwidth=job.audit.bandwidth,
@@ -101,7 +101,7 @@ def _counts(totals: Totals) -> Counts:
     )
 
 
-def _node_row(job: Job, view: JobView, node: str, totals: Totals) -> NodeRow:
+def _node_row(job: JobAnalysis, view: JobView, node: str, totals: Totals) -> NodeRow:
     return NodeRow(
         node=node,
         up=node not in view.silent_senders,

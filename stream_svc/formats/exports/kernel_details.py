@@ -19,7 +19,7 @@ from stream_svc.formats.values import MAX_DEVICES
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Notice
+from stream_svc.model.read_stats import Notice
 
 COLUMNS = {"name": "Name", "starttimeus": "Start Time(us)", "durationus": "Duration(us)"}
 _IDS = {"streamid": 1 << 31, "taskid": 1 << 32, "contextid": 1 << 32}
@@ -54,7 +54,7 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
     parts = builders.by_device()
     if any(map(_was_rounded, parts)):
         message = "start times are rounded to 10 us, as when a spreadsheet saves them; short gaps are lost"
-        source.tally.notices.append(Notice(source.path, "rounded_times", message))
+        source.stats.notices.append(Notice(source.path, "rounded_times", message))
     return Contents(parts)
 
 

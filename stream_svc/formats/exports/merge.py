@@ -56,7 +56,7 @@ class Merger:
         return ", ".join(f"{title}: {count}" for title, count in counts.items() if count)
 
 
-class Progress(msgspec.Struct, kw_only=True):
+class MergeProgress(msgspec.Struct, kw_only=True):
     """What has been reported of one part, so that a file that comes or grows later repeats nothing."""
 
     latest_starts_ns: dict[str, int] = {}
@@ -97,7 +97,7 @@ def to_activity(part: Part, origin: str, strings: list[str]) -> Activity:
     )
 
 
-def drop_reported(activity: Activity, progress: Progress, *, same_files: bool) -> None:
+def drop_reported(activity: Activity, progress: MergeProgress, *, same_files: bool) -> None:
     """Leave only what is new, and note it in `progress`."""
     calls = len(activity.collectives)
     for table in ("tasks", "collectives"):

@@ -13,7 +13,7 @@ from stream_svc.model.columns import UNKNOWN, Rows, Strings, Table, run_starts
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo
 from stream_svc.model.ops import Op, parse_op
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.text import clipped
 
 # An operation's name holds the last three digits of its group's hash. They serve as the key of a group
@@ -47,12 +47,12 @@ class Source:
     """Where parsers put their strings and complaints. The files of one export take turns as its `path`."""
 
     path: str
-    tally: Tally = field(default_factory=Tally)
+    stats: ReadStats = field(default_factory=ReadStats)
     strings: Strings = field(default_factory=Strings)
 
     def reject_row(self, where: str, error: InputError, count: int = 1) -> None:
         reason = "lost_precision" if isinstance(error, PrecisionError) else "bad_row"
-        self.tally.reject(self.path, reason, f"{clipped(where, 120)}: {error}", count)
+        self.stats.reject(self.path, reason, f"{clipped(where, 120)}: {error}", count)
 
 
 @dataclass(kw_only=True)

@@ -14,7 +14,7 @@ from stream_svc.formats.exports.parts import (
     split_call_name,
     without_dispatchers,
 )
-from stream_svc.formats.exports.profiler_tables import Tables, within
+from stream_svc.formats.exports.profiler_tables import ProfilerTables, within
 from stream_svc.model.activity import COLLECTIVES, LinkType
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, run_starts
 from stream_svc.model.job import MAX_RANKS, Group, group_key
@@ -24,7 +24,7 @@ from stream_svc.model.ops import Op
 _MAX_COUNT = 1 << 40
 
 
-def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source: Source) -> None:
+def add_calls(part: Part, tables: ProfilerTables, tasks: Columns, calls: Columns, source: Source) -> None:
     names, strings = tables.names, source.strings
     groups = {number: _group(tables, calls, number, source) for number in group_keys(calls["groupName"])}
     split = list(map(split_call_name, map(names.get, calls["opName"].tolist(), itertools.repeat(""))))
@@ -50,7 +50,7 @@ def add_calls(part: Part, tables: Tables, tasks: Columns, calls: Columns, source
     part.groups += groups.values()
 
 
-def _group(tables: Tables, calls: Columns, number: int, source: Source) -> Group:
+def _group(tables: ProfilerTables, calls: Columns, number: int, source: Source) -> Group:
     name = tables.names.get(number)
     if name is None:  # the number means nothing outside this file
         return Group(key=group_key(f"{source.path} {number}"))
@@ -60,7 +60,7 @@ def _group(tables: Tables, calls: Columns, number: int, source: Source) -> Group
     return Group(key=key, name=None if is_hash else name, size=size if size > 0 else None)
 
 
-def _timed_members(tables: Tables, tasks: Columns, calls: Columns) -> Columns:
+def _timed_members(tables: ProfilerTables, tasks: Columns, calls: Columns) -> Columns:
     """Sub-tasks that name a place, each with its duration and the row of its call. Level 0 names none."""
     members = selected_rows(tables.members, tables.members["srcRank"] != UNKNOWN)
     durations = tasks["endNs"] - tasks["startNs"]
@@ -82,7 +82,7 @@ def _add_peers(rows: Rows, members: Columns, is_wait: Mask) -> None:
     rows["wait_peer"][longest["call"]] = longest["dstRank"]
 
 
-def _links(tables: Tables, rows: Rows, members: Columns) -> Rows:
+def _links(tables: ProfilerTables, rows: Rows, members: Columns) -> Rows:
     """A row for each sub-task. An RDMA task only rings a doorbell, so its time says nothing of the link."""
     links = mapped(members["linkType"], lambda number: link_type(tables.link_types.get(number)))
     copies = tables.is_named(members["taskType"], "Memcpy", "Reduce_Inline") & (links != LinkType.RDMA)

@@ -11,7 +11,7 @@ from stream_svc.formats.exports.profiler_tasks import step_marks, task_rows
 from stream_svc.formats.values import MAX_DEVICES, device_number, label, rank_number
 from stream_svc.model.columns import UNKNOWN, Ints
 from stream_svc.model.job import RankInfo
-from stream_svc.model.tally import Notice
+from stream_svc.model.read_stats import Notice
 
 # By the start of the name in NPU_INFO. The profiler calls both Atlas A2 and A3 `Ascend910B`.
 _CHIPS = (
@@ -35,7 +35,7 @@ def parse_profiler_db(database: Database, source: Source) -> Contents:
             "it has no STRING_IDS, so its calls have no names and cannot be compared with other ranks'; "
             "msMonitor writes that table when it is stopped, and never if it is killed"
         )
-        source.tally.notices.append(Notice(source.path, "unnamed_records", message))
+        source.stats.notices.append(Notice(source.path, "unnamed_records", message))
     tables = load_tables(database, source)
     metadata = metadata_from_rows(database.rows("META_DATA", "name", "value"))
     ranks = {

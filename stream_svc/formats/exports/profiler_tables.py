@@ -28,7 +28,7 @@ _STEP_MARKER = re.compile(r"step[ _#]?(\d{1,12})", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(kw_only=True)
-class Tables:
+class ProfilerTables:
     tasks: Columns
     kernels: Columns  # which tasks compute
     members: Columns  # which tasks belong to a collective
@@ -50,7 +50,7 @@ class Tables:
         return found
 
 
-def load_tables(database: Database, source: Source) -> Tables:
+def load_tables(database: Database, source: Source) -> ProfilerTables:
     tasks = _timed(database, source, "TASK", *_TASK)
     calls = _timed(database, source, "COMMUNICATION_OP", *_CALL)
     kernels = database.integers("COMPUTE_TASK_INFO", "globalTaskId", "name")
@@ -66,7 +66,7 @@ def load_tables(database: Database, source: Source) -> Tables:
     source.strings = Strings([*source.strings.values, *names.values()])
     if not len(steps["id"]):
         steps = _marked_steps(markers, names)
-    return Tables(
+    return ProfilerTables(
         tasks=tasks,
         kernels=kernels,
         members=members,

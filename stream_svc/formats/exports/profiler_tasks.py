@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_svc.formats.exports.database import Columns, look_up, mapped
 from stream_svc.formats.exports.parts import is_communication_kernel, marks_around
-from stream_svc.formats.exports.profiler_tables import Tables, within
+from stream_svc.formats.exports.profiler_tables import ProfilerTables, within
 from stream_svc.model.activity import NO_CONTEXT, STEP_MARKS, TASKS, TaskClass
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
 
@@ -17,7 +17,7 @@ _CLASS_OF_TYPE = (
 )
 
 
-def task_rows(tables: Tables, tasks: Columns) -> Rows:
+def task_rows(tables: ProfilerTables, tasks: Columns) -> Rows:
     ids = tasks["globalTaskId"]
     kernel_names = look_up(ids, tables.kernels["globalTaskId"], tables.kernels["name"])
     member_names = look_up(ids, tables.members["globalTaskId"], tables.members["name"])
@@ -43,7 +43,7 @@ def task_rows(tables: Tables, tasks: Columns) -> Rows:
     return rows[~is_marker] if is_marker.any() else rows
 
 
-def step_marks(tables: Tables, tasks: Columns, calls: Columns) -> Rows:
+def step_marks(tables: ProfilerTables, tasks: Columns, calls: Columns) -> Rows:
     """The host runs ahead of the device, so a step is the device work that was launched during it."""
     steps = tables.steps
     if not len(steps["id"]):
@@ -69,7 +69,7 @@ def _step_at(steps: Columns, times_ns: Ints) -> Ints:
     return np.where(inside, steps["id"][latest], UNKNOWN)
 
 
-def _is_marker(tables: Tables, tasks: Columns) -> Mask:
+def _is_marker(tables: ProfilerTables, tasks: Columns) -> Mask:
     return tables.is_named(tasks["taskType"], "MsTx", "MSTX")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.formats.lines.reorder_buffer import Ledger
+from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import CollectiveLine, StepLine, TaskLine
 from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, STEP_MARKS, TASKS, UNTIMED, TaskClass
 from stream_svc.model.columns import UNKNOWN, Ints, Rows
@@ -17,7 +17,7 @@ def integers(values: Iterable[int]) -> Ints:
     return np.fromiter(values, np.int64)
 
 
-def task_rows(lines: list[TaskLine], ledger: Ledger) -> Rows:
+def task_rows(lines: list[TaskLine], ledger: ReorderBuffer) -> Rows:
     return TASKS.rows(
         len(lines),
         start_ns=integers([line.start_ns for line in lines]),
@@ -28,7 +28,7 @@ def task_rows(lines: list[TaskLine], ledger: Ledger) -> Rows:
     )
 
 
-def collective_rows(lines: list[CollectiveLine], ledger: Ledger) -> Rows:
+def collective_rows(lines: list[CollectiveLine], ledger: ReorderBuffer) -> Rows:
     spellings = [line.op for line in lines]
     ends = [
         (UNTIMED if line.finished else IN_FLIGHT) if line.end_ns is None else line.end_ns for line in lines

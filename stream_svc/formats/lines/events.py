@@ -18,15 +18,15 @@ from stream_svc.formats.lines.event_rows import collective_rows, integers, step_
 from stream_svc.formats.lines.json_lines import BadLine, Fields, as_text, decode_lines, plain, plain_keys
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.formats.lines.rank_rows import Track
-from stream_svc.formats.lines.reorder_buffer import Ledger
+from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import Line, RankLine
 from stream_svc.formats.lines.spellings import event_line
 from stream_svc.formats.lines.time_check import TimeCheck
 from stream_svc.formats.text import to_utf8
 from stream_svc.model.activity import Exit, Phase, Stack
 from stream_svc.model.job import Group, LayoutHint, RankInfo
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import State
-from stream_svc.model.tally import Notice, Tally
 
 # How long a rank whose kinds lie in separate files waits for the slowest of them.
 QUIET_NS = 5 * 10**9
@@ -52,7 +52,7 @@ class EventParser(LineParser):
     start_pattern = re.compile(rb'tart_ns": ?(\d{1,19})')
 
     def __init__(self, origin: str) -> None:
-        super().__init__(Ledger(origin, quiet_ns=QUIET_NS))
+        super().__init__(ReorderBuffer(origin, quiet_ns=QUIET_NS))
         self._sources: dict[str, _Source] = {}
 
     @staticmethod
@@ -61,34 +61,34 @@ class EventParser(LineParser):
         return isinstance(kind, str) and plain(kind) in schema.KINDS and bool({"rank", "ranks"} & set(fields))
 
     def feed(
-        self, source: str, text: bytes, tally: Tally, *, first_line: int = 1, written_ns: int = 0
+        self, source: str, text: bytes, stats: ReadStats, *, first_line: int = 1, written_ns: int = 0
     ) -> None:
         def lenient(fields: Fields) -> Line | None:
-            return self._lenient(fields, tally)
+            return self._lenient(fields, stats)
 
-        lines = decode_lines(text, _STRICT, lenient, path=source, first_line=first_line, tally=tally)
-        self._take(source, lines, written_ns, tally)
+        lines = decode_lines(text, _STRICT, lenient, path=source, first_line=first_line, stats=stats)
+        self._take(source, lines, written_ns, stats)
 
-    def feed_packed(self, source: str, payload: bytes, tally: Tally) -> None:
+    def feed_packed(self, source: str, payload: bytes, stats: ReadStats) -> None:
         """Take a MessagePack array of the same objects, or lines of JSON."""
         if not payload or payload[0] not in _ARRAY_MARKS:
-            self.feed(source, to_utf8(payload), tally)
+            self.feed(source, to_utf8(payload), stats)
             return
         try:
             items = _PACKED_ITEMS(payload)
         except (ValueError, RecursionError):
-            tally.reject(source, "bad_line", "not a valid MessagePack array")
+            stats.reject(source, "bad_line", "not a valid MessagePack array")
             return
         lines = []
         for number, item in enumerate(items, 1):
             try:
-                if line := self._unpack(item, tally):
+                if line := self._unpack(item, stats):
                     lines.append(line)
             except BadLine as error:
-                tally.reject(source, error.reason, f"object {number}: {error}")
-        self._take(source, lines, 0, tally)
+                stats.reject(source, error.reason, f"object {number}: {error}")
+        self._take(source, lines, 0, stats)
 
-    def _unpack(self, item: msgspec.Raw, tally: Tally) -> Line | None:
+    def _unpack(self, item: msgspec.Raw, stats: ReadStats) -> Line | None:
         try:
             line: Line = _STRICT_PACKED(item)
         except (ValueError, RecursionError):
@@ -96,19 +96,19 @@ class EventParser(LineParser):
                 value = msgspec.msgpack.decode(item)
             except (ValueError, TypeError, OverflowError, RecursionError):
                 raise BadLine("not valid MessagePack") from None
-            return self._lenient(plain_keys(value), tally)
+            return self._lenient(plain_keys(value), stats)
         return line
 
-    def _lenient(self, fields: Fields, tally: Tally) -> Line | None:
+    def _lenient(self, fields: Fields, stats: ReadStats) -> Line | None:
         if "kind" not in fields:
             raise BadLine("it has no `kind`")
         kind = as_text("kind", fields["kind"])
         if plain(kind) in schema.KINDS:
             return event_line(schema.KINDS[plain(kind)], fields)
-        self._skip(kind, tally)
+        self._skip(kind, stats)
         return None
 
-    def _take(self, name: str, lines: list[Line], written_ns: int, tally: Tally) -> None:
+    def _take(self, name: str, lines: list[Line], written_ns: int, stats: ReadStats) -> None:
         source = self._sources.pop(name, None) or _Source(
             re.sub(r"\d+", "", PurePath(name).name.split(".")[0])
         )
@@ -119,12 +119,12 @@ class EventParser(LineParser):
         for line in lines:
             if type(line) is RankLine:
                 if self._switches(source, line):  # what came before belongs to the former track
-                    self._take_batch(name, batch, written_ns, tally)
+                    self._take_batch(name, batch, written_ns, stats)
                     batch.clear()
-                self._declare(name, line, tally)
+                self._declare(name, line, stats)
             else:
                 batch[type(line)].append(line)
-        self._take_batch(name, batch, written_ns, tally)
+        self._take_batch(name, batch, written_ns, stats)
 
     def _switches(self, source: _Source, line: RankLine) -> bool:
         if source.declared and line.job and line.job != source.job:
@@ -143,7 +143,7 @@ class EventParser(LineParser):
         numbers = [n for n in self.ledger.attempts_of(rank) if source.job in (None, tracks[n].info.job)]
         return max(numbers, key=lambda number: (tracks[number].family == source.family, number), default=0)
 
-    def _declare(self, name: str, line: RankLine, tally: Tally) -> None:
+    def _declare(self, name: str, line: RankLine, stats: ReadStats) -> None:
         source, tracks = self._sources[name], self.ledger.tracks
         likeliest = self._likeliest(source, line.rank)
         fitting = [
@@ -167,13 +167,13 @@ class EventParser(LineParser):
         track.declared = True
         source.tracks[line.rank], source.job = number, track.info.job
         source.declared.add(line.rank)
-        tally.records["event"] += 1
+        stats.records["event"] += 1
         if line.v > schema.FORMAT_VERSION:
             message = f"is of format version {line.v}; only what version {schema.FORMAT_VERSION} has is read"
-            tally.notices.append(Notice(name, "newer_version", message))
+            stats.notices.append(Notice(name, "newer_version", message))
 
     def _take_batch(
-        self, name: str, batch: dict[type[Line], list[Any]], written_ns: int, tally: Tally
+        self, name: str, batch: dict[type[Line], list[Any]], written_ns: int, stats: ReadStats
     ) -> None:
         source = self._sources[name]
 
@@ -187,12 +187,12 @@ class EventParser(LineParser):
                 track.heard_ns = max(track.heard_ns, written_ns)
             return track
 
-        calls = _with_identity(batch.pop(schema.CollectiveLine, []), name, tally)
+        calls = _with_identity(batch.pop(schema.CollectiveLine, []), name, stats)
         tasks, steps = batch.pop(schema.TaskLine, []), batch.pop(schema.StepLine, [])
         taken = superseded = 0
         if tasks or calls or steps:
             tables = [task_rows(tasks, self.ledger), collective_rows(calls, self.ledger), step_rows(steps)]
-            masks = source.times.plausible(tables, name, tally)
+            masks = source.times.plausible(tables, name, stats)
             names = ("tasks", "collectives", "step_marks")
             for table, lines, rows, keep in zip(names, (tasks, calls, steps), tables, masks, strict=True):
                 ranks = integers([line.rank for line in lines])[keep]
@@ -207,9 +207,9 @@ class EventParser(LineParser):
                 superseded += 1
         for line in groups:
             self._define(source, line)
-        tally.records["event"] += taken + len(groups) - superseded
+        stats.records["event"] += taken + len(groups) - superseded
         if superseded:
-            tally.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
+            stats.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
 
     def _define(self, source: _Source, line: schema.GroupLine) -> None:
         ranks = tuple(dict.fromkeys(line.ranks))
@@ -266,11 +266,11 @@ def _rank_info(line: RankLine) -> RankInfo:
 
 
 def _with_identity(
-    calls: list[schema.CollectiveLine], path: str, tally: Tally
+    calls: list[schema.CollectiveLine], path: str, stats: ReadStats
 ) -> list[schema.CollectiveLine]:
     kept = [call for call in calls if call.end_ns is not None or call.seq not in (None, -1)]
     if len(kept) < len(calls):
-        tally.reject(path, "missing_seq", "a collective without `end_ns` needs `seq`", len(calls) - len(kept))
+        stats.reject(path, "missing_seq", "a collective without `end_ns` needs `seq`", len(calls) - len(kept))
     return kept
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from stream_svc.formats.text import check_json_depth, load_irregular_json, to_utf8
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.text import clipped
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def decode_lines(
     *,
     path: str,
     first_line: int,
-    tally: Tally,
+    stats: ReadStats,
 ) -> list[T]:
     """What the lines hold. One that `strict` refuses goes to `lenient`, which may skip it with None."""
     decoded: list[T] = []
@@ -52,7 +52,7 @@ def decode_lines(
                 if fields is not None and (item := lenient(fields)) is not None:
                     decoded.append(item)
             except BadLine as error:
-                tally.reject(path, error.reason, f"line {number}: {error}")
+                stats.reject(path, error.reason, f"line {number}: {error}")
     return decoded
 
 

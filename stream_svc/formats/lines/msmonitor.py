@@ -14,7 +14,7 @@ from stream_svc.formats.lines.event_rows import integers, op_numbers
 from stream_svc.formats.lines.json_lines import BadLine, Fields, as_text, build, decode_lines, plain
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.formats.lines.rank_rows import Track
-from stream_svc.formats.lines.reorder_buffer import Ledger
+from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import Count, RankOrUnknown, Small
 from stream_svc.formats.lines.spellings import rank_list
 from stream_svc.formats.lines.time_check import MAX_SPAN_NS, TimeCheck
@@ -22,8 +22,8 @@ from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, TaskClass
 from stream_svc.model.columns import UNKNOWN, Rows
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, RankInfo
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import State
-from stream_svc.model.tally import Notice, Tally
 
 # Records leave the device in buffers, so they come out of order by about this much within one kind.
 HOLD_NS = 2 * 10**9
@@ -93,7 +93,7 @@ class MsMonitorParser(LineParser):
     start_pattern = re.compile(rb'tartNs": ?(\d{1,19})')
 
     def __init__(self, origin: str, rank_map: Mapping[str, int], node: str | None) -> None:
-        super().__init__(Ledger(origin, hold_ns=HOLD_NS, quiet_ns=QUIET_NS))
+        super().__init__(ReorderBuffer(origin, hold_ns=HOLD_NS, quiet_ns=QUIET_NS))
         self._rank_map, self._node = rank_map, node
         self._processes: dict[str, _Process] = {}
 
@@ -105,30 +105,30 @@ class MsMonitorParser(LineParser):
         )
 
     def feed(
-        self, source: str, text: bytes, tally: Tally, *, first_line: int = 1, written_ns: int = 0
+        self, source: str, text: bytes, stats: ReadStats, *, first_line: int = 1, written_ns: int = 0
     ) -> None:
         process = self._process(source)
         track = self.ledger.tracks[process.track]
         track.heard_ns = max(track.heard_ns, written_ns)
 
         def lenient(fields: Fields) -> _Record | None:
-            return self._lenient(track, fields, tally)
+            return self._lenient(track, fields, stats)
 
-        records = decode_lines(text, _STRICT, lenient, path=source, first_line=first_line, tally=tally)
-        self._locate(track, records, source, tally)
+        records = decode_lines(text, _STRICT, lenient, path=source, first_line=first_line, stats=stats)
+        self._locate(track, records, source, stats)
         kernels = [record for record in records if type(record) is _Kernel]
         calls = [record for record in records if type(record) is _Communication]
         tables = [self._task_rows(kernels), self._collective_rows(calls)]
-        masks = process.times.plausible(tables, source, tally)
+        masks = process.times.plausible(tables, source, stats)
         for table, rows, keep in zip(("tasks", "collectives"), tables, masks, strict=True):
             self._hold(track, table, rows.compress(keep))
-            tally.records["event"] += int(keep.sum())
+            stats.records["event"] += int(keep.sum())
         for marker in (record for record in records if type(record) is _Marker):
             if 0 <= marker.end_ns - marker.start_ns <= MAX_SPAN_NS:
                 self._mark(process, track, marker)
-                tally.records["event"] += 1
+                stats.records["event"] += 1
             else:
-                tally.reject(
+                stats.reject(
                     source, "bad_time", f"the marker whose start is {marker.start_ns} has a wrong end"
                 )
         if process.markers and not (process.advised or {"tasks", "collectives"} & track.lanes.keys()):
@@ -136,7 +136,7 @@ class MsMonitorParser(LineParser):
             message = (
                 "holds only markers so far; --mspti-activity-kind Marker,Kernel,Communication shows more"
             )
-            tally.notices.append(Notice(source, "markers_only", message, "advice"))
+            stats.notices.append(Notice(source, "markers_only", message, "advice"))
 
     def _process(self, source: str) -> _Process:
         key, rank = _writer(source)
@@ -147,7 +147,7 @@ class MsMonitorParser(LineParser):
             self._processes[key] = _Process(known[0] if known else self.ledger.begin(slot, info))
         return self._processes[key]
 
-    def _lenient(self, track: Track, fields: Fields, tally: Tally) -> _Record | None:
+    def _lenient(self, track: Track, fields: Fields, stats: ReadStats) -> _Record | None:
         spelled = as_text("kind", fields.get("kind", ""))
         kind = plain(spelled)
         if kind in _KINDS:
@@ -160,11 +160,11 @@ class MsMonitorParser(LineParser):
             track.describe(RankInfo(rank=rank if rank >= 0 else None, device=device))
             track.ended = True
         elif kind:
-            self._skip(spelled, tally)
+            self._skip(spelled, stats)
             return None
         else:
             raise BadLine("it has no `kind`")
-        tally.records["event"] += 1
+        stats.records["event"] += 1
         return None
 
     def _define_groups(self, value: Any) -> None:
@@ -179,7 +179,7 @@ class MsMonitorParser(LineParser):
         for group in groups:
             self.ledger.define(None, group)
 
-    def _locate(self, track: Track, records: list[_Record], source: str, tally: Tally) -> None:
+    def _locate(self, track: Track, records: list[_Record], source: str, stats: ReadStats) -> None:
         if track.info.device is not None:
             return
         device = next((record.device_id for record in records if record.device_id >= 0), None)
@@ -192,7 +192,7 @@ class MsMonitorParser(LineParser):
             track.describe(RankInfo(rank=rank))
             if rank is None:
                 message = "its name holds no rank; set RANK in the job, or give --rank-map"
-                tally.notices.append(Notice(source, "rank_unknown", message))
+                stats.notices.append(Notice(source, "rank_unknown", message))
 
     def _task_rows(self, kernels: list[_Kernel]) -> Rows:
         labels = [(kernel.name, kernel.type) for kernel in kernels]

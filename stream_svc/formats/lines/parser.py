@@ -8,11 +8,11 @@ from typing import ClassVar
 
 from stream_svc.formats.lines.json_lines import Fields
 from stream_svc.formats.lines.rank_rows import NEVER
-from stream_svc.formats.lines.reorder_buffer import Ledger
+from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.model.job import Group
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
-from stream_svc.model.tally import Tally
 from stream_svc.model.text import clipped
 
 # Unknown kinds that are counted by name; the rest share one count.
@@ -25,7 +25,7 @@ class LineParser(abc.ABC):
     name: ClassVar[str]
     start_pattern: ClassVar[re.Pattern[bytes]]  # finds the start times in text as it is usually written
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ReorderBuffer) -> None:
         self.ledger = ledger
         self.skipped_kinds: Counter[str] = Counter()
         self._loose_groups: list[Group] = []
@@ -36,7 +36,7 @@ class LineParser(abc.ABC):
 
     @abc.abstractmethod
     def feed(
-        self, source: str, text: bytes, tally: Tally, *, first_line: int = 1, written_ns: int = 0
+        self, source: str, text: bytes, stats: ReadStats, *, first_line: int = 1, written_ns: int = 0
     ) -> None:
         """Take whole lines. `source` is the file's path, or whatever else names one writer."""
 
@@ -67,11 +67,11 @@ class LineParser(abc.ABC):
         for track in self.ledger.tracks.values():
             track.ended = track.news = True
 
-    def _skip(self, kind: str, tally: Tally) -> None:
+    def _skip(self, kind: str, stats: ReadStats) -> None:
         kind = clipped(kind, _KIND_CHARS)
         fits = kind in self.skipped_kinds or len(self.skipped_kinds) < MAX_SKIPPED_KINDS
         self.skipped_kinds[kind if fits else "others"] += 1
-        tally.records["skipped"] += 1
+        stats.records["skipped"] += 1
 
     def save(self) -> State:
         return {"ledger": self.ledger.save(), "skipped_kinds": dict(self.skipped_kinds)}

@@ -43,7 +43,7 @@ class _Book(msgspec.Struct):
     counter: int = 0
 
 
-class Ledger:
+class ReorderBuffer:
     def __init__(self, origin: str, *, hold_ns: int = 0, quiet_ns: int) -> None:
         """Rows stay `hold_ns` behind their rank's slowest lane, until it has been silent for `quiet_ns`."""
         self._origin, self._hold_ns, self._quiet_ns = origin, hold_ns, quiet_ns

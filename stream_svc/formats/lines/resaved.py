@@ -11,8 +11,8 @@ from stream_svc.formats.lines.parser import LineParser
 from stream_svc.formats.text import check_json_depth, to_utf8
 from stream_svc.formats.traces.document import Document
 from stream_svc.model.errors import InputError
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.tally import Tally
 
 # The file is held whole, with its rows: about two million objects.
 MAX_BYTES = 256 << 20
@@ -30,7 +30,7 @@ def recognises(head: bytes) -> bool:
 
 
 def parse(document: Document) -> Reading:
-    format, tally = _format(document.data), Tally()
+    format, stats = _format(document.data), ReadStats()
     parsers = line_parsers(document.origin, document.rank_map, None)
     parser = next((each for each in parsers if type(each) is format), None)
     if parser is None:
@@ -39,10 +39,10 @@ def parse(document: Document) -> Reading:
     for first in range(0, len(objects), _OBJECTS_A_BATCH):
         batch = objects[first : first + _OBJECTS_A_BATCH]
         text = b"\n".join(bytes(each).translate(_LINE_ENDS_TO_SPACES) for each in batch)
-        parser.feed(document.path, text, tally, first_line=first + 1)
+        parser.feed(document.path, text, stats, first_line=first + 1)
     parser.end()
     reading = parser.release()
-    reading.tally = tally
+    reading.stats = stats
     return reading
 
 

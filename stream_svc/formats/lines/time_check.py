@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from stream_svc.model.columns import Rows
-from stream_svc.model.tally import Notice, Tally
+from stream_svc.model.read_stats import Notice, ReadStats
 
 _DAY_NS = 86_400 * 10**9
 MAX_SPAN_NS = 30 * _DAY_NS  # of one task, call or step
@@ -19,7 +19,7 @@ _OTHER_UNITS = {"seconds": (1, 10**3), "milliseconds": (10**3, 10**5), "microsec
 class TimeCheck(msgspec.Struct):
     usual_ns: int | None = None
 
-    def plausible(self, tables: list[Rows], path: str, tally: Tally) -> list[np.ndarray]:
+    def plausible(self, tables: list[Rows], path: str, stats: ReadStats) -> list[np.ndarray]:
         """For each table, the rows to keep."""
         starts = np.concatenate([rows["start_ns"] for rows in tables])
         ends = np.concatenate([rows["end_ns"] for rows in tables])
@@ -30,7 +30,7 @@ class TimeCheck(msgspec.Struct):
             if (wrong := wrong & keep).any():
                 first = int(wrong.argmax())
                 message = f"the line whose start is {starts[first]} {cause}"
-                tally.reject(path, reason, message, int(wrong.sum()))
+                stats.reject(path, reason, message, int(wrong.sum()))
                 keep[wrong] = False
 
         refuse(spans < 0, "bad_time", "ends before it starts")
@@ -38,7 +38,7 @@ class TimeCheck(msgspec.Struct):
         if keep.any():
             known = starts[keep] if self.usual_ns is None else np.append(starts[keep], self.usual_ns)
             usual = int(np.partition(known, len(known) // 2)[len(known) // 2])
-            if self.usual_ns is None and (unit := _other_unit(starts[keep], spans[keep], path, tally)):
+            if self.usual_ns is None and (unit := _other_unit(starts[keep], spans[keep], path, stats)):
                 refuse(keep, "wrong_unit", f"has Unix {unit}; write integer nanoseconds")
             else:
                 self.usual_ns = usual
@@ -47,7 +47,7 @@ class TimeCheck(msgspec.Struct):
         return np.split(keep, np.cumsum([len(rows) for rows in tables[:-1]], dtype=np.int64))
 
 
-def _other_unit(starts: Rows, spans: Rows, path: str, tally: Tally) -> str | None:
+def _other_unit(starts: Rows, spans: Rows, path: str, stats: ReadStats) -> str | None:
     for unit, (ticks, long_span) in _OTHER_UNITS.items():
         if _UNIX_SECONDS[0] * ticks <= starts.min() and starts.max() <= _UNIX_SECONDS[1] * ticks:
             if spans.max() < long_span and (spans.any() or ticks == 1):
@@ -56,5 +56,5 @@ def _other_unit(starts: Rows, spans: Rows, path: str, tally: Tally) -> str | Non
                 message = (
                     "its times are taken as nanoseconds since boot, but would also fit Unix microseconds"
                 )
-                tally.notices.append(Notice(path, "doubtful_unit", message, "advice"))
+                stats.notices.append(Notice(path, "doubtful_unit", message, "advice"))
     return None

@@ -17,8 +17,8 @@ from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo, group_key
 from stream_svc.model.ops import POINT_TO_POINT, Op, parse_op
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.tally import Notice, Tally
 
 # The default ring of 2,000 entries is 1 MB of JSON, or a few with stacks.
 MAX_BYTES = 128 << 20
@@ -59,14 +59,14 @@ def recognises(head: bytes) -> bool:
 
 
 def parse(document: Document) -> Reading:
-    data, tally = document.data, Tally()
+    data, stats = document.data, ReadStats()
     dump = _members(load_plain(data) if _PICKLE.match(data) else load_json(data))
     listed = dump.get("entries") or []
     if not dump.keys() & {"entries", "pg_config"} or not isinstance(listed, list):
         raise InputError("not a Flight Recorder dump: it has no list of `entries`")
     groups = _groups(dump.get("pg_config"))
-    entries = _settled(_entries(listed, groups, document.path, tally))
-    rank, strings = _rank(document, tally), Strings()
+    entries = _settled(_entries(listed, groups, document.path, stats))
+    rank, strings = _rank(document, stats), Strings()
     timed = any(entry.duration_ns is not None for entry in entries)
     on_host = bool(entries) and all(entry.name.startswith("gloo") for entry in entries)
     world = next((group for group in groups.values() if group.role == WORLD), None)
@@ -86,8 +86,8 @@ def parse(document: Document) -> Reading:
     )
     if any(entry.finished for entry in entries) and not (timed or on_host):
         message = "has no durations; TORCH_NCCL_ENABLE_TIMING=1 or TORCH_HCCL_ENABLE_TIMING=1 adds them"
-        tally.notices.append(Notice(document.path, "no_durations", message, "advice"))
-    return Reading(activities=[activity], tally=tally)
+        stats.notices.append(Notice(document.path, "no_durations", message, "advice"))
+    return Reading(activities=[activity], stats=stats)
 
 
 def _members(value: Any) -> dict[str, Any]:
@@ -96,13 +96,13 @@ def _members(value: Any) -> dict[str, Any]:
     return {text(key).lower(): item for key, item in value.items()}
 
 
-def _rank(document: Document, tally: Tally) -> int | None:
+def _rank(document: Document, stats: ReadStats) -> int | None:
     rank = document.rank_from_path()
     if rank is None and (numbered := _NUMBERED_NAME.search(PurePath(document.path).name)):
         rank = rank_number(numbered[1])
     if rank is None:
         message = "only a dump's name holds its rank; end the name with it, as in trace_3"
-        tally.notices.append(Notice(document.path, "rank_unknown", message))
+        stats.notices.append(Notice(document.path, "rank_unknown", message))
     return rank
 
 
@@ -123,7 +123,7 @@ def _with_member(group: Group, rank: int | None) -> Group:
     return group if group.whole or rank is None else Group(key=group.key, ranks=(rank,))
 
 
-def _entries(listed: list[Any], groups: dict[str, Group], path: str, tally: Tally) -> list[_Entry]:
+def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: ReadStats) -> list[_Entry]:
     if len(listed) > MAX_ENTRIES:
         raise InputError(f"has over {MAX_ENTRIES:,} entries")
     entries, shapes = [], 0
@@ -136,10 +136,10 @@ def _entries(listed: list[Any], groups: dict[str, Group], path: str, tally: Tall
         try:
             entry = _entry(fields, groups)
         except BadLine as error:
-            tally.reject(path, error.reason, f"entry {index}: {error}")
+            stats.reject(path, error.reason, f"entry {index}: {error}")
         else:
             entries.append((whole_number(fields.get("record_id"), _MAX_NUMBER) or 0, entry))
-    tally.records["event"] += len(entries)
+    stats.records["event"] += len(entries)
     return [entry for _, entry in sorted(entries, key=lambda pair: pair[0])]
 
 

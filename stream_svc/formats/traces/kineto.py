@@ -21,8 +21,8 @@ from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, Activity, 
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 from stream_svc.model.ops import POINT_TO_POINT, Op, parse_op
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.tally import Notice, Tally
 
 # A few steps of a large model, with stacks, take some hundred MB.
 MAX_BYTES = 1 << 30
@@ -51,8 +51,8 @@ def recognises(head: bytes) -> bool:
 
 
 def parse(document: Document) -> Reading:
-    tally, strings = Tally(), Strings()
-    trace = load_trace(document.data, document.path, tally)
+    stats, strings = ReadStats(), Strings()
+    trace = load_trace(document.data, document.path, stats)
     groups = _Groups(trace.distributed)
     calls = sorted(
         [*_nccl_calls(trace, groups), *_gloo_calls(trace, groups)], key=lambda call: call.span.start_ns
@@ -74,9 +74,9 @@ def parse(document: Document) -> Reading:
         ended=True,
     )
     on_host = sum(call.span.category != "kernel" for call in calls)
-    tally.records["event"] += len(activity.tasks) + on_host + len(activity.step_marks)
-    tally.notices += _notices(document.path, trace, activity)
-    return Reading(activities=[activity], tally=tally)
+    stats.records["event"] += len(activity.tasks) + on_host + len(activity.step_marks)
+    stats.notices += _notices(document.path, trace, activity)
+    return Reading(activities=[activity], stats=stats)
 
 
 class _Groups:

@@ -11,7 +11,7 @@ from stream_svc.formats.lines.json_lines import BadLine, as_time
 from stream_svc.formats.text import MAX_JSON_DEPTH, load_json, to_utf8
 from stream_svc.formats.values import fields
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Tally
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.text import clipped
 
 # Python's own parser takes what the fast one refuses, and needs about ten times the text's size.
@@ -60,10 +60,10 @@ class Trace:
     launches: list[Span]
 
 
-def load_trace(data: bytes, path: str, tally: Tally) -> Trace:
+def load_trace(data: bytes, path: str, stats: ReadStats) -> Trace:
     try:
         header, events = _split(to_utf8(data))
-        return _collect(header, events, path, tally)
+        return _collect(header, events, path, stats)
     except RecursionError:
         raise InputError(f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels") from None
 
@@ -85,7 +85,7 @@ def _split(utf8: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
         raise InputError("not a trace: it has no list of `traceEvents`") from None
 
 
-def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: str, tally: Tally) -> Trace:
+def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: str, stats: ReadStats) -> Trace:
     base_ns = as_time("baseTimeNanoseconds", _decoded(header.get("basetimenanoseconds", _NULL)) or 0)
     if not 0 <= base_ns < 1 << 61:
         raise InputError("`baseTimeNanoseconds` is no time")
@@ -105,7 +105,7 @@ def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: st
                 end_ns = start_ns + _nanoseconds("dur", event.dur)
                 spans.append(Span(event.name, category, event.tid, start_ns, end_ns, event.args))
         except BadLine as error:
-            tally.reject(path, error.reason, f"event {index}: {error}")
+            stats.reject(path, error.reason, f"event {index}: {error}")
     for spans in (trace.device, trace.host):
         spans.sort(key=lambda span: span.start_ns)
     return trace

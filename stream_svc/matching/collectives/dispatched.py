@@ -11,10 +11,10 @@ from stream_svc.formats.capture.columns import Columns, Records, no_records
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.collectives.details import describe, pick_details
 from stream_svc.matching.collectives.runs import MAX_GROUPS, Collectives
-from stream_svc.matching.naming.launch_table import Ledger
+from stream_svc.matching.naming.launch_table import LaunchTable
 from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import Ints, Mask, Rows
 
@@ -29,7 +29,7 @@ _NO_STREAM = 0xFFFF
 class Dispatched(Saved):
     SAVED = ("_ops", "_bounds", "_linked", "_entries", "_streams", "in_use", "_running", "complete_ns")
 
-    def __init__(self, control: Control, collectives: Collectives, journal: Journal) -> None:
+    def __init__(self, control: Control, collectives: Collectives, journal: CaptureStats) -> None:
         self._control, self._collectives, self._journal = control, collectives, journal
         self._ops, self._bounds, self._entries = self._decode(no_records(256))
         self._linked = Columns(self._bounds, **Columns.empty(op="i8", group="u8"))  # with their collective
@@ -82,7 +82,7 @@ class Dispatched(Saved):
     def on_known_streams(self, task_streams: Rows) -> Mask:
         return np.isin(task_streams, [stream for known in self._streams.values() for stream in known])
 
-    def link(self, ledger: Ledger, through_ns: int) -> None:
+    def link(self, ledger: LaunchTable, through_ns: int) -> None:
         """Find the collective of each record up to that time, by way of its kernel."""
         self._ops, ops = _linked(self._ops, ledger, through_ns)
         self._collectives.complete_from_device(ops)
@@ -159,7 +159,7 @@ def _without(table: Columns, rows: Ints) -> Columns:
     return table.where(kept[:-1])
 
 
-def _linked(records: Columns, ledger: Ledger, through_ns: int) -> tuple[Columns, Columns]:
+def _linked(records: Columns, ledger: LaunchTable, through_ns: int) -> tuple[Columns, Columns]:
     """The records that must wait, and the others with their `op`."""
     due = records.take(slice(records.count_through("ns", min(FOREVER, through_ns + MAX_REPORT_DELAY_NS))))
     if not due.size:

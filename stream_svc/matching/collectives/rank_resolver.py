@@ -12,7 +12,7 @@ Places = dict[int, list[int]]
 
 
 @dataclass
-class Roster:
+class RankResolver:
     """Who a capture's rank is, and who the others in its groups are."""
 
     info: RankInfo

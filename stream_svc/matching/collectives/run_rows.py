@@ -4,9 +4,9 @@ import numpy as np
 
 from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.collectives.details import transfers
-from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import Runs
-from stream_svc.matching.naming.string_table import Names
+from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.model.activity import COLLECTIVES, TRANSFERS, Activity
 from stream_svc.model.columns import UNKNOWN, Rows, run_starts
 from stream_svc.model.ops import DATA_TYPES, IS_POINT_TO_POINT, Op, full_buffer_bytes, parse_op
@@ -19,7 +19,9 @@ _ELEMENT_BYTES = np.zeros(256, np.int64)
 _ELEMENT_BYTES[list(DATA_TYPES)] = [size for _, size in DATA_TYPES.values()]
 
 
-def add_runs(activity: Activity, runs: Runs, names: Names, places: Places, roster: Roster) -> None:
+def add_runs(
+    activity: Activity, runs: Runs, names: StringTable, places: Places, roster: RankResolver
+) -> None:
     """Fills in the activity's collectives, their groups and their transfers."""
     done = runs.finished
     keys, group_of_run = np.unique(done["group"], return_inverse=True)
@@ -56,7 +58,7 @@ def add_runs(activity: Activity, runs: Runs, names: Names, places: Places, roste
         activity.transfers = _summed(moved, keys, group_of_run[moved["run"]], roster)
 
 
-def _summed(moved: Columns, keys: Rows, groups: Rows, roster: Roster) -> Rows:
+def _summed(moved: Columns, keys: Rows, groups: Rows, roster: RankResolver) -> Rows:
     """One row for each group, peer, link and direction."""
     routes = groups << 40 | (moved["peer"].astype(np.int64) + 1) << 8 | moved["link"] << 1 | moved["inbound"]
     order = np.argsort(routes)

@@ -8,7 +8,7 @@ from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.collectives.details import DETAIL_COLUMNS, WAIT, pick_details
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import Launched
-from stream_svc.matching.naming.string_table import Names
+from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import (
     FOREVER,
@@ -58,7 +58,7 @@ class Runs:
 class Collectives(Saved):
     SAVED = ("_ops", "_details", "_open", "_counts", "places")
 
-    def __init__(self, names: Names, begin_ns: int) -> None:
+    def __init__(self, names: StringTable, begin_ns: int) -> None:
         self._names, self._begin_ns = names, begin_ns
         self._ops = Columns.empty(
             op="i8",

@@ -17,7 +17,7 @@ REORDER_S = 0.25
 BURST_BYTES, BURST_REORDER_S = 1 << 20, 2.5
 
 
-class Patience:
+class HoldTimeout:
     """It is not saved, since the clock means nothing after a restart."""
 
     def __init__(self) -> None:

@@ -10,10 +10,10 @@ from stream_svc.formats.capture.control import Clock, Control
 from stream_svc.matching.collectives.details import describe
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.launches import Launches
-from stream_svc.matching.naming.string_table import Names
-from stream_svc.matching.pairing.watermarks import Progress
+from stream_svc.matching.naming.string_table import StringTable
+from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.arrays import FOREVER, NEVER, ordinals
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
@@ -49,7 +49,7 @@ class HostTasks(Saved):
     SAVED = ("_tables", "_flips", "_next_serial", "_next_op")
 
     def __init__(
-        self, control: Control, clock: Clock, names: Names, progress: Progress, journal: Journal
+        self, control: Control, clock: Clock, names: StringTable, progress: Watermarks, journal: CaptureStats
     ) -> None:
         self._control, self._clock = control, clock
         self._names, self._progress, self._journal = names, progress, journal

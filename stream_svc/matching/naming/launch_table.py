@@ -31,7 +31,7 @@ _NEVER_RAN_MARGIN_NS = 1_000_000_000
 _UNUSED, _NO_ROW = np.int32(-(1 << 30)), np.int32(1 << 30)
 
 
-class Ledger(Saved):
+class LaunchTable(Saved):
     SAVED = ("rows", "_context_names", "skew_ns", "_measured_ns")
 
     def __init__(self, anchor_ns: int) -> None:

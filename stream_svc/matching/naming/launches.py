@@ -4,9 +4,9 @@ import numpy as np
 
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.columns import Columns
-from stream_svc.matching.naming.spans import Timeline, first_within, innermost, is_followed, outermost
-from stream_svc.matching.naming.string_table import Names
-from stream_svc.matching.pairing.watermarks import Progress
+from stream_svc.matching.naming.spans import ThreadSpans, first_within, innermost, is_followed, outermost
+from stream_svc.matching.naming.string_table import StringTable
+from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.model.arrays import FOREVER, ordinals
 from stream_svc.model.columns import Ints, Mask, Rows
 from stream_svc.model.job import group_key
@@ -21,8 +21,8 @@ class Launches:
     """Every table is in the order of the timeline. An attribute named `<a>_of_<b>` has, for each row of
     the table of `b`, a row of the table of `a`, or -1."""
 
-    def __init__(self, tables: dict[str, Columns], names: Names) -> None:
-        timeline = Timeline(tables["tasks"])
+    def __init__(self, tables: dict[str, Columns], names: StringTable) -> None:
+        timeline = ThreadSpans(tables["tasks"])
         self.tables = {name: timeline.place(table) for name, table in tables.items()}
         self.tasks, self._launches = self.tables["tasks"], self.tables["launches"]
         self.is_kernel = _IS_KERNEL[self.tasks["type"]]
@@ -37,7 +37,7 @@ class Launches:
         self._find_collectives(names)
         self._attach_details()
 
-    def _find_collectives(self, names: Names) -> None:
+    def _find_collectives(self, names: StringTable) -> None:
         in_span = self.span_of_task >= 0
         is_collective = np.append(names.are_collectives(self._launches["item"]), False)
         is_collective[self._launch_of_task[in_span]] = True
@@ -90,7 +90,7 @@ class Launches:
         apart = (tasks >= 0) & (operators[launches + 1] > 1)
         return contexts.where(apart), tasks[apart]
 
-    def incomplete(self, progress: Progress, *, detailed: bool, grace_ticks: int) -> Mask:
+    def incomplete(self, progress: Watermarks, *, detailed: bool, grace_ticks: int) -> Mask:
         """Tasks for which a record may be yet to come."""
         lacking = self._lack_spans(progress, grace_ticks)
         if detailed or progress.has_come(streams.OPERATORS):
@@ -111,7 +111,7 @@ class Launches:
         lacking[self.members] |= unfinished
         return lacking
 
-    def _lack_spans(self, progress: Progress, grace_ticks: int) -> Mask:
+    def _lack_spans(self, progress: Watermarks, grace_ticks: int) -> Mask:
         """A span is written after all that it holds. An AICPU kernel's may itself lie in a collective's."""
         rows = np.flatnonzero((self._launch_of_task < 0) | (self.tasks["type"] == host.KERNEL_AICPU))
         in_span = self.span_of_task[rows] >= 0

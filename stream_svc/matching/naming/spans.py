@@ -13,7 +13,7 @@ _PLACES = (("stamp", "at"), ("begin", "from"))
 _MAX_SIBLINGS = 16
 
 
-class Timeline:
+class ThreadSpans:
     """Lays the threads that launched some tasks end to end on one axis, so that one search serves all."""
 
     def __init__(self, tasks: Columns) -> None:

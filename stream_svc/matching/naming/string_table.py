@@ -8,7 +8,7 @@ import numpy as np
 from stream_svc.formats.capture import dictionary, host
 from stream_svc.formats.capture.streams import DICTIONARY
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.columns import UNKNOWN, Mask, Rows
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import DATA_TYPES, Op, parse_op
@@ -28,12 +28,12 @@ _CACHE_BITS = 13
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Names(Saved):
+class StringTable(Saved):
     """`values` begins with the task types, so the code of a task is the number of its type's name."""
 
     SAVED = ("values", "awaited", "_texts", "_chars", "_numbers", "_carry", "_collective_hashes")
 
-    def __init__(self, task_types: list[str], journal: Journal) -> None:
+    def __init__(self, task_types: list[str], journal: CaptureStats) -> None:
         self._journal = journal
         self.values = task_types + [name for name, _ in DATA_TYPES.values()]
         self.data_types = np.full(256, UNKNOWN, np.int32)

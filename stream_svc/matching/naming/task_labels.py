@@ -8,17 +8,17 @@ from stream_svc.formats.capture import streams, task_log
 from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.collectives.dispatched import Dispatched
-from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.run_rows import add_runs
 from stream_svc.matching.collectives.runs import BOUND_TIER, MASTER_TIER, MEMBER_COLUMNS, Collectives
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import HostTasks, member_key
-from stream_svc.matching.naming.launch_table import Ledger
-from stream_svc.matching.naming.string_table import ActivityStrings, Names
-from stream_svc.matching.pairing.stream_order import Sequence
-from stream_svc.matching.pairing.watermarks import Progress
+from stream_svc.matching.naming.launch_table import LaunchTable
+from stream_svc.matching.naming.string_table import ActivityStrings, StringTable
+from stream_svc.matching.pairing.stream_order import StreamOrder
+from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TASKS, Activity, TaskClass
 from stream_svc.model.arrays import FOREVER, NEVER
 from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
@@ -29,23 +29,23 @@ BATCH_TASKS = 40_000
 _NO_STREAM = 0xFFFF
 
 # Given the places seen so far: who the ranks are, or None to have the tasks held until that is known.
-Identify = Callable[[Places], Roster | None]
+Identify = Callable[[Places], RankResolver | None]
 
 
-class Naming(Saved):
+class TaskLabeller(Saved):
     SAVED = ("held", "names", "host_tasks", "collectives", "dispatched", "sequence", "_ledger")
 
-    def __init__(self, control: Control, progress: Progress, journal: Journal) -> None:
+    def __init__(self, control: Control, progress: Watermarks, journal: CaptureStats) -> None:
         self._control, self._progress = control, progress
         self._type_classes = task_log.type_classes(v6=control.v6)
-        self.names = Names(task_log.type_names(v6=control.v6), journal)
+        self.names = StringTable(task_log.type_names(v6=control.v6), journal)
         self.host_tasks = HostTasks(
             control, control.host_clock or control.device_clock, self.names, progress, journal
         )
         self.collectives = Collectives(self.names, control.begin_ns)
         self.dispatched = Dispatched(control, self.collectives, journal)
-        self.sequence = Sequence()
-        self._ledger = Ledger(control.device_clock.unix_ns)
+        self.sequence = StreamOrder()
+        self._ledger = LaunchTable(control.device_clock.unix_ns)
         self.held = Columns.empty(
             id="i8", stream="u2", context="i4", code="u1", start="i8", end="i8", wraps="i4", is_parent="?"
         )

@@ -8,7 +8,7 @@ from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.streams import TASK_LOG
 from stream_svc.matching.pairing.pairs import PairMatcher
 from stream_svc.matching.saved import Saved
-from stream_svc.matching.stats import Journal
+from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.columns import Mask
 
 _COUNTER_MASK = 0xF
@@ -17,7 +17,7 @@ _COUNTER_MASK = 0xF
 class DeviceLog(Saved):
     SAVED = ("pairs", "_last_tick", "_last_counter", "_passed_over", "_after_gap")
 
-    def __init__(self, control: Control, journal: Journal) -> None:
+    def __init__(self, control: Control, journal: CaptureStats) -> None:
         self._control = control
         self._journal = journal
         self.pairs = PairMatcher(control.device_clock)

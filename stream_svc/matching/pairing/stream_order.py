@@ -17,7 +17,7 @@ _NEARLY_ALL_IDS = 60_000
 _HALF_RANGE = 1 << 15
 
 
-class Sequence(Saved):
+class StreamOrder(Saved):
     """A batch id is the wraps that the log shows, plus the other flips, which only other records show."""
 
     SAVED = ("_last", "_trend", "_other_flips", "_flips")

@@ -17,7 +17,7 @@ from stream_svc.model.columns import Ints, Mask
 _AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)
 
 
-class Progress(Saved):
+class Watermarks(Saved):
     SAVED = ("stamps", "_given_up")
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stream_svc.model.activity import TRANSFERS
 from stream_svc.model.errors import InputError
 from stream_svc.model.summary import CALLS
-from stream_svc.service.aggregator.windows import Cluster
+from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.inbox import Inbox
@@ -33,8 +33,8 @@ class _Stream:
     asked_s: float | None = None
 
 
-class Intake:
-    def __init__(self, cluster: Cluster, inbox: Inbox, topics: Topics, window_s: float) -> None:
+class SummaryReceiver:
+    def __init__(self, cluster: WindowPublisher, inbox: Inbox, topics: Topics, window_s: float) -> None:
         self._cluster = cluster
         self._inbox = inbox
         self._topics = topics

@@ -12,8 +12,8 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.outputs.http import make_app
 from stream_svc.outputs.publication import Publication
 from stream_svc.service.address import Address
-from stream_svc.service.aggregator.receiver import MAX_STREAMS, Intake
-from stream_svc.service.aggregator.windows import Cluster
+from stream_svc.service.aggregator.receiver import MAX_STREAMS, SummaryReceiver
+from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
@@ -21,7 +21,7 @@ from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
-from stream_svc.transport.link import Connection, Link, Outcome
+from stream_svc.transport.link import BrokerLink, Connection, Outcome
 from stream_svc.transport.tasks import alongside, pause
 from stream_svc.transport.topics import Share
 
@@ -50,19 +50,19 @@ class AggregateSettings:
 
 
 class _Service:
-    def __init__(self, settings: AggregateSettings, cluster: Cluster, worker: Worker) -> None:
+    def __init__(self, settings: AggregateSettings, cluster: WindowPublisher, worker: Worker) -> None:
         self._settings = settings
         self._cluster = cluster
         self._worker = worker
         self._window_s = settings.analysis.window_s
         self._topics = settings.broker.topics
         self._inbox = Inbox(INBOX_BYTES)
-        self._intake = Intake(cluster, self._inbox, self._topics, self._window_s)
+        self._intake = SummaryReceiver(cluster, self._inbox, self._topics, self._window_s)
         self._outgoing: deque[tuple[str, bytes]] = deque(maxlen=3 * MAX_STREAMS)
         self._has_outgoing = asyncio.Event()
         self._due_s = self._overdue_s = self._evaluated_s = 0.0
         self._log_once = LogOnce(log)
-        self.link = Link(
+        self.link = BrokerLink(
             settings.broker,
             filters=self._topics.filters(settings.share),
             on_message=self._inbox.put,
@@ -128,7 +128,9 @@ async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
         contextlib.closing(Store(settings.state_dir, "aggregate")) as store,
         contextlib.closing(Worker()) as worker,
     ):
-        cluster = await worker(store.restore, lambda store: Cluster(settings.analysis, store, store.read()))
+        cluster = await worker(
+            store.restore, lambda store: WindowPublisher(settings.analysis, store, store.read())
+        )
         service = _Service(settings, cluster, worker)
         async with listening(make_app(service.latest, service.metrics().render), settings.listen):
             await alongside(service.work(stop), service.link.keep(service.use))

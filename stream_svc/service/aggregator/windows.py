@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _STATE_KEY = "aggregator"
 
 
-class Cluster:
+class WindowPublisher:
     """`latest` may be read from any thread; all else belongs to the worker."""
 
     def __init__(self, options: AnalysisOptions, store: Store, saved: Mapping[str, bytes]) -> None:

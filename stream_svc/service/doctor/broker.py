@@ -8,7 +8,7 @@ import aiomqtt
 from stream_svc.model.errors import InputError
 from stream_svc.service.doctor.local import Check
 from stream_svc.transport.broker import Broker, Credentials
-from stream_svc.transport.link import Connection, Link, Outcome
+from stream_svc.transport.link import BrokerLink, Connection, Outcome
 
 TIMEOUT_S = 8.0
 
@@ -35,7 +35,7 @@ _REMEDIES = {
 }
 
 
-class _SingleTry(Link):
+class _SingleTry(BrokerLink):
     async def publish(self, topic: str | None) -> Outcome | None:
         outcome = None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stream_svc.formats.capture.control import MAX_CONTROL_BYTES, parse_detailed
 from stream_svc.model.errors import InputError
-from stream_svc.model.tally import Notice, Tally
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.service.doctor.local import Check
 from stream_svc.sources.capture import reader as capture
 from stream_svc.sources.kinds import KINDS
@@ -53,7 +53,7 @@ def check_source(source: Path, options: ReadOptions) -> Iterator[Check]:
         yield _denied(denied)
     if not found:
         if not denied:
-            yield Check("failed", "source", f"{source}: {_why_empty(search.tally)}", _POINT_AT_DATA)
+            yield Check("failed", "source", f"{source}: {_why_empty(search.stats)}", _POINT_AT_DATA)
         return
     kinds = ", ".join(f"{count} {name}" for name, count in Counter(kind.name for kind, _ in found).items())
     yield Check("ok", "source", f"{source}: found {kinds}")
@@ -95,10 +95,10 @@ def _denied(paths: list[Path]) -> Check:
     return Check("failed", "source", message, remedy)
 
 
-def _why_empty(tally: Tally) -> str:
-    if tally.inputs:
-        return f"no input was found; {Path(tally.inputs[0].path).name}: {tally.inputs[0].detail}"
-    return tally.notices[0].message if tally.notices else "no input was found; it holds no files"
+def _why_empty(stats: ReadStats) -> str:
+    if stats.inputs:
+        return f"no input was found; {Path(stats.inputs[0].path).name}: {stats.inputs[0].detail}"
+    return stats.notices[0].message if stats.notices else "no input was found; it holds no files"
 
 
 def _last_write_s(kind: InputKind, claim: Claim) -> float:
@@ -126,10 +126,10 @@ def _freshness(source: Path, age_s: float) -> Check:
 def _contents(
     source: Path, inputs: list[tuple[InputKind, Claim]], options: ReadOptions, *, is_fresh: bool
 ) -> Iterator[Check]:
-    tally, has_data = _sample(inputs, options, is_fresh=is_fresh)
+    stats, has_data = _sample(inputs, options, is_fresh=is_fresh)
     levels = {_is_detailed(claim.path) for kind, claim in inputs if kind is capture.KIND} - {None}
     ignored = {*(_NORMAL_WHILE_WRITING if is_fresh else ()), *(["profiler_level"] if False in levels else [])}
-    notices = [notice for notice in tally.notices if notice.reason not in ignored]
+    notices = [notice for notice in stats.notices if notice.reason not in ignored]
     is_refused = not has_data and any(notice.level == "warning" for notice in notices)
     if has_data:
         yield Check("ok", "source", f"{source}: the newest inputs are readable")
@@ -146,32 +146,32 @@ def _contents(
 
 def _sample(
     inputs: list[tuple[InputKind, Claim]], options: ReadOptions, *, is_fresh: bool
-) -> tuple[Tally, bool]:
+) -> tuple[ReadStats, bool]:
     """The inputs' start. Readers take turns, since captures learn their ranks from each other."""
-    tally, has_data = Tally(), False
+    stats, has_data = ReadStats(), False
     # Taken as finished, an input gives its problems without waiting; but half a line would be one of them.
     readings = [
-        _read(claim, options, tally, final=not (is_fresh and kind is lines.KIND)) for kind, claim in inputs
+        _read(claim, options, stats, final=not (is_fresh and kind is lines.KIND)) for kind, claim in inputs
     ]
     for turn in itertools.islice(itertools.zip_longest(*readings), MAX_POLLS):
         has_data = has_data or any(turn)
-    return tally, has_data
+    return stats, has_data
 
 
-def _read(claim: Claim, options: ReadOptions, tally: Tally, *, final: bool) -> Iterator[bool]:
+def _read(claim: Claim, options: ReadOptions, stats: ReadStats, *, final: bool) -> Iterator[bool]:
     """For each poll, whether it gave anything."""
     try:
         reader = claim.open(options)
         yield False
         while True:
             poll = reader.poll(final=final)
-            tally.add(poll.tally)
-            records = (+poll.tally.records).keys() - {"skipped"}
-            yield bool(records or poll.findings or poll.tally.kernel_checks)
+            stats.add(poll.stats)
+            records = (+poll.stats.records).keys() - {"skipped"}
+            yield bool(records or poll.findings or poll.stats.kernel_checks)
             if poll.finished:
                 return
     except Exception as error:  # as in a service, a failure spoils only its own input
-        tally.reject(str(claim.path), "unreadable", str(error))
+        stats.reject(str(claim.path), "unreadable", str(error))
 
 
 def _notices(notices: Iterable[Notice], is_refused: bool) -> Iterator[Check]:

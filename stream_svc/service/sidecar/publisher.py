@@ -5,12 +5,12 @@ import logging
 import time
 
 from stream_svc.service.log_once import LogOnce
-from stream_svc.service.sidecar.worker import Shipper
+from stream_svc.service.sidecar.worker import SidecarWorker
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
-from stream_svc.transport.link import Connection, Link, Message, Outcome
+from stream_svc.transport.link import BrokerLink, Connection, Message, Outcome
 from stream_svc.transport.messages import VERSION, Heartbeat, Hello, Request, Unusable, Versioned
-from stream_svc.transport.outbox import Entry
+from stream_svc.transport.outbox import OutboxEntry
 from stream_svc.transport.tasks import pause
 from stream_svc.transport.topics import BUCKETS, Kind
 
@@ -28,8 +28,8 @@ MAX_ATTEMPTS = 8
 _OFFLINE = messages.encode(Versioned(v=VERSION))
 
 
-class Courier:
-    def __init__(self, shipper: Shipper, broker: Broker, node: str, window_s: float) -> None:
+class Publisher:
+    def __init__(self, shipper: SidecarWorker, broker: Broker, node: str, window_s: float) -> None:
         self.sent = 0
         self.refused = False
         self._shipper = shipper
@@ -43,7 +43,7 @@ class Courier:
         self._unheard_since_s: dict[str, float] = {}
         self._retry_s: dict[str, float] = {}
         self._log_once = LogOnce(log)
-        self.link = Link(
+        self.link = BrokerLink(
             broker,
             filters=[self._topics.hello, self._topics.requests(node)],
             on_message=self._on_message,
@@ -103,7 +103,7 @@ class Courier:
                 held.add(entry.job)
                 self._retry_s[entry.job] = time.monotonic() + 2 * self._window_s
 
-    async def _send_summary(self, connection: Connection, entry: Entry) -> bool:
+    async def _send_summary(self, connection: Connection, entry: OutboxEntry) -> bool:
         """False if it must be tried again later."""
         outbox = self._shipper.outbox
         if entry.attempts >= MAX_ATTEMPTS:
@@ -125,7 +125,7 @@ class Courier:
             return False
         return True
 
-    def _has_waited_enough(self, entry: Entry) -> bool:
+    def _has_waited_enough(self, entry: OutboxEntry) -> bool:
         now_s = time.monotonic()
         return now_s - max(entry.queued_s, self._unheard_since_s.setdefault(entry.job, now_s)) > HOLD_S
 

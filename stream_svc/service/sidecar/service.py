@@ -11,8 +11,8 @@ from stream_svc.service.address import Address
 from stream_svc.service.lifecycle import Worker, listening
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
-from stream_svc.service.sidecar.publisher import Courier
-from stream_svc.service.sidecar.worker import Shipper
+from stream_svc.service.sidecar.publisher import Publisher
+from stream_svc.service.sidecar.worker import SidecarWorker
 from stream_svc.state.store import Store
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.tasks import alongside, pause
@@ -40,13 +40,13 @@ async def serve(settings: SidecarSettings, stop: asyncio.Event) -> None:
         contextlib.closing(Worker()) as worker,
     ):
 
-        def build(store: Store) -> Shipper:
-            return Shipper(
+        def build(store: Store) -> SidecarWorker:
+            return SidecarWorker(
                 settings.node, store, window_s=settings.window_s, outbox_bytes=settings.outbox_bytes
             )
 
         shipper = await worker(store.restore, build)
-        courier = Courier(shipper, settings.broker, name, settings.window_s)
+        courier = Publisher(shipper, settings.broker, name, settings.window_s)
         delivered = asyncio.Event()
 
         async def deliver() -> None:
@@ -74,7 +74,7 @@ async def serve(settings: SidecarSettings, stop: asyncio.Event) -> None:
             await alongside(follow(), deliver(), *shipper.node.subscriptions())
 
 
-def _metrics(shipper: Shipper, courier: Courier, store: Store) -> OwnMetrics:
+def _metrics(shipper: SidecarWorker, courier: Publisher, store: Store) -> OwnMetrics:
     outbox = shipper.outbox
     metrics = OwnMetrics("stream_svc_sidecar_")
     metrics.describe_node(shipper.node)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stream_svc.model.summary import CALLS, Summary
-from stream_svc.service.node import Job, Node, NodeSettings
+from stream_svc.service.node import Node, NodeJob, NodeSettings
 from stream_svc.sources.watcher import TICK_S
 from stream_svc.state.store import Changes, Store, section
 from stream_svc.transport import outbox, topics
@@ -40,7 +40,7 @@ class Position:
     sequence: int
 
 
-class Shipper:
+class SidecarWorker:
     """The event loop may read `positions`, pop `snapshots` and append to `orders`."""
 
     def __init__(self, settings: NodeSettings, store: Store, *, window_s: float, outbox_bytes: int) -> None:
@@ -103,7 +103,7 @@ class Shipper:
     def _want(self, name: str, due_s: float) -> None:
         self._wanted_s[name] = min(due_s, self._wanted_s.get(name, due_s))
 
-    def _wants_snapshot(self, name: str, job: Job, now_s: float) -> bool:
+    def _wants_snapshot(self, name: str, job: NodeJob, now_s: float) -> bool:
         if name not in self.positions:
             return False
         sequence, snapped_s = self._snapped.setdefault(name, (0, now_s))

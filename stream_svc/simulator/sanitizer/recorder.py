@@ -90,7 +90,7 @@ def append(buffer: bytearray, counters_at: int, records_at: int, limit: int, rec
     COUNTERS.write(buffer, counters_at, counters)
 
 
-class Recorder:
+class BufferRecorder:
     """One core's view of a buffer. With no valid buffer it does nothing, as when the tool is absent."""
 
     def __init__(

@@ -11,7 +11,7 @@ from stream_svc.formats.kernels.sanitizer.records import ErrorRecord
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import OnlineError, OnlineKind
 from stream_svc.simulator.sanitizer.online_check import OnlineCheck
-from stream_svc.simulator.sanitizer.recorder import Recorder, append
+from stream_svc.simulator.sanitizer.recorder import BufferRecorder, append
 
 BARRIERS = 64
 _BARRIER_ADDRESSES_AT, _BARRIER_HITS_AT = 32, 544
@@ -20,7 +20,7 @@ _BARRIER_ADDRESSES_AT, _BARRIER_HITS_AT = 32, 544
 class ThreadRecorder:
     """An instruction names its thread in the fields `idX`, `idY` and `idZ`. Fuse scopes do not apply."""
 
-    def __init__(self, recorder: Recorder, dimensions: tuple[int, int, int]) -> None:
+    def __init__(self, recorder: BufferRecorder, dimensions: tuple[int, int, int]) -> None:
         self._recorder, self._dimensions, self._threads = recorder, dimensions, math.prod(dimensions)
         if not 0 < self._threads <= layout.THREADS:
             raise ValueError(f"a block has 1 to {layout.THREADS} threads, not {self._threads}")

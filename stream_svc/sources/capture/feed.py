@@ -7,15 +7,15 @@ import numpy as np
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.capture import CaptureMatcher
-from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.naming.hold_timeout import QUIET_S
+from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote, Notice
 from stream_svc.sources.capture.control import ControlFiles, unreadable
 from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder, SliceTail
-from stream_svc.sources.reader import Poll
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import ReadResult
+from stream_svc.sources.walker import display_path
 
 # Bytes read at once: few enough to be decoded while they are still in the processor's cache.
 PIECE_BYTES = 1 << 20
@@ -53,14 +53,14 @@ class CaptureFeed:
         self._ids_are_known = False
         self._totals = {"tasks": 0, "collectives": 0}
 
-    def poll(self, now_s: float, *, final: bool, ended: bool) -> Poll:
+    def poll(self, now_s: float, *, final: bool, ended: bool) -> ReadResult:
         matcher = self._matcher
         tails = self._look(self._device, now_s, final, ended)
         log = tails.get(streams.TASK_LOG)
         if not (
             ended or matcher.is_due(now_s) or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
         ):
-            return Poll(tally=matcher.journal.take_tally(), position_ns=matcher.position_ns)
+            return ReadResult(stats=matcher.journal.take_tally(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
         has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
@@ -73,11 +73,11 @@ class CaptureFeed:
         grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
         still = now_s - grew_s >= QUIET_S or not has_host
 
-        def identify(places: Places) -> Roster | None:
+        def identify(places: Places) -> RankResolver | None:
             return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))
 
         reading = matcher.advance(now_s, ended=ended, still=still, unread=unread, identify=identify)
-        poll = Poll(activities=reading.activities, tally=reading.tally, position_ns=matcher.position_ns)
+        poll = ReadResult(activities=reading.activities, stats=reading.stats, position_ns=matcher.position_ns)
         poll.finished = matcher.finished
         self._account(poll)
         ready = {stream for stream in unread if tails[stream].ready}
@@ -98,7 +98,7 @@ class CaptureFeed:
     def _move_on(self, stream: str, tail: SliceTail, now_s: float, ended: bool) -> None:
         if lost := tail.look(now_s, ended=ended):
             self._matcher.gap(stream)
-            self._matcher.journal.files[stream] = shown(tail.path or "")
+            self._matcher.journal.files[stream] = display_path(tail.path or "")
             message = (
                 "slices before this one are missing or cut; the profiler ages them away at storage_limit"
             )
@@ -127,7 +127,7 @@ class CaptureFeed:
                 is_forced = stream == laggard and not piece
                 if not tail.ready or not (is_forced or matcher.wants(stream, log_is_read=log_is_read)):
                     break
-                path = shown(tail.path or "")
+                path = display_path(tail.path or "")
                 try:
                     matcher.feed(
                         stream, tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES), file=path
@@ -141,7 +141,7 @@ class CaptureFeed:
         return fed
 
     def _reject_once(self, path: str, reason: str, message: str) -> None:
-        self._matcher.journal.reject_once(shown(path), reason, message)
+        self._matcher.journal.reject_once(display_path(path), reason, message)
 
     def _notice_cut_files(self, tails: dict[str, SliceTail]) -> None:
         for stream, tail in tails.items():
@@ -151,8 +151,8 @@ class CaptureFeed:
                     tail.path or "", "cut_file", f"{missing} bytes shorter than its .done states"
                 )
 
-    def _account(self, poll: Poll) -> None:
-        origin, totals = shown(self._files.folder), self._totals
+    def _account(self, poll: ReadResult) -> None:
+        origin, totals = display_path(self._files.folder), self._totals
         had_collectives = totals["collectives"] > 0
         for activity in poll.activities:
             totals["tasks"] += len(activity.tasks)
@@ -161,18 +161,18 @@ class CaptureFeed:
             self._explain_rank(poll, origin)
         if totals["collectives"] and not had_collectives and not self._control.detailed:
             message = "its collectives name no peers or links: profile at level 1 to see who waits for whom"
-            poll.tally.notices.append(Notice(origin, "profiler_level", message, "advice"))
+            poll.stats.notices.append(Notice(origin, "profiler_level", message, "advice"))
         if poll.finished:
             detail = f"{totals['tasks']:,} tasks, {totals['collectives']:,} collectives"
-            poll.tally.inputs.append(InputNote(origin, "capture", detail=detail))
+            poll.stats.inputs.append(InputNote(origin, "capture", detail=detail))
 
-    def _explain_rank(self, poll: Poll, origin: str) -> None:
+    def _explain_rank(self, poll: ReadResult, origin: str) -> None:
         message = (
             "the rank is unknown, so this capture is compared with no other: "
             f"give it with --rank-map, as in --rank-map {self._control.device}=RANK"
         )
         self._matcher.journal.explain(origin, "unknown_rank", message)
-        poll.tally.add(self._matcher.journal.take_tally())
+        poll.stats.add(self._matcher.journal.take_tally())
 
     def save(self) -> State:
         return {

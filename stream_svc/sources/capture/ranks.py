@@ -16,7 +16,7 @@ import msgspec
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.control import Control, Info
 from stream_svc.formats.capture.framing import Framer
-from stream_svc.matching.collectives.rank_resolver import Places, Roster
+from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import MAX_GROUPS, note_places
 from stream_svc.matching.collectives.world import Witness, may_share_job, seat_ranks, world_groups
 from stream_svc.model.job import Group, RankInfo, group_key
@@ -127,13 +127,13 @@ class RankFinder:
         self._world: list[int] = []  # groups that have been taken for the world
         self._candidate: tuple[list[int], float] = ([], 0.0)  # those that may be, and since when
         self._asked_s: float | None = None
-        self._answer: tuple[Roster | None, float, bool] | None = None
+        self._answer: tuple[RankResolver | None, float, bool] | None = None
 
     @property
     def stated(self) -> RankInfo:
         return self._own.info
 
-    def identify(self, places: Places, now_s: float, *, hurried: bool) -> Roster | None:
+    def identify(self, places: Places, now_s: float, *, hurried: bool) -> RankResolver | None:
         """None while it is better to wait, which it never is when `hurried`."""
         is_news = not places.keys() <= self._own.places.keys()
         self._own.places.update(places)
@@ -146,7 +146,7 @@ class RankFinder:
             self._answer = self._review(now_s, hurried), now_s, hurried
         return self._answer[0]
 
-    def _review(self, now_s: float, hurried: bool) -> Roster | None:
+    def _review(self, now_s: float, hurried: bool) -> RankResolver | None:
         self._read_metadata(hurried=hurried)
         own = self._own
         own.survey()
@@ -175,7 +175,9 @@ class RankFinder:
             place, size = own.places[world[0]]
             info = RankInfo(rank=place, world_size=size if self._world == world else None).updated(info)
             listed = {key: Group(key=key, ranks=tuple(range(size)), size=size) for key in world}
-        return Roster(info, listed | self._listed, seat_ranks(own, siblings, world[0] if world else None))
+        return RankResolver(
+            info, listed | self._listed, seat_ranks(own, siblings, world[0] if world else None)
+        )
 
     def _settle_s(self) -> float:
         keys = list(self._own.places)

@@ -11,14 +11,14 @@ from pathlib import Path
 from stream_svc.formats.capture import streams
 from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.matching.naming.hold_timeout import QUIET_S
+from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote
 from stream_svc.sources.capture.control import ControlError, ControlFiles
 from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed
 from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder, age_s
-from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+from stream_svc.sources.walker import display_path
 
 # Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
 CONTROL_WAIT_S = 30.0
@@ -34,7 +34,7 @@ class CaptureReader:
         self, files: ControlFiles, options: ReadOptions, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._files, self._options, self._clock = files, options, clock
-        self._origin = shown(files.folder)
+        self._origin = display_path(files.folder)
         self._device = SliceFolder(files.folder / "data", streams.DEVICE_STREAMS)
         self._host = SliceFolder(files.host / "data", (streams.DICTIONARY, *streams.HOST_STREAMS))
         self._opened_s = clock()
@@ -43,7 +43,7 @@ class CaptureReader:
         self._complained = False
         self._ended_s: float | None = None
 
-    def poll(self, *, final: bool) -> Poll:
+    def poll(self, *, final: bool) -> ReadResult:
         now_s = self._clock()
         ended = final or self._has_ended(now_s)
         if self._capture is None:
@@ -77,17 +77,17 @@ class CaptureReader:
         is_still = bool(self._device.tails) and now_s - max(self._device.grew_s, self._opened_s) >= HOSTLESS_S
         return is_still and not os.path.isdir(self._files.host)
 
-    def _start(self, now_s: float, ended: bool) -> Poll:
+    def _start(self, now_s: float, ended: bool) -> ReadResult:
         """Reads no data yet, so that the captures beside this one are known before any names its rank."""
-        poll = Poll()
+        poll = ReadResult()
         try:
             control, info, problem = self._files.read(settled=ended or self._has_settled(now_s))
         except ControlError as error:
             poll.finished = ended or error.reason == "unsupported_chip"
             if not self._complained and (poll.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
                 self._complained = True
-                poll.tally.reject(shown(error.path), error.reason, f"{error}; the capture is not read")
-                poll.tally.inputs.append(
+                poll.stats.reject(display_path(error.path), error.reason, f"{error}; the capture is not read")
+                poll.stats.inputs.append(
                     InputNote(self._origin, KIND.name, "skipped", f"{error.path.name}: {error}")
                 )
             return poll
@@ -101,10 +101,10 @@ class CaptureReader:
             self._capture.load(self._saved)
             self._saved = None
         else:
-            poll.tally.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
+            poll.stats.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
             if problem is not None:
-                poll.tally.reject(
-                    shown(problem.path), problem.reason, f"{problem}; the device's copy is used"
+                poll.stats.reject(
+                    display_path(problem.path), problem.reason, f"{problem}; the device's copy is used"
                 )
         poll.behind_bytes, poll.position_ns = 1, matcher.position_ns
         return poll
@@ -148,4 +148,4 @@ def _claim(folder: Folder) -> Iterator[Claim]:
         yield Claim(path=files.folder, open=functools.partial(CaptureReader, files), covers=entries)
 
 
-KIND = InputKind(name="capture", richness=40, claim=_claim)
+KIND = InputKind(name="capture", priority=40, claim=_claim)

@@ -15,11 +15,11 @@ from stream_svc.formats.text import load_json
 from stream_svc.formats.values import fields, rank_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import RankInfo
-from stream_svc.model.tally import InputNote, Tally
+from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.sources.exports.files import read_text_file
 from stream_svc.sources.exports.listing import File
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.walker import display_path
 
 _RANK_WORD = re.compile(r"(?<![a-z\d])rank[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE | re.ASCII)
 # The number in `msprof_<n>.db` is a time, and that in `msmonitor_<pid>_<time>_-1.db` no rank.
@@ -46,19 +46,19 @@ def identity_files(beside: list[File], above: list[File], only_rank: int | None)
     return chosen
 
 
-def read_identity(files: list[File], tally: Tally) -> Metadata:
+def read_identity(files: list[File], stats: ReadStats) -> Metadata:
     """Later files win."""
     merged = Metadata()
     for file in files:
         assert file.format is not None
-        path = shown(file.path)
+        path = display_path(file.path)
         try:
             data = read_text_file(file.path, MAX_METADATA_BYTES)
             found = (
                 parse_metadata(data) if file.format is METADATA else parse_profiler_info(data, file.path.name)
             )
         except InputError as error:
-            skip_file(tally, path, file.format.name, error)
+            skip_file(stats, path, file.format.name, error)
             continue
         level = merged.level if found.level is None else found.level
         merged = Metadata(
@@ -66,13 +66,13 @@ def read_identity(files: list[File], tally: Tally) -> Metadata:
         )
         facts = {"rank": found.info.rank, "level": found.level, "groups": len(found.groups) or None}
         detail = ", ".join(f"{name}: {value}" for name, value in facts.items() if value is not None)
-        tally.inputs.append(InputNote(path, file.format.name, detail=detail or "no rank and no groups"))
+        stats.inputs.append(InputNote(path, file.format.name, detail=detail or "no rank and no groups"))
     return merged
 
 
-def skip_file(tally: Tally, path: str, kind: str, error: InputError) -> None:
-    tally.reject(path, "bad_file", str(error))
-    tally.inputs.append(InputNote(path, kind, "skipped", str(error)))
+def skip_file(stats: ReadStats, path: str, kind: str, error: InputError) -> None:
+    stats.reject(path, "bad_file", str(error))
+    stats.inputs.append(InputNote(path, kind, "skipped", str(error)))
 
 
 def mapped_rank(options: ReadOptions, info: RankInfo, folder: Path) -> int | None:

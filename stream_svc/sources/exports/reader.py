@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.formats.exports.merge import Progress, drop_reported
+from stream_svc.formats.exports.merge import MergeProgress, drop_reported
 from stream_svc.formats.exports.recognise import (
     CLUSTER_FORMATS,
     IDENTITY_FORMATS,
@@ -17,14 +17,14 @@ from stream_svc.formats.exports.recognise import (
     Format,
 )
 from stream_svc.model.activity import Activity
+from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote
 from stream_svc.sources.exports import run as export_run
 from stream_svc.sources.exports.files import is_temporary, journals_of, recognise
 from stream_svc.sources.exports.identity import identity_files, rank_in_name, read_identity
 from stream_svc.sources.exports.listing import File, Listing, whole_folder
-from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+from stream_svc.sources.walker import display_path
 
 _TIMELINE_SKIPPED = "the timeline is not read; the database or the CSV and JSON files beside it hold the same"
 
@@ -37,7 +37,7 @@ class _Run(msgspec.Struct, kw_only=True):
     files: dict[str, bytes] = {}  # by format
     version: list[int] = []  # of the files when they were last read
     read_files: list[bytes] = []
-    progress: dict[str, Progress] = {}  # by slot
+    progress: dict[str, MergeProgress] = {}  # by slot
     rejected: dict[str, int] = {}
 
 
@@ -58,8 +58,8 @@ class ExportReader:
         self._patience: dict[str, tuple[list[int], float]] = {}  # by origin: for which version, how long
         self._noted: set[tuple[Path, tuple[int, ...]]] = set()
 
-    def poll(self, *, final: bool) -> Poll:
-        poll = Poll()
+    def poll(self, *, final: bool) -> ReadResult:
+        poll = ReadResult()
         beside = self._beside.files()
         data = {os.fsencode(file.path.name): file for file in beside if file.format in self._formats}
         self._assign(data)
@@ -106,7 +106,7 @@ class ExportReader:
             )
             joined = next(fitting, None)
             if joined is None:
-                joined = _Run(origin=shown(data[name].path), named_rank=rank)
+                joined = _Run(origin=display_path(data[name].path), named_rank=rank)
                 self._runs.append(joined)
             joined.files[formats[name]] = name
             joined.named_rank = joined.named_rank if rank is None else rank
@@ -118,27 +118,29 @@ class ExportReader:
         judged, patience_s = self._patience.get(run.origin, ([], 0.0))
         return final or _quiet_s(files) >= (patience_s if judged == version else export_run.SETTLE_S)
 
-    def _read(self, run: _Run, files: list[File], identities: list[File], poll: Poll, *, final: bool) -> None:
+    def _read(
+        self, run: _Run, files: list[File], identities: list[File], poll: ReadResult, *, final: bool
+    ) -> None:
         version, quiet_s = _version(files + identities), _quiet_s(files + identities)
         outcome = export_run.read_run(files, identities, run.origin, self._options, final=final)
         if not final and quiet_s < outcome.patience_s:
             self._patience[run.origin] = version, outcome.patience_s
             if outcome.patience_s == export_run.NEVER_S:
-                poll.tally.inputs += outcome.tally.inputs
+                poll.stats.inputs += outcome.stats.inputs
             return
         names = sorted(run.files.values())
         for slot, activity in outcome.activities.items():
-            progress = run.progress.setdefault(slot, Progress())
+            progress = run.progress.setdefault(slot, MergeProgress())
             drop_reported(activity, progress, same_files=names == run.read_files)
             poll.activities.append(activity)
-            poll.tally.records["row"] += _rows(activity)
+            poll.stats.records["row"] += _rows(activity)
         poll.groups += outcome.groups
-        rejected = outcome.tally.rejected
-        outcome.tally.rejected = rejected - Counter(run.rejected)
+        rejected = outcome.stats.rejected
+        outcome.stats.rejected = rejected - Counter(run.rejected)
         run.version, run.read_files, run.rejected = version, names, dict(rejected | Counter(run.rejected))
-        poll.tally.add(outcome.tally)
+        poll.stats.add(outcome.stats)
 
-    def _note_others(self, beside: list[File], poll: Poll, *, has_data: bool, final: bool) -> None:
+    def _note_others(self, beside: list[File], poll: ReadResult, *, has_data: bool, final: bool) -> None:
         """Files of no run: the timeline, and metadata with no data beside it and no folder below it."""
         has_subfolders = self._folder.whole and self._beside.has_subfolders
         for file in beside:
@@ -147,15 +149,17 @@ class ExportReader:
             if key in self._noted or not (final or file.quiet_s >= export_run.SUSPECT_S):
                 continue
             if file.format is TIMELINE:
-                poll.tally.inputs.append(
-                    InputNote(shown(file.path), TIMELINE.name, "skipped", _TIMELINE_SKIPPED)
+                poll.stats.inputs.append(
+                    InputNote(display_path(file.path), TIMELINE.name, "skipped", _TIMELINE_SKIPPED)
                 )
                 self._noted.add(key)
             elif is_alone:
-                metadata = read_identity([file], poll.tally)
+                metadata = read_identity([file], poll.stats)
                 poll.groups += metadata.groups
                 if metadata.info.rank is not None:
-                    poll.activities.append(Activity(info=metadata.info, origin=shown(file.path), ended=True))
+                    poll.activities.append(
+                        Activity(info=metadata.info, origin=display_path(file.path), ended=True)
+                    )
                 self._noted.add(key)
 
 
@@ -190,9 +194,9 @@ def _claim(formats: tuple[Format, ...], companions: tuple[Format, ...], folder: 
 
 
 KIND = InputKind(
-    name="export", richness=50, claim=functools.partial(_claim, RANK_FORMATS, (*IDENTITY_FORMATS, TIMELINE))
+    name="export", priority=50, claim=functools.partial(_claim, RANK_FORMATS, (*IDENTITY_FORMATS, TIMELINE))
 )
 # Read after the ranks' own files, so that it gives only what they lack.
 CLUSTER_KIND = InputKind(
-    name="cluster export", richness=45, claim=functools.partial(_claim, CLUSTER_FORMATS, ())
+    name="cluster export", priority=45, claim=functools.partial(_claim, CLUSTER_FORMATS, ())
 )

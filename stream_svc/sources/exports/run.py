@@ -14,12 +14,12 @@ from stream_svc.model.activity import Activity
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo
-from stream_svc.model.tally import InputNote, Notice, Tally
+from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.sources.exports import identity
 from stream_svc.sources.exports.files import open_database, read_text_file
 from stream_svc.sources.exports.listing import File
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.walker import display_path
 
 # Seconds without a change after which a watched export is read, by what is amiss with it.
 SETTLE_S = 1.0  # nothing
@@ -40,10 +40,10 @@ _ADVICE = {
 
 
 @dataclass
-class Outcome:
+class ExportResult:
     activities: dict[str, Activity] = field(default_factory=dict)  # by slot
     groups: list[Group] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    stats: ReadStats = field(default_factory=ReadStats)
     patience_s: float = SETTLE_S
 
     def wait(self, seconds: float) -> None:
@@ -52,13 +52,13 @@ class Outcome:
 
 def read_run(
     files: list[File], identity_files: list[File], origin: str, options: ReadOptions, *, final: bool
-) -> Outcome:
+) -> ExportResult:
     """`files` come from the richest to the poorest."""
-    outcome, merger = Outcome(), Merger()
-    source = Source(origin, outcome.tally)
-    metadata = identity.read_identity(identity_files, outcome.tally)
+    outcome, merger = ExportResult(), Merger()
+    source = Source(origin, outcome.stats)
+    metadata = identity.read_identity(identity_files, outcome.stats)
     for file in files:
-        source.path = shown(file.path)
+        source.path = display_path(file.path)
         _read_file(file, merger, source, outcome, final=final)
     outcome.groups = list(by_key(merger.groups).values())
     for slot, part in merger.parts.items():
@@ -69,34 +69,36 @@ def read_run(
         outcome.activities[slot] = activity
         if slot == MAIN:
             _judge(part, activity, metadata, files, outcome)
-    if outcome.tally.rejected["bad_file"]:
+    if outcome.stats.rejected["bad_file"]:
         outcome.wait(SUSPECT_S)
     return outcome
 
 
-def _read_file(file: File, merger: Merger, source: Source, outcome: Outcome, *, final: bool) -> None:
-    found, tally = file.format, source.tally
+def _read_file(file: File, merger: Merger, source: Source, outcome: ExportResult, *, final: bool) -> None:
+    found, stats = file.format, source.stats
     assert found is not None
     if merger.has_all(found.gives):
         givers = ", ".join(dict.fromkeys(merger.givers[table] for table in found.gives))
-        tally.inputs.append(
+        stats.inputs.append(
             InputNote(source.path, found.name, "skipped", f"the same data came from {givers}")
         )
         return
-    rejected_before = tally.rejected.total()
+    rejected_before = stats.rejected.total()
     try:
-        taken = merger.add(_parse(file.path, found, source, outcome, final=final), shown(file.path.name))
+        taken = merger.add(
+            _parse(file.path, found, source, outcome, final=final), display_path(file.path.name)
+        )
     except InputError as error:
-        identity.skip_file(tally, source.path, found.name, error)
+        identity.skip_file(stats, source.path, found.name, error)
         return
-    rejected = tally.rejected.total() - rejected_before
+    rejected = stats.rejected.total() - rejected_before
     detail = (taken or "nothing to add") + (f"; rows rejected: {rejected}" if rejected else "")
-    tally.inputs.append(
+    stats.inputs.append(
         InputNote(source.path, found.name, "skipped" if rejected and not taken else "read", detail)
     )
 
 
-def _parse(path: Path, found: Format, source: Source, outcome: Outcome, *, final: bool) -> Contents:
+def _parse(path: Path, found: Format, source: Source, outcome: ExportResult, *, final: bool) -> Contents:
     if found.parse_text:
         data = read_text_file(path)
         if not data[-4:].rstrip(b"\0").endswith((b"\n", b"\r", b"}")):
@@ -123,7 +125,9 @@ def _identify(part: Part, metadata: Metadata | None, files: list[File], options:
     part.info = msgspec.structs.replace(info, rank=next((rank for rank in ranks if rank is not None), None))
 
 
-def _judge(part: Part, activity: Activity, metadata: Metadata, files: list[File], outcome: Outcome) -> None:
+def _judge(
+    part: Part, activity: Activity, metadata: Metadata, files: list[File], outcome: ExportResult
+) -> None:
     """Say which setting would show more, and whether more is to be expected."""
     calls = activity.collectives
     has_level_1 = bool(metadata.level or len(part.links) or len(part.rough_links))
@@ -136,8 +140,8 @@ def _judge(part: Part, activity: Activity, metadata: Metadata, files: list[File]
         "no_steps": all(step == UNKNOWN for step in steps),
         "no_database": len(calls) and not has_database,
     }
-    folder = shown(files[0].path.parent)
-    outcome.tally.notices += [
+    folder = display_path(files[0].path.parent)
+    outcome.stats.notices += [
         Notice(folder, reason, _ADVICE[reason], "warning" if reason == "unknown_rank" else "advice")
         for reason in _ADVICE
         if applies[reason]

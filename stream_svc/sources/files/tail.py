@@ -15,9 +15,9 @@ from typing import BinaryIO
 import msgspec
 
 from stream_svc.formats.text import wide_encoding
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import State
-from stream_svc.model.tally import Notice, Tally
-from stream_svc.sources.walker import shown
+from stream_svc.sources.walker import display_path
 
 # Twice a line that lists every rank of the largest job.
 MAX_LINE_BYTES = 4 << 20
@@ -35,7 +35,7 @@ _Signature = tuple[int, int, int]  # inode, size, and time of the last change
 
 
 @dataclass(frozen=True)
-class Piece:
+class TailChunk:
     text: bytes = b""  # whole lines, separated by LF, without a BOM
     first_line: int = 1  # the number of the first of them in the file
     behind_bytes: int = 0  # above 0, read again at once
@@ -89,28 +89,28 @@ class LineTail:
         except OSError:
             return False
 
-    def read(self, tally: Tally, *, final: bool = False, max_bytes: int = PIECE_BYTES) -> Piece:
-        """The next lines. With `final`, a last line needs no newline. Trouble goes into the tally."""
+    def read(self, stats: ReadStats, *, final: bool = False, max_bytes: int = PIECE_BYTES) -> TailChunk:
+        """The next lines. With `final`, a last line needs no newline. Trouble goes into the stats."""
         data, behind, restarted = b"", 0, False
         try:
             signature = self._signature()
             if signature != self._drained:
                 self._drained = signature
                 with self.path.open("rb") as file:
-                    restarted = self._restart_if_replaced(file, tally)
-                    data, behind = self._take(file, signature[1], max_bytes, tally)
+                    restarted = self._restart_if_replaced(file, stats)
+                    data, behind = self._take(file, signature[1], max_bytes, stats)
                 self._drained = None if behind else signature
         except FileNotFoundError:
             pass
         except OSError as error:
-            tally.reject(shown(self.path), "unreadable", f"cannot be read: {error.strerror}")
+            stats.reject(display_path(self.path), "unreadable", f"cannot be read: {error.strerror}")
         last = final and not behind
         if last and self._inflater is not None and not self._place.damaged:
-            self._give_up(tally, "cut_file", "the gzip data ends early; the lines before the cut were read")
-        text = self._whole_lines(self._to_utf8(data, last), last, not behind, tally)
+            self._give_up(stats, "cut_file", "the gzip data ends early; the lines before the cut were read")
+        text = self._whole_lines(self._to_utf8(data, last), last, not behind, stats)
         first_line = self._place.line
         self._place.line += text.count(b"\n")
-        return Piece(text, first_line, behind, restarted)
+        return TailChunk(text, first_line, behind, restarted)
 
     def fork(self) -> "LineTail":
         """A tail at the same place, with which to look ahead."""
@@ -154,11 +154,11 @@ class LineTail:
         status = self.path.stat()
         return status.st_ino, status.st_size, status.st_ctime_ns
 
-    def _restart_if_replaced(self, file: BinaryIO, tally: Tally) -> bool:
+    def _restart_if_replaced(self, file: BinaryIO, stats: ReadStats) -> bool:
         replaced = not self._matches(file)
         if replaced:
             message = "was cut short or replaced, and is read again from its start"
-            tally.notices.append(Notice(shown(self.path), "file_replaced", message))
+            stats.notices.append(Notice(display_path(self.path), "file_replaced", message))
             self._start(_Place())
         file.seek(0)
         self._place.head = file.read(_MARK_BYTES)
@@ -170,7 +170,7 @@ class LineTail:
         file.seek(place.offset - len(place.mark))
         return head == place.head and file.read(len(place.mark)) == place.mark
 
-    def _take(self, file: BinaryIO, size: int, max_bytes: int, tally: Tally) -> tuple[bytes, int]:
+    def _take(self, file: BinaryIO, size: int, max_bytes: int, stats: ReadStats) -> tuple[bytes, int]:
         """The next unpacked bytes, and how many of the file's are left."""
         place = self._place
         if place.damaged or place.head == GZIP_MAGIC[:1]:
@@ -178,7 +178,7 @@ class LineTail:
         file.seek(place.offset)
         raw = file.read(max_bytes)
         if place.head.startswith(GZIP_MAGIC):
-            data = self._inflate(raw, max_bytes, tally)
+            data = self._inflate(raw, max_bytes, stats)
         else:
             data = raw
             self._advance(raw)
@@ -193,7 +193,7 @@ class LineTail:
         self._place.offset += len(raw)
         self._place.mark = (self._place.mark + raw[-_MARK_BYTES:])[-_MARK_BYTES:]
 
-    def _inflate(self, raw: bytes, room: int, tally: Tally) -> bytes:
+    def _inflate(self, raw: bytes, room: int, stats: ReadStats) -> bytes:
         place, parts, begin = self._place, [], self._unpacked
         while room and (raw or self._inflater):
             if self._inflater is None:
@@ -208,7 +208,7 @@ class LineTail:
             except zlib.error as error:
                 parts.append(_salvage(before, raw, room))
                 self._unpacked += len(parts[-1])
-                self._give_up(tally, "damaged_file", f"the gzip data is damaged ({error}); the rest is lost")
+                self._give_up(stats, "damaged_file", f"the gzip data is damaged ({error}); the rest is lost")
                 break
             rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             self._advance(raw[: len(raw) - len(rest)])
@@ -221,11 +221,11 @@ class LineTail:
         data = b"".join(parts)[place.position - begin :]
         place.position = max(place.position, self._unpacked)
         if is_bomb(place.offset, self._unpacked):
-            self._give_up(tally, "too_large", f"unpacks to over {MAX_PACKING_RATIO} times its size")
+            self._give_up(stats, "too_large", f"unpacks to over {MAX_PACKING_RATIO} times its size")
         return data
 
-    def _give_up(self, tally: Tally, reason: str, message: str) -> None:
-        tally.reject(shown(self.path), reason, message)
+    def _give_up(self, stats: ReadStats, reason: str, message: str) -> None:
+        stats.reject(display_path(self.path), reason, message)
         self._place.damaged = True
         self._inflater = None
 
@@ -243,7 +243,7 @@ class LineTail:
         place.undecoded = data[used:]
         return text.encode()
 
-    def _whole_lines(self, data: bytes, last: bool, at_end: bool, tally: Tally) -> bytes:
+    def _whole_lines(self, data: bytes, last: bool, at_end: bool, stats: ReadStats) -> bytes:
         place = self._place
         data = place.partial + data
         if b"\r" in data:  # a last CR may be half of a CRLF
@@ -254,7 +254,7 @@ class LineTail:
         if place.overlong or first_length > MAX_LINE_BYTES:
             if not place.overlong:
                 message = f"line {place.line} is longer than {MAX_LINE_BYTES >> 20} MiB"
-                tally.reject(shown(self.path), "line_too_long", message)
+                stats.reject(display_path(self.path), "line_too_long", message)
             place.overlong = first_end < 0
             data = data[first_length:]
         end = data.rfind(b"\n") + 1

@@ -18,14 +18,14 @@ from stream_svc.formats.kernels.pypto import is_other_pass, read_graph
 from stream_svc.formats.kernels.sanitizer.buffer import Passed, read_parts
 from stream_svc.formats.kernels.sanitizer.buffer_check import BufferCheck
 from stream_svc.kernels.assemble import check_function
-from stream_svc.kernels.defects import Ledger
+from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.findings import assemble_finding, function_summary
 from stream_svc.model.errors import InputError
+from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote, Notice
 from stream_svc.sources.kernels.results import findings_in, move_counts
-from stream_svc.sources.reader import Poll
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import ReadResult
+from stream_svc.sources.walker import display_path
 
 GZIP_MAGIC = b"\x1f\x8b"
 # A dump is held in memory while it is checked. Those of large models have tens of MiB.
@@ -42,7 +42,7 @@ _READ_ERRORS = (InputError, OSError, EOFError, zlib.error)
 
 
 @dataclass(kw_only=True)
-class GraphPoll(Poll):
+class GraphPoll(ReadResult):
     functions: list[dict[str, Any]] = field(default_factory=list)  # what was and was not judged in each
 
 
@@ -51,11 +51,11 @@ class _WholeFileReader(ABC):
         self._path = path
         self._version: list[int] | None = None  # of the file, when reading last began
         self._reported: list[int] | None = None
-        self._work: Iterator[Poll] | None = None
-        self._held: Poll | None = None  # a failure that more writing may yet mend
+        self._work: Iterator[ReadResult] | None = None
+        self._held: ReadResult | None = None  # a failure that more writing may yet mend
         self._held_since_s = 0.0
 
-    def poll(self, *, final: bool) -> Poll:
+    def poll(self, *, final: bool) -> ReadResult:
         try:
             status = self._path.stat()
             version: list[int] | None = [status.st_size, status.st_mtime_ns]
@@ -68,8 +68,8 @@ class _WholeFileReader(ABC):
             if poll.behind_bytes:
                 return poll
             self._work, self._held, self._held_since_s = None, poll, time.monotonic()
-        poll = Poll()
-        if self._held and (final or not self._held.tally.rejected or self._is_overdue()):
+        poll = ReadResult()
+        if self._held and (final or not self._held.stats.rejected or self._is_overdue()):
             poll, self._held, self._reported = self._held, None, self._version
         poll.finished = final
         return poll
@@ -85,19 +85,19 @@ class _WholeFileReader(ABC):
         return time.monotonic() - self._held_since_s >= PATIENCE_S
 
     @abstractmethod
-    def _read(self) -> Iterator[Poll]:
+    def _read(self) -> Iterator[ReadResult]:
         """Empty polls that are behind, and then the result."""
 
 
 class GraphReader(_WholeFileReader):
-    def _read(self) -> Iterator[Poll]:
-        poll, path = GraphPoll(), shown(self._path)
+    def _read(self) -> Iterator[ReadResult]:
+        poll, path = GraphPoll(), display_path(self._path)
         try:
             self._check(poll, path)
         except _READ_ERRORS as error:
-            poll.tally.reject(path, "unreadable", _cause(error))
+            poll.stats.reject(path, "unreadable", _cause(error))
             if not poll.functions:
-                poll.tally.inputs.append(InputNote(path, "kernels", "skipped", _cause(error)))
+                poll.stats.inputs.append(InputNote(path, "kernels", "skipped", _cause(error)))
         yield poll
 
     def _check(self, poll: GraphPoll, path: str) -> None:
@@ -106,26 +106,26 @@ class GraphReader(_WholeFileReader):
         data = b"".join(islice(pieces, MAX_DUMP_BYTES // _READ_BYTES + 1))
         if len(data) > MAX_DUMP_BYTES:
             raise InputError(f"the graph dump is larger than {MAX_DUMP_BYTES >> 20} MiB")
-        tally = poll.tally
+        stats = poll.stats
         for name, tensors in read_graph(data):
             check = check_function(name, tensors)
             poll.functions.append(function_summary(check, path))
-            tally.kernel_checks["faulty" if check.faults else "clean"] += 1
-            tally.kernel_errors.update(f"assemble_{fault.verdict.reason}" for fault in check.faults)
+            stats.kernel_checks["faulty" if check.faults else "clean"] += 1
+            stats.kernel_errors.update(f"assemble_{fault.verdict.reason}" for fault in check.faults)
             room = MAX_GRAPH_FINDINGS - len(poll.findings)
             poll.findings += [assemble_finding(check, fault, path) for fault in check.faults[:room]]
-        tally.inputs.append(InputNote(path, "kernels", detail="PyPTO graph dump"))
-        if tally.kernel_errors.total() > len(poll.findings):
+        stats.inputs.append(InputNote(path, "kernels", detail="PyPTO graph dump"))
+        if stats.kernel_errors.total() > len(poll.findings):
             message = f"only the first {MAX_GRAPH_FINDINGS} faulty tensors are listed; all are counted"
-            tally.notices.append(Notice(path, "findings_left_out", message, "advice"))
+            stats.notices.append(Notice(path, "findings_left_out", message, "advice"))
         if is_other_pass(self._path.name):
             message = "the compiler checks the graph before SplitReshape; this is a dump of another stage"
-            tally.notices.append(Notice(path, "other_pass", message, "advice"))
+            stats.notices.append(Notice(path, "other_pass", message, "advice"))
 
 
 class BufferReader(_WholeFileReader):
-    def _read(self) -> Iterator[Poll]:
-        ledger, file = Ledger(), _Reopened(self._path)
+    def _read(self) -> Iterator[ReadResult]:
+        ledger, file = DefectLog(), _Reopened(self._path)
         check, work, problem = BufferCheck(ledger), 0, None
         try:
             stream = _open(file)
@@ -134,17 +134,17 @@ class BufferReader(_WholeFileReader):
                 work += _RECORDS_PER_MIB if isinstance(part, Passed) else 1
                 if work >= RECORDS_PER_POLL:
                     work = 0
-                    yield Poll(behind_bytes=max(self._path.stat().st_size - file.offset, 1))
+                    yield ReadResult(behind_bytes=max(self._path.stat().st_size - file.offset, 1))
             if stream.read(_READ_BYTES).strip(b"\0"):  # this also makes gzip verify its checksum
                 ledger.add_gap("the data after the last slot was not read")
         except _READ_ERRORS as error:
             problem = _cause(error)
         check.end(problem)
-        poll = Poll(findings=findings_in(ledger, self._path))
-        note = InputNote(shown(self._path), "kernels", detail="sanitizer buffer")
+        poll = ReadResult(findings=findings_in(ledger, self._path))
+        note = InputNote(display_path(self._path), "kernels", detail="sanitizer buffer")
         if problem and not ledger.launches:
             note = InputNote(note.path, note.kind, "skipped", problem)
-        poll.tally.inputs.append(note)
+        poll.stats.inputs.append(note)
         move_counts(ledger, self._path, poll)
         yield poll
 
@@ -175,5 +175,5 @@ def _cause(error: Exception) -> str:
     if isinstance(error, EOFError):
         return "the gzip data is cut short"
     if isinstance(error, InputError):
-        return shown(str(error))
-    return shown(f"cannot be read: {getattr(error, 'strerror', None) or error}")
+        return display_path(str(error))
+    return display_path(f"cannot be read: {getattr(error, 'strerror', None) or error}")

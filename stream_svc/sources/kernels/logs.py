@@ -6,14 +6,14 @@ from pathlib import Path
 import msgspec
 
 from stream_svc.formats.kernels.sanitizer.record_log import RecordLog
-from stream_svc.formats.kernels.sanitizer.report import Report
+from stream_svc.formats.kernels.sanitizer.report import ReportParser
 from stream_svc.model.findings import Finding
+from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote
-from stream_svc.sources.files.tail import LineTail, Piece
+from stream_svc.sources.files.tail import LineTail, TailChunk
 from stream_svc.sources.kernels.results import findings_in, move_counts
-from stream_svc.sources.reader import Poll
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import ReadResult
+from stream_svc.sources.walker import display_path
 
 # The tool renames a full log to `.old.1`, and moves the older ones up.
 ROTATED = re.compile(r"\.old\.(\d{1,9})$")
@@ -25,7 +25,7 @@ class _Saved(msgspec.Struct):
     tail: State
     inode: int | None
     record_log: RecordLog
-    report: Report
+    report: ReportParser
 
 
 class LogReader:
@@ -35,20 +35,20 @@ class LogReader:
         self._path, self._with_rotated = path, with_rotated
         self._tail = LineTail(self._files()[0])
         self._inode: int | None = None  # of the file being read, by which it is found after a rename
-        self._record_log, self._report = RecordLog(), Report()
+        self._record_log, self._report = RecordLog(), ReportParser()
         self._sent: dict[str, Finding] = {}
         self._noted = False
 
-    def poll(self, *, final: bool) -> Poll:
-        poll = Poll()
+    def poll(self, *, final: bool) -> ReadResult:
+        poll = ReadResult()
         if not self._noted:
             self._noted = True
-            poll.tally.inputs.append(InputNote(shown(self._path), "kernels", detail="sanitizer log"))
+            poll.stats.inputs.append(InputNote(display_path(self._path), "kernels", detail="sanitizer log"))
         piece = self._read(poll, final)
         if piece.restarted:  # another run has taken the name
             self._end()
             self._record_log = RecordLog(ledger=self._record_log.ledger)
-        if poll.tally.rejected:
+        if poll.stats.rejected:
             self._record_log.miss_line()
             self._report.miss_line()
         for number, line in enumerate(piece.text.decode(errors="replace").split("\n"), piece.first_line):
@@ -74,13 +74,13 @@ class LogReader:
         self._inode, self._record_log, self._report = saved.inode, saved.record_log, saved.report
         self._sent = self._findings()
 
-    def _read(self, poll: Poll, final: bool) -> Piece:
+    def _read(self, poll: ReadResult, final: bool) -> TailChunk:
         if self._with_rotated:
             if self._inode is not None and _inode(self._tail.path) != self._inode:
                 renamed = (path for path in self._files() if _inode(path) == self._inode)
                 self._tail.path = next(renamed, self._path)
             self._inode = _inode(self._tail.path)
-        return self._tail.read(poll.tally, final=final or self._tail.path != self._path)
+        return self._tail.read(poll.stats, final=final or self._tail.path != self._path)
 
     def _advance_past_rotated(self) -> int:
         """At the end of a rotated file, turn to the next. Gives a positive number if it did."""
@@ -97,15 +97,17 @@ class LogReader:
         ages = {path: int(match[1]) for path in neighbours if (match := ROTATED.search(path.name))}
         return [*sorted(ages, key=lambda path: -ages[path]), self._path]
 
-    def _feed(self, line: str, number: int, poll: Poll) -> None:
+    def _feed(self, line: str, number: int, poll: ReadResult) -> None:
         if len(line) > 2 * LINE_END_CHARS:
             line = line[:LINE_END_CHARS] + line[-LINE_END_CHARS:]
         self._report.feed(line)
         try:
             self._record_log.feed(line)
         except ValueError as error:
-            poll.tally.reject(
-                shown(self._tail.path), "bad_record", shown(f"line {number} is skipped: {error}")
+            poll.stats.reject(
+                display_path(self._tail.path),
+                "bad_record",
+                display_path(f"line {number} is skipped: {error}"),
             )
 
     def _end(self) -> None:
@@ -116,7 +118,7 @@ class LogReader:
         ledgers = self._record_log.ledger, self._report.ledger
         return {finding.id: finding for ledger in ledgers for finding in findings_in(ledger, self._path)}
 
-    def _publish(self, poll: Poll) -> None:
+    def _publish(self, poll: ReadResult) -> None:
         move_counts(self._record_log.ledger, self._path, poll)
         move_counts(self._report.ledger, self._path, poll)
         sent, self._sent = self._sent, self._findings()

@@ -79,4 +79,4 @@ def _by_content(path: Path, limit: int, _version: tuple[int, int, int]) -> _Open
 
 
 # These files hold no timings, so they compete with no other kind.
-KIND = InputKind(name="kernels", richness=0, claim=_claims)
+KIND = InputKind(name="kernels", priority=0, claim=_claims)

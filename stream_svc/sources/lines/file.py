@@ -8,9 +8,9 @@ from pathlib import Path
 from stream_svc.formats.lines.formats import format_of_line
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.formats.lines.rank_rows import NEVER
-from stream_svc.model.tally import Tally
-from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, Piece
-from stream_svc.sources.walker import shown
+from stream_svc.model.read_stats import ReadStats
+from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
+from stream_svc.sources.walker import display_path
 
 # Unpacked bytes of a file within which lines may come in any order.
 LOOKAHEAD_BYTES = 128 << 20
@@ -22,12 +22,12 @@ LINES_NAME = re.compile(r"\.(jsonl|ndjson)" + _ROTATED, re.IGNORECASE)
 TEXT_NAME = re.compile(r"(\.(jsonl|ndjson|json|log|txt|out)|^[^.]*event[^.]*)" + _ROTATED, re.IGNORECASE)
 
 
-def recognise(path: Path, tally: Tally) -> tuple[type[LineParser] | None, bool]:
+def recognise(path: Path, stats: ReadStats) -> tuple[type[LineParser] | None, bool]:
     """The format by the first known line, and whether more data could change the answer."""
     limit = MAX_LINE_BYTES if LINES_NAME.search(path.name) else HEAD_BYTES
     tail = LineTail(path)
     for _ in range(limit // HEAD_BYTES):
-        piece = tail.read(tally, final=True, max_bytes=HEAD_BYTES)
+        piece = tail.read(stats, final=True, max_bytes=HEAD_BYTES)
         for line in piece.text.split(b"\n"):
             if found := format_of_line(line):
                 return found, False
@@ -56,7 +56,7 @@ class LineFile:
 
     @property
     def source(self) -> str:
-        return shown(self.tail.path)
+        return display_path(self.tail.path)
 
     @property
     def busy(self) -> bool:
@@ -75,15 +75,15 @@ class LineFile:
     def survey(self, max_bytes: int, *, final: bool) -> int:
         """Look one piece further ahead. Returns the bytes looked at."""
         assert self._ahead and self.parser
-        piece = self._ahead.read(Tally(), final=final, max_bytes=max_bytes)
+        piece = self._ahead.read(ReadStats(), final=final, max_bytes=max_bytes)
         earliest = self.parser.earliest_start(piece.text)
         self._pieces.append((self._ahead.position, earliest))
         self.floor_ns = min(self.floor_ns, earliest)
         self._surveyed, self.unsurveyed_bytes = not piece.behind_bytes, piece.behind_bytes
         return len(piece.text) or max_bytes * bool(piece.behind_bytes)
 
-    def read(self, tally: Tally, max_bytes: int, *, final: bool) -> Piece:
-        piece = self.tail.read(tally, final=final, max_bytes=max_bytes)
+    def read(self, stats: ReadStats, max_bytes: int, *, final: bool) -> TailChunk:
+        piece = self.tail.read(stats, final=final, max_bytes=max_bytes)
         self.behind_bytes = piece.behind_bytes
         while self._pieces and self._pieces[0][0] <= self.tail.position:
             self._pieces.popleft()

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from stream_svc.formats.lines.json_lines import is_object
 from stream_svc.formats.lines.parser import LineParser
+from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote, Tally
 from stream_svc.sources.files.tail import LineTail
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
-from stream_svc.sources.walker import CLOCK_TICK_S, shown
+from stream_svc.sources.walker import CLOCK_TICK_S, display_path
 
 # A day of msMonitor's rotation on a node. Each costs about a kilobyte of memory.
 MAX_FILES = 200_000
@@ -33,22 +33,22 @@ class LineFolder:
         self._listed_ns: int | None = None
         self._cold_turn = 0
 
-    def look(self, tally: Tally, *, thorough: bool) -> None:
+    def look(self, stats: ReadStats, *, thorough: bool) -> None:
         """Find new files, and mark as busy those with unread lines."""
-        self._list(tally)
+        self._list(stats)
         cold_before = time.time_ns() - COLD_NS
         cold: list[LineFile] = []
         for file in self.files.values():
             if 0 < file.written_ns < cold_before and not thorough:
                 cold.append(file)
             else:
-                self._check(file, tally)
+                self._check(file, stats)
         self._cold_turn = self._cold_turn if self._cold_turn < len(cold) else 0
         for file in cold[self._cold_turn : self._cold_turn + COLD_FILES_A_LOOK]:
-            self._check(file, tally)
+            self._check(file, stats)
         self._cold_turn += COLD_FILES_A_LOOK
 
-    def _check(self, file: LineFile, tally: Tally) -> None:
+    def _check(self, file: LineFile, stats: ReadStats) -> None:
         if file.foreign:
             return
         try:
@@ -59,11 +59,11 @@ class LineFolder:
         if file.parser is None and file.size != file.sniffed_size:
             file.sniffed_size = file.size
             if original := self._original_of(file):
-                tally.inputs.append(
-                    InputNote(file.source, "lines", "skipped", f"a copy of {shown(original)}")
+                stats.inputs.append(
+                    InputNote(file.source, "lines", "skipped", f"a copy of {display_path(original)}")
                 )
                 return
-            format, undecided = recognise(file.tail.path, Tally())
+            format, undecided = recognise(file.tail.path, ReadStats())
             file.parser = self._parsers[format.name] if format else None
             file.foreign = not (format or undecided)
         if file.parser:
@@ -80,20 +80,20 @@ class LineFolder:
             return None
         return name if is_copy else None
 
-    def explain_unread(self, tally: Tally) -> None:
+    def explain_unread(self, stats: ReadStats) -> None:
         """Say why each file that is named like one of lines gave nothing."""
         for name, file in self.files.items():
             if file.parser is None and LINES_NAME.search(name) and not self._original_of(file):
-                trouble = Tally()
+                trouble = ReadStats()
                 recognise(file.tail.path, trouble)
-                tally.add(trouble)
+                stats.add(trouble)
                 cause = (
                     "no line is an event line or an msMonitor record" if file.size else "the file is empty"
                 )
                 cause = trouble.notices[0].message if trouble.notices else cause
-                tally.inputs.append(InputNote(file.source, "lines", "skipped", cause))
+                stats.inputs.append(InputNote(file.source, "lines", "skipped", cause))
 
-    def _list(self, tally: Tally) -> None:
+    def _list(self, stats: ReadStats) -> None:
         try:
             changed_ns = self._path.stat().st_ctime_ns
             if changed_ns == self._listed_ns:
@@ -103,20 +103,22 @@ class LineFolder:
         except FileNotFoundError:
             changed_ns, inodes = 0, {}
         except OSError as error:
-            tally.reject(shown(self._path), "unreadable", f"cannot be read: {error.strerror}")
+            stats.reject(display_path(self._path), "unreadable", f"cannot be read: {error.strerror}")
             return
         self._listed_ns = changed_ns if abs(time.time() - changed_ns / 1e9) > CLOCK_TICK_S else None
-        self._follow_moves(inodes, tally)
+        self._follow_moves(inodes, stats)
         for name in sorted(inodes.keys() - self.files.keys()):
             wanted = TEXT_NAME.search(name) if self._only is None else name in self._only
             if not wanted or (name.endswith(".gz") and name.removesuffix(".gz") in self.files):
                 continue  # a packed copy is read only once the original is gone
             if len(self.files) >= MAX_FILES:
-                tally.reject(shown(self._path), "too_many_files", f"only {MAX_FILES} files of lines are read")
+                stats.reject(
+                    display_path(self._path), "too_many_files", f"only {MAX_FILES} files of lines are read"
+                )
                 return
             self.files[name] = LineFile(LineTail(self._path / name, is_whole=is_object), inodes[name])
 
-    def _follow_moves(self, inodes: dict[str, int], tally: Tally) -> None:
+    def _follow_moves(self, inodes: dict[str, int], stats: ReadStats) -> None:
         names = {inode: name for name, inode in inodes.items()}
         displaced = {name: file for name, file in self.files.items() if inodes.get(name) != file.inode}
         for name in displaced:
@@ -144,7 +146,7 @@ class LineFolder:
             else:
                 file.parser.forget(file.source)
                 if file.behind_bytes:
-                    tally.reject(file.source, "file_lost", "was deleted before all of it was read")
+                    stats.reject(file.source, "file_lost", "was deleted before all of it was read")
         # In two passes, since one file may have taken the name of another.
         for file, source in moved:
             if file.parser:

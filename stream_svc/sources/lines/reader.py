@@ -12,13 +12,13 @@ from pathlib import Path
 
 from stream_svc.formats.lines.formats import line_parsers
 from stream_svc.formats.lines.rank_rows import NEVER
+from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote, Notice, Tally
 from stream_svc.sources.files.tail import PIECE_BYTES
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
 from stream_svc.sources.lines.folder import LineFolder
-from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+from stream_svc.sources.walker import display_path
 
 # Work in one poll, about 50 ms each: bytes parsed, and bytes looked through.
 POLL_BYTES = 2 << 20
@@ -37,7 +37,7 @@ LOOK_S = 1.0
 
 class LinesReader:
     def __init__(self, path: Path, options: ReadOptions, only: Collection[str] | None = None) -> None:
-        self._path = shown(path)
+        self._path = display_path(path)
         self._parsers = line_parsers(self._path, options.rank_map, options.node)
         self._folder = LineFolder(path, only, self._parsers)
         self._busy: list[LineFile] = []
@@ -45,18 +45,18 @@ class LinesReader:
         self._released = (0, 0)  # the frontier at the last release, and the rows that stayed
         self._note: InputNote | None = None
 
-    def poll(self, *, final: bool) -> Poll:
-        poll = Poll()
+    def poll(self, *, final: bool) -> ReadResult:
+        poll = ReadResult()
         looked = not self._busy or time.monotonic() - self._looked_s >= LOOK_S
         if looked:
-            self._look(poll.tally, thorough=final)
+            self._look(poll.stats, thorough=final)
         had_news = bool(self._busy)
         piece_bytes = self._piece_bytes()
         if self._survey(piece_bytes, final):
-            self._read(piece_bytes, poll.tally, final)
+            self._read(piece_bytes, poll.stats, final)
         self._busy = [file for file in self._busy if file.busy]
         if final and not self._busy and not looked:
-            self._look(poll.tally, thorough=True)
+            self._look(poll.stats, thorough=True)
         if self._busy:
             poll.behind_bytes = sum(file.behind_bytes + file.unsurveyed_bytes for file in self._busy)
             self._release_backlog(poll, piece_bytes)
@@ -65,7 +65,7 @@ class LinesReader:
         elif had_news or self._held_rows:
             self._release(poll, NEVER, (), time.time_ns())
         if (had_news and not self._busy) or poll.finished or (poll.activities and not self._note):
-            self._describe(poll.tally)
+            self._describe(poll.stats)
         return poll
 
     @property
@@ -77,8 +77,8 @@ class LinesReader:
             return POLL_BYTES  # a lone file may hold a thousand ranks, and each costs a little in every piece
         return min(PIECE_BYTES, max(FILE_COST_BYTES, ABREAST_BYTES // len(self._busy)))
 
-    def _look(self, tally: Tally, *, thorough: bool) -> None:
-        self._folder.look(tally, thorough=thorough)
+    def _look(self, stats: ReadStats, *, thorough: bool) -> None:
+        self._folder.look(stats, thorough=thorough)
         self._busy = [file for file in self._folder.files.values() if file.busy]
         self._looked_s = time.monotonic()
 
@@ -92,38 +92,38 @@ class LinesReader:
                 budget -= max(FILE_COST_BYTES, file.survey(piece_bytes, final=final))
         return True
 
-    def _read(self, piece_bytes: int, tally: Tally, final: bool) -> None:
+    def _read(self, piece_bytes: int, stats: ReadStats, final: bool) -> None:
         queue = [(_urgency(file), index) for index, file in enumerate(self._busy)]
         heapq.heapify(queue)
         budget = POLL_BYTES
         while queue and budget > 0:
             index = heapq.heappop(queue)[1]
             file = self._busy[index]
-            budget -= max(FILE_COST_BYTES, self._feed(file, piece_bytes, tally, final))
+            budget -= max(FILE_COST_BYTES, self._feed(file, piece_bytes, stats, final))
             if file.busy:
                 if not self._survey(piece_bytes, final, [file]):
                     return
                 heapq.heappush(queue, (_urgency(file), index))
 
-    def _feed(self, file: LineFile, piece_bytes: int, tally: Tally, final: bool) -> int:
+    def _feed(self, file: LineFile, piece_bytes: int, stats: ReadStats, final: bool) -> int:
         assert file.parser
-        piece = file.read(tally, piece_bytes, final=final)
+        piece = file.read(stats, piece_bytes, final=final)
         if piece.restarted:
             file.parser.forget(file.source)
         if piece.text:
             file.parser.feed(
-                file.source, piece.text, tally, first_line=piece.first_line, written_ns=file.written_ns
+                file.source, piece.text, stats, first_line=piece.first_line, written_ns=file.written_ns
             )
         return len(piece.text) or piece_bytes * bool(piece.behind_bytes)
 
-    def _release_backlog(self, poll: Poll, piece_bytes: int) -> None:
+    def _release_backlog(self, poll: ReadResult, piece_bytes: int) -> None:
         held = self._held_rows
         if held > MAX_HELD_ROWS:
             if piece_bytes > FILE_COST_BYTES:
                 message = (
                     "over a million lines stand before earlier ones, so steps may lack some; sort by time"
                 )
-                poll.tally.notices.append(Notice(self._path, "out_of_order", message))
+                poll.stats.notices.append(Notice(self._path, "out_of_order", message))
             self._release(poll, NEVER - 1, (), None)
         elif not any(file.needs_survey for file in self._busy):
             frontier = min(NEVER - 1, *(file.floor_ns for file in self._busy))
@@ -133,24 +133,24 @@ class LinesReader:
             if frontier != self._released[0] and held - self._released[1] >= enough:
                 self._release(poll, frontier, [file.source for file in self._busy], time.time_ns())
 
-    def _release(self, poll: Poll, frontier_ns: int, busy: Collection[str], now_ns: int | None) -> None:
+    def _release(self, poll: ReadResult, frontier_ns: int, busy: Collection[str], now_ns: int | None) -> None:
         for parser in self._parsers:
             reading = parser.release(frontier_ns=frontier_ns, busy=busy, now_ns=now_ns)
             poll.activities += reading.activities
             poll.groups += reading.groups
         self._released = (frontier_ns, self._held_rows)
 
-    def _finish(self, poll: Poll) -> None:
+    def _finish(self, poll: ReadResult) -> None:
         for file in self._folder.files.values():
             if file.parser and file.tail.is_unfinished:
-                self._feed(file, PIECE_BYTES, poll.tally, final=True)
-        self._folder.explain_unread(poll.tally)
+                self._feed(file, PIECE_BYTES, poll.stats, final=True)
+        self._folder.explain_unread(poll.stats)
         for parser in self._parsers:
             parser.end()
         self._release(poll, NEVER, (), None)
         poll.finished = True
 
-    def _describe(self, tally: Tally) -> None:
+    def _describe(self, stats: ReadStats) -> None:
         files = [file for file in self._folder.files.values() if file.parser]
         parsers = [parser for parser in self._parsers if any(file.parser is parser for file in files)]
         if not parsers:
@@ -165,7 +165,7 @@ class LinesReader:
         note = InputNote(self._path, " and ".join(parser.name for parser in parsers), "read", detail)
         if note != self._note:
             self._note = note
-            tally.inputs.append(note)
+            stats.inputs.append(note)
 
     def save(self) -> State:
         return self._folder.save() | {"parsers": {parser.name: parser.save() for parser in self._parsers}}
@@ -187,7 +187,7 @@ def _counted(number: int, noun: str) -> str:
 
 def _claim(folder: Folder) -> Iterable[Claim]:
     def holds_lines(name: str) -> bool:
-        return recognise(folder.path / name, Tally())[0] is not None
+        return recognise(folder.path / name, ReadStats())[0] is not None
 
     candidates = [name for name in folder.files if not folder.whole or TEXT_NAME.search(name)]
     named = [name for name in candidates if LINES_NAME.search(name)]
@@ -200,4 +200,4 @@ def _claim(folder: Folder) -> Iterable[Claim]:
         )
 
 
-KIND = InputKind(name="lines", richness=30, claim=_claim)
+KIND = InputKind(name="lines", priority=30, claim=_claim)

@@ -12,18 +12,18 @@ import msgspec
 
 from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.errors import InputError
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import Tally
 from stream_svc.sources.capture.reader import KIND as CAPTURES
 from stream_svc.sources.mqtt.spool import Spool
-from stream_svc.sources.reader import Poll, ReadOptions
-from stream_svc.sources.walker import shown
-from stream_svc.sources.watcher import ROUND_S, News, Watcher
+from stream_svc.sources.reader import ReadOptions, ReadResult
+from stream_svc.sources.walker import display_path
+from stream_svc.sources.watcher import ROUND_S, InputUpdate, Watcher
 from stream_svc.state.store import section
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
-from stream_svc.transport.link import Connection, Link, Message
+from stream_svc.transport.link import BrokerLink, Connection, Message
 
 INBOX_BYTES = 64 << 20
 MAX_BACKOFF_S = 2.0
@@ -50,7 +50,7 @@ class MqttSource:
         self._watcher = Watcher([folder], [CAPTURES], spooled, live=True)
         self._parsers: dict[_Sender, EventParser] = {}
         self._changed: set[_Sender] = set()
-        self.link = Link(
+        self.link = BrokerLink(
             broker,
             filters=[broker.topics.records(broker.node)],
             on_message=self._inbox.put,
@@ -72,17 +72,17 @@ class MqttSource:
     def hurry(self) -> None:
         self._watcher.hurry()
 
-    def round(self) -> Iterator[News]:
+    def round(self) -> Iterator[InputUpdate]:
         tallies = self._take_messages()
         for sender in tallies.keys() | {
             sender for sender, each in self._parsers.items() if each.ledger.held_rows
         }:
-            poll = Poll(tally=tallies.get(sender) or Tally())
+            poll = ReadResult(stats=tallies.get(sender) or ReadStats())
             if sender in self._parsers:
                 reading = self._parsers[sender].release(now_ns=time.time_ns())
                 poll.activities, poll.groups = reading.activities, reading.groups
                 self._changed.add(sender)
-            yield _from(sender, News(None, None, poll))
+            yield _from(sender, InputUpdate(None, None, poll))
         for news in self._watcher.round():
             yield _from(self._spool.sender_of(news.path) if news.path else None, news)
 
@@ -108,34 +108,36 @@ class MqttSource:
         for sender, state in section(saved, _EVENTS).items():
             self._parser(msgspec.json.decode(sender, type=_Sender)).load(unpack_state(state))
 
-    def _take_messages(self) -> dict[_Sender | None, Tally]:
-        tallies: dict[_Sender | None, Tally] = {}
+    def _take_messages(self) -> dict[_Sender | None, ReadStats]:
+        tallies: dict[_Sender | None, ReadStats] = {}
         if dropped := self._inbox.take_dropped():
             cause = "messages come faster than they can be read"
-            tallies.setdefault(None, Tally()).reject(str(self._broker), "overload", cause, dropped)
+            tallies.setdefault(None, ReadStats()).reject(str(self._broker), "overload", cause, dropped)
         deadline_s = time.monotonic() + ROUND_S
         for message in self._inbox.drain():
             sender = None
             try:
                 node, job, levels = self._broker.topics.parse_records_topic(message.topic)
                 sender = node, job
-                self._take(message, sender, levels, tallies.setdefault(sender, Tally()))
+                self._take(message, sender, levels, tallies.setdefault(sender, ReadStats()))
             except Exception as error:  # one message must not end the service
                 reason = "unreadable" if isinstance(error, OSError) else "bad_message"
                 cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
-                tallies.setdefault(sender, Tally()).reject(shown(message.topic), reason, shown(cause))
+                tallies.setdefault(sender, ReadStats()).reject(
+                    display_path(message.topic), reason, display_path(cause)
+                )
             if time.monotonic() > deadline_s:
                 break
         return tallies
 
-    def _take(self, message: Message, sender: _Sender, levels: list[str], tally: Tally) -> None:
+    def _take(self, message: Message, sender: _Sender, levels: list[str], stats: ReadStats) -> None:
         if not message.payload:
             return  # a retained message is being cleared
-        topic = shown(message.topic)
+        topic = display_path(message.topic)
         if levels[0] == "capture":
             chunk = messages.decode(message.payload, messages.Chunk)
             if missing := self._spool.write(*sender, "/".join(levels[1:]), chunk):
-                tally.reject(
+                stats.reject(
                     topic, "chunk_lost", f"{missing} bytes before offset {chunk.offset} have not come"
                 )
         elif levels[0] != "events":
@@ -145,7 +147,7 @@ class MqttSource:
         elif len(message.payload) > messages.MAX_MESSAGE_BYTES:
             raise InputError(f"a message may have {messages.MAX_MESSAGE_BYTES >> 20} MiB")
         else:
-            self._parser(sender).feed_packed(topic, message.payload, tally)
+            self._parser(sender).feed_packed(topic, message.payload, stats)
 
     def _parser(self, sender: _Sender) -> EventParser:
         parser = self._parsers.pop(sender, None) or EventParser(f"{self._broker} {sender[0]}")
@@ -161,7 +163,7 @@ class MqttSource:
         return sender[1] if sender else None
 
 
-def _from(sender: _Sender | None, news: News) -> News:
+def _from(sender: _Sender | None, news: InputUpdate) -> InputUpdate:
     """The topic says whose data it is, whatever the data says."""
     if sender is None:
         return news

@@ -12,12 +12,12 @@ from stream_svc.formats.traces.document import Document
 from stream_svc.formats.traces.formats import HEAD_BYTES, DocumentFormat, format_of
 from stream_svc.model.activity import IN_FLIGHT
 from stream_svc.model.errors import InputError
+from stream_svc.model.read_stats import InputNote
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
-from stream_svc.model.tally import InputNote
 from stream_svc.sources.files.tail import GZIP_MAGIC, MAX_PACKING_RATIO, is_bomb
-from stream_svc.sources.reader import Claim, Folder, InputKind, Poll, ReadOptions
-from stream_svc.sources.walker import shown
+from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+from stream_svc.sources.walker import display_path
 
 # A file that does not parse is taken to be unfinished until it has been unchanged for this long.
 PATIENCE_S = 30.0
@@ -36,36 +36,36 @@ class DocumentReader:
         self._failure: str | None = None  # of the file as it was last seen
         self._done: _Stamp | None = None
 
-    def poll(self, *, final: bool) -> Poll:
+    def poll(self, *, final: bool) -> ReadResult:
         try:
             stamp = _stamp(self._path)
         except OSError:
-            return Poll(finished=final)
+            return ReadResult(finished=final)
         settled = stamp == self._seen
         if not settled:
             self._seen, self._seen_s, self._failure = stamp, time.monotonic(), None
         if stamp == self._done or not (settled or final):
-            return Poll(finished=final)
-        path, poll = shown(self._path), Poll(finished=final)
+            return ReadResult(finished=final)
+        path, poll = display_path(self._path), ReadResult(finished=final)
         if self._failure is None:
             try:
                 reading = self._parse(stamp)
             except InputError as error:
                 self._failure = str(error)
             else:
-                self._done, poll.activities, poll.tally = stamp, reading.activities, reading.tally
+                self._done, poll.activities, poll.stats = stamp, reading.activities, reading.stats
                 poll.groups, poll.findings = reading.groups, reading.findings
-                poll.tally.inputs.append(InputNote(path, self._format.name, "read", _contents(reading)))
+                poll.stats.inputs.append(InputNote(path, self._format.name, "read", _contents(reading)))
         if self._failure is not None and (final or time.monotonic() - self._seen_s >= PATIENCE_S):
             self._done = stamp
-            poll.tally.reject(path, "bad_file", self._failure)
-            poll.tally.inputs.append(InputNote(path, self._format.name, "skipped", self._failure))
+            poll.stats.reject(path, "bad_file", self._failure)
+            poll.stats.inputs.append(InputNote(path, self._format.name, "skipped", self._failure))
         return poll
 
     def _parse(self, stamp: _Stamp) -> Reading:
         data = _unpacked(self._path, stamp[0], self._format.max_bytes)
         # Each version is a recording of its own, so that what it repeats of an earlier one counts once.
-        path = shown(self._path)
+        path = display_path(self._path)
         origin = f"{path}@{stamp[1]}"
         return self._format.parse(
             Document(path=path, data=data, origin=origin, rank_map=self._options.rank_map)
@@ -151,4 +151,4 @@ def _claim(folder: Folder) -> Iterator[Claim]:
             yield Claim(path=path, open=functools.partial(DocumentReader, path, format), covers=(name,))
 
 
-KIND = InputKind(name="documents", richness=20, claim=_claim)
+KIND = InputKind(name="documents", priority=20, claim=_claim)

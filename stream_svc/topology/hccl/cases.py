@@ -6,23 +6,23 @@ import msgspec
 
 from stream_svc.model.errors import InputError
 from stream_svc.topology.hccl.configurator import Choice, ConfigurationError, Inputs, configure
-from stream_svc.topology.hccl.names import Device, Op, Request
+from stream_svc.topology.hccl.names import AlgoRequest, Device, HcclOp
 from stream_svc.topology.hccl.requests import Levels, Requests
 
 REPORTED_OPS = (
-    Op.BROADCAST,
-    Op.ALLREDUCE,
-    Op.REDUCE,
-    Op.SEND,
-    Op.ALLGATHER,
-    Op.REDUCE_SCATTER,
-    Op.ALLTOALLV,
-    Op.ALLTOALLVC,
-    Op.ALLTOALL,
-    Op.SCATTER,
-    Op.ALLGATHER_V,
-    Op.ALL,
-    Op.BARRIER,
+    HcclOp.BROADCAST,
+    HcclOp.ALLREDUCE,
+    HcclOp.REDUCE,
+    HcclOp.SEND,
+    HcclOp.ALLGATHER,
+    HcclOp.REDUCE_SCATTER,
+    HcclOp.ALLTOALLV,
+    HcclOp.ALLTOALLVC,
+    HcclOp.ALLTOALL,
+    HcclOp.SCATTER,
+    HcclOp.ALLGATHER_V,
+    HcclOp.ALL,
+    HcclOp.BARRIER,
 )
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**32)]
 _Flag = Literal[
@@ -84,10 +84,10 @@ def _inputs(case: _Case, position: int) -> Inputs:
     fields |= dict.fromkeys(fields.pop("flags"), True)
     try:
         asked = {
-            key: Levels(*(Request[word] for word in words)) for key, words in fields.pop("config").items()
+            key: Levels(*(AlgoRequest[word] for word in words)) for key, words in fields.pop("config").items()
         }
         others = asked.pop("*", Levels())
-        by_op = tuple((Op[name], levels) for key, levels in asked.items() for name in key.split())
+        by_op = tuple((HcclOp[name], levels) for key, levels in asked.items() for name in key.split())
     except KeyError as error:
         raise InputError(f"unknown op or request {error} - at `$[{position}].config`") from error
     return Inputs(**fields, requests=Requests(others, by_op))

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from stream_svc.topology.hccl.configurator import CACHED_SHAPES, Inputs
-from stream_svc.topology.hccl.names import BIG3, Device, Request
+from stream_svc.topology.hccl.names import BIG3, AlgoRequest, Device
 from stream_svc.topology.hccl.requests import NO_REQUESTS, Requests
 
 
@@ -164,4 +164,4 @@ def _pods(shape: Shape, module_asym: bool, setting: Setting) -> tuple[int, bool,
 
 
 def asks_for_ahc(requests: Requests) -> bool:
-    return any(requests.of(op).level1 in (Request.AHC, Request.AHC_BROKE) for op in BIG3)
+    return any(requests.of(op).level1 in (AlgoRequest.AHC, AlgoRequest.AHC_BROKE) for op in BIG3)

@@ -8,11 +8,11 @@ from stream_svc.topology.hccl.names import (
     ALL_TO_ALL,
     BIG3,
     OP_COUNT,
+    AlgoRequest,
     Device,
+    HcclOp,
     Inner,
-    Op,
     Outer,
-    Request,
     Triple,
 )
 from stream_svc.topology.hccl.requests import NO_REQUESTS, Levels, Requests
@@ -86,7 +86,7 @@ class Configuration:
     deterministic_optimisation: bool
 
     def direct_get(self, op: int) -> Choice:
-        return self.choices.get(op, self.choices[Op.INVALID])
+        return self.choices.get(op, self.choices[HcclOp.INVALID])
 
     def get(self, op: int) -> Choice:
         choice = self.direct_get(op)
@@ -111,7 +111,7 @@ def configure(inputs: Inputs) -> Configuration:
         flat = Choice(Triple(), ("a heterogeneous communicator is not configured",))
         return Configuration(dict.fromkeys(range(OP_COUNT), flat), "HETEROG", optimised)
     choices = {op: choose(inputs, op) for op in range(OP_COUNT)}
-    whole = choices[Op.ALL].triple
+    whole = choices[HcclOp.ALL].triple
     _require_executable(whole)
     if inputs.device is Device.COUNT:
         raise ConfigurationError("device_type", "the chip type is not valid")
@@ -122,13 +122,13 @@ def configure(inputs: Inputs) -> Configuration:
 def choose(inputs: Inputs, op: int) -> Choice:
     """The first rule that applies decides."""
     asked = inputs.requests.of(op)
-    nothing_asked = asked.level0 is asked.level1 is Request.DEFAULT
+    nothing_asked = asked.level0 is asked.level1 is AlgoRequest.DEFAULT
     uneven_modules = inputs.module_asym and not inputs.stays_layered(op)
 
     if inputs.device is Device.P3 and not inputs.cpu_rank and not inputs.on_310p_device:
         return Choice(Triple(), ("310P3 cards always run one flat ring",))
 
-    if inputs.pods_uneven and (op in BIG3 or op == Op.ALL):
+    if inputs.pods_uneven and (op in BIG3 or op == HcclOp.ALL):
         level0, why, warnings = _level0(inputs, asked.level0)
         _require_nics(inputs, level0)
         reasons = why, "super pods differ in server count, which forces AHC", "AHC spans the super pods"
@@ -140,7 +140,7 @@ def choose(inputs: Inputs, op: int) -> Choice:
             return layered
         return Choice(Triple(level2=layered.triple.level2), ("uneven super pods make all-to-all flat",))
 
-    if asked.level0 is not Request.NULL and (inputs.pods_uneven or uneven_modules):
+    if asked.level0 is not AlgoRequest.NULL and (inputs.pods_uneven or uneven_modules):
         cause = "super pods differ in server count" if inputs.pods_uneven else "modules differ in rank count"
         warnings = () if nothing_asked else ("forced_whole_ring",)
         return Choice(Triple(), (f"{cause}, which forces one flat ring",), warnings=warnings)
@@ -162,10 +162,10 @@ def _layered(inputs: Inputs, op: int, asked: Levels) -> Choice:
     return Choice(Triple(level0, level1, level2), (why0, why1, why2), auto, warnings + warning)
 
 
-def _level0(inputs: Inputs, asked: Request) -> tuple[Inner, str, tuple[str, ...]]:
-    if asked is Request.NULL:
+def _level0(inputs: Inputs, asked: AlgoRequest) -> tuple[Inner, str, tuple[str, ...]]:
+    if asked is AlgoRequest.NULL:
         return Inner.RESERVED, "`level0:null` turns level 0 off", ()
-    warnings = () if asked in (Request.DEFAULT, Request.NA) else ("level0_ignored",)
+    warnings = () if asked in (AlgoRequest.DEFAULT, AlgoRequest.NA) else ("level0_ignored",)
     return *(_without_fast_links(inputs) if inputs.standard_card else _with_fast_links(inputs)), warnings
 
 
@@ -195,20 +195,20 @@ def _with_fast_links(inputs: Inputs) -> tuple[Inner, str]:
     return by_size.get(size, Inner.WHOLE_RING), f"the choice is fixed for {size} ranks in a module"
 
 
-def _requested_level1(inputs: Inputs, op: int, asked: Request) -> tuple[Outer | None, tuple[str, ...]]:
+def _requested_level1(inputs: Inputs, op: int, asked: AlgoRequest) -> tuple[Outer | None, tuple[str, ...]]:
     """The algorithm, or None to fall back on the default."""
     match asked:
-        case Request.HDR:
+        case AlgoRequest.HDR:
             return Outer.HD, ()
-        case Request.RING | Request.NHR | Request.NHR_V1 | Request.NB:
+        case AlgoRequest.RING | AlgoRequest.NHR | AlgoRequest.NHR_V1 | AlgoRequest.NB:
             return Outer[asked.name], ()
-        case Request.AHC | Request.AHC_BROKE if op in BIG3 or op >= Op.ALL:
+        case AlgoRequest.AHC | AlgoRequest.AHC_BROKE if op in BIG3 or op >= HcclOp.ALL:
             return Outer[asked.name], ()
-        case Request.PIPELINE if inputs.device in (Device.A2, Device.A3) and inputs.op_base:
+        case AlgoRequest.PIPELINE if inputs.device in (Device.A2, Device.A3) and inputs.op_base:
             return Outer.PIPELINE, ()
-        case Request.PIPELINE:
+        case AlgoRequest.PIPELINE:
             return None, ("pipeline_unavailable",)
-        case Request.FULLMESH | Request.PAIRWISE:
+        case AlgoRequest.FULLMESH | AlgoRequest.PAIRWISE:
             return None, ("level1_ignored",)
     return None, ()
 
@@ -219,10 +219,16 @@ def _default_level1(inputs: Inputs) -> tuple[Outer, str]:
     return level1, f"{level1} is the default for {inputs.modules} module{'s' * (inputs.modules != 1)}"
 
 
-def _level2(asked: Request) -> tuple[Outer, str]:
-    if asked not in (Request.HDR, Request.RING, Request.NHR, Request.NB, Request.PIPELINE):
+def _level2(asked: AlgoRequest) -> tuple[Outer, str]:
+    if asked not in (
+        AlgoRequest.HDR,
+        AlgoRequest.RING,
+        AlgoRequest.NHR,
+        AlgoRequest.NB,
+        AlgoRequest.PIPELINE,
+    ):
         return Outer.NHR, "NHR is the default between super pods"
-    level2 = Outer.HD if asked is Request.HDR else Outer[asked.name]
+    level2 = Outer.HD if asked is AlgoRequest.HDR else Outer[asked.name]
     return level2, f"{level2} was asked for between super pods"
 
 

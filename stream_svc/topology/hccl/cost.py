@@ -7,14 +7,14 @@ from typing import NamedTuple
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import clipped
 from stream_svc.topology.hccl.communicator import Communicator
-from stream_svc.topology.hccl.names import ALL_TO_ALL, BIG3, VARIABLE, Device, Op, Outer
+from stream_svc.topology.hccl.names import ALL_TO_ALL, BIG3, VARIABLE, Device, HcclOp, Outer
 from stream_svc.topology.hccl.prediction import STEP_LATENCY_US, Prediction
 
 _LOCAL_LATENCY_S = 10e-6  # of a step inside a server or a super pod; an assumption
 _NETWORK_LATENCY_S = STEP_LATENCY_US * 1e-6
 
 
-class Link(NamedTuple):
+class LinkCost(NamedTuple):
     latency_s: float
     bytes_per_second: float
 
@@ -22,13 +22,13 @@ class Link(NamedTuple):
         return steps * self.latency_s + volume / self.bytes_per_second
 
 
-def steps_and_volume(algorithm: str, op: Op, members: int, size: float) -> tuple[float, float]:
+def steps_and_volume(algorithm: str, op: HcclOp, members: int, size: float) -> tuple[float, float]:
     """For one level, by the name that profiles give its algorithm. The volume is of one link."""
     if members <= 1:
         return 0, 0
     share, rounds = (members - 1) / members, math.ceil(math.log2(members))
-    rooted = op in (Op.BROADCAST, Op.REDUCE)
-    passes = 2 if rooted or op is Op.ALLREDUCE else 1
+    rooted = op in (HcclOp.BROADCAST, HcclOp.REDUCE)
+    passes = 2 if rooted or op is HcclOp.ALLREDUCE else 1
     match algorithm:
         case "MESH":
             return passes, passes * size / members
@@ -36,7 +36,7 @@ def steps_and_volume(algorithm: str, op: Op, members: int, size: float) -> tuple
             return members - 1, (members - 1) * size
         case "RING" | "PAIRWISE" | "PIPELINE":
             return passes * (members - 1), passes * share * size
-        case "HD" if op is Op.BROADCAST:
+        case "HD" if op is HcclOp.BROADCAST:
             return rounds, rounds * size
         case "HD" if members.bit_count() > 1:
             return _uneven_halving(members, size, passes)
@@ -52,7 +52,7 @@ def _uneven_halving(members: int, size: float, passes: int) -> tuple[float, floa
     return rounds + 2, size + (1 + pieces) * size / members
 
 
-def model_seconds(view: Communicator, op: Op, plan: Prediction, full_bytes: float) -> float | None:
+def model_seconds(view: Communicator, op: HcclOp, plan: Prediction, full_bytes: float) -> float | None:
     """None for a method that has no model."""
     inner, between, network = _links(view)
     slowest = network if view.pods > 1 else between if view.inputs.modules > 1 else inner
@@ -70,24 +70,24 @@ def model_seconds(view: Communicator, op: Op, plan: Prediction, full_bytes: floa
     if plan.triple.level1 is Outer.PIPELINE and modules > 1 and op in BIG3 | VARIABLE:
         piece = full_bytes / (local * modules)
         near, far = inner.seconds(1, piece) * (local > 1), between.seconds(1, piece)
-        within_pod = (2 if op is Op.ALLREDUCE else 1) * ((modules - 1) * max(near, far) + near)
+        within_pod = (2 if op is HcclOp.ALLREDUCE else 1) * ((modules - 1) * max(near, far) + near)
     else:
         # A rooted op scatters over the module first and gathers last, as all-reduce does.
-        inner_op = Op.ALLREDUCE if op in (Op.BROADCAST, Op.REDUCE) and modules > 1 else op
+        inner_op = HcclOp.ALLREDUCE if op in (HcclOp.BROADCAST, HcclOp.REDUCE) and modules > 1 else op
         within_pod = inner.seconds(*steps_and_volume(level0, inner_op, local, full_bytes))
         within_pod += between.seconds(*steps_and_volume(level1, op, modules, full_bytes / local))
     return within_pod + network.seconds(*steps_and_volume(level2, op, pods, full_bytes / (local * modules)))
 
 
-def _links(view: Communicator) -> tuple[Link, Link, Link]:
+def _links(view: Communicator) -> tuple[LinkCost, LinkCost, LinkCost]:
     """Inside a module, between modules, and between super pods."""
     inputs = view.inputs
     speeds = speeds_of(inputs.device) | dict(view.setting.link_speeds)
-    hccs, pcie = (Link(_LOCAL_LATENCY_S, speeds[name] * 1e9) for name in ("hccs", "pcie"))
-    network = Link(_NETWORK_LATENCY_S, speeds["rdma"] * 1e9)
+    hccs, pcie = (LinkCost(_LOCAL_LATENCY_S, speeds[name] * 1e9) for name in ("hccs", "pcie"))
+    network = LinkCost(_NETWORK_LATENCY_S, speeds["rdma"] * 1e9)
     inner = pcie if inputs.standard_card else hccs
     if inputs.sio and not inputs.hccs_sw:
-        inner = Link(_LOCAL_LATENCY_S, speeds["sio"] * 1e9)
+        inner = LinkCost(_LOCAL_LATENCY_S, speeds["sio"] * 1e9)
     between = pcie if view.servers == 1 else hccs if view.pods else network
     return inner, between, network
 

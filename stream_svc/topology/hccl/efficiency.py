@@ -8,7 +8,7 @@ from stream_svc.model.ops import POINT_TO_POINT, SIZE_CLASSES, bus_factors
 from stream_svc.model.report import BandwidthRow
 from stream_svc.topology.hccl.configurator import ConfigurationError
 from stream_svc.topology.hccl.cost import model_seconds
-from stream_svc.topology.hccl.names import BIG3, COLLECTIVES, Op, Request
+from stream_svc.topology.hccl.names import BIG3, COLLECTIVES, AlgoRequest, HcclOp
 from stream_svc.topology.hccl.prediction import predictions
 from stream_svc.topology.hccl.requests import Requests
 from stream_svc.topology.hccl.traffic import UNKNOWN, Traffic, grouped
@@ -17,7 +17,14 @@ from stream_svc.topology.hccl.traffic import UNKNOWN, Traffic, grouped
 CLEAR_GAIN = 0.2
 # The share of all measured transfer time that the saving must reach, so that trifles go unmentioned.
 WORTHWHILE = 0.05
-_ALTERNATIVES = (Request.DEFAULT, Request.NHR, Request.RING, Request.HDR, Request.NB, Request.PIPELINE)
+_ALTERNATIVES = (
+    AlgoRequest.DEFAULT,
+    AlgoRequest.NHR,
+    AlgoRequest.RING,
+    AlgoRequest.HDR,
+    AlgoRequest.NB,
+    AlgoRequest.PIPELINE,
+)
 
 
 def bandwidth_rows(traffic: Sequence[Traffic]) -> list[BandwidthRow]:
@@ -68,7 +75,7 @@ def better_setting(traffic: Sequence[Traffic]) -> str | None:
     modelled = [each for each in traffic if each.model_seconds and COLLECTIVES[each.op] in BIG3]
     settings = {each.situation.requests for each in modelled}
     current = settings.pop() if len(settings) == 1 else None
-    if current is None or current.others.level0 is Request.NULL:  # which no entry for one op may repeat
+    if current is None or current.others.level0 is AlgoRequest.NULL:  # which no entry for one op may repeat
         return None
     all_transfers = sum(each.transfer_seconds for each in traffic)
     proposed, gains = current, []
@@ -91,7 +98,7 @@ def better_setting(traffic: Sequence[Traffic]) -> str | None:
     )
 
 
-def _worst_seconds(parts: list[Traffic], op: Op, requests: Requests) -> float:
+def _worst_seconds(parts: list[Traffic], op: HcclOp, requests: Requests) -> float:
     """With the slower prediction where there are two, so that the gain is not overstated."""
     total = 0.0
     for part in parts:

@@ -19,7 +19,7 @@ class Device(StrEnum):
     COUNT = "COUNT"  # the first invalid value
 
 
-class Op(IntEnum):
+class HcclOp(IntEnum):
     INVALID = 0
     BROADCAST = 1
     ALLREDUCE = 2
@@ -48,12 +48,12 @@ class Op(IntEnum):
 
 
 OP_COUNT = 104  # HCCL configures every number below this, named or not
-BIG3 = frozenset({Op.ALLREDUCE, Op.ALLGATHER, Op.REDUCE_SCATTER})
-ALL_TO_ALL = frozenset({Op.ALLTOALL, Op.ALLTOALLV, Op.ALLTOALLVC})
-VARIABLE = frozenset({Op.ALLGATHER_V, Op.REDUCE_SCATTER_V})
+BIG3 = frozenset({HcclOp.ALLREDUCE, HcclOp.ALLGATHER, HcclOp.REDUCE_SCATTER})
+ALL_TO_ALL = frozenset({HcclOp.ALLTOALL, HcclOp.ALLTOALLV, HcclOp.ALLTOALLVC})
+VARIABLE = frozenset({HcclOp.ALLGATHER_V, HcclOp.REDUCE_SCATTER_V})
 
 
-class Request(StrEnum):
+class AlgoRequest(StrEnum):
     """The user's wish for one level. The values are HCCL_ALGO's words; DEFAULT has none."""
 
     DEFAULT = ""
@@ -150,17 +150,17 @@ def parse_reported(text: str) -> tuple[str, ...] | None:
 
 # The collectives that HCCL configures, by the product's name for them. A barrier runs as an all-reduce.
 COLLECTIVES = {
-    ops.Op.ALL_REDUCE: Op.ALLREDUCE,
-    ops.Op.ALL_GATHER: Op.ALLGATHER,
-    ops.Op.REDUCE_SCATTER: Op.REDUCE_SCATTER,
-    ops.Op.BROADCAST: Op.BROADCAST,
-    ops.Op.REDUCE: Op.REDUCE,
-    ops.Op.SCATTER: Op.SCATTER,
-    ops.Op.GATHER: Op.GATHER,
-    ops.Op.ALL_TO_ALL: Op.ALLTOALL,
-    ops.Op.ALL_TO_ALL_V: Op.ALLTOALLV,
-    ops.Op.ALL_TO_ALL_VC: Op.ALLTOALLVC,
-    ops.Op.ALL_GATHER_V: Op.ALLGATHER_V,
-    ops.Op.REDUCE_SCATTER_V: Op.REDUCE_SCATTER_V,
-    ops.Op.BARRIER: Op.ALLREDUCE,
+    ops.Op.ALL_REDUCE: HcclOp.ALLREDUCE,
+    ops.Op.ALL_GATHER: HcclOp.ALLGATHER,
+    ops.Op.REDUCE_SCATTER: HcclOp.REDUCE_SCATTER,
+    ops.Op.BROADCAST: HcclOp.BROADCAST,
+    ops.Op.REDUCE: HcclOp.REDUCE,
+    ops.Op.SCATTER: HcclOp.SCATTER,
+    ops.Op.GATHER: HcclOp.GATHER,
+    ops.Op.ALL_TO_ALL: HcclOp.ALLTOALL,
+    ops.Op.ALL_TO_ALL_V: HcclOp.ALLTOALLV,
+    ops.Op.ALL_TO_ALL_VC: HcclOp.ALLTOALLVC,
+    ops.Op.ALL_GATHER_V: HcclOp.ALLGATHER_V,
+    ops.Op.REDUCE_SCATTER_V: HcclOp.REDUCE_SCATTER_V,
+    ops.Op.BARRIER: HcclOp.ALLREDUCE,
 }

@@ -16,13 +16,13 @@ _Object = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class RankTable:
+class HcclRankTable:
     ready: bool  # false while the scheduler is still writing it
     places: tuple[Place, ...] = ()  # by rank
     warnings: tuple[str, ...] = ()  # readable here, but HCCL would refuse it
 
 
-def parse_rank_table(text: str, device: Device | None = None) -> RankTable:
+def parse_rank_table(text: str, device: Device | None = None) -> HcclRankTable:
     """The rules that depend on the chip are checked only when it is given."""
     try:
         document = json.loads(text.removeprefix("\ufeff"))
@@ -31,7 +31,7 @@ def parse_rank_table(text: str, device: Device | None = None) -> RankTable:
     if not isinstance(document, dict):
         raise InputError("rank table: expected a JSON object")
     if _text(document, "status", "") != "completed":
-        return RankTable(ready=False)
+        return HcclRankTable(ready=False)
     return _Reader(document, device).read()
 
 
@@ -44,7 +44,7 @@ class _Reader:
         self._address_counts: set[int] = set()
         self._warnings: dict[str, str] = {}  # the first of each kind
 
-    def read(self) -> RankTable:
+    def read(self) -> HcclRankTable:
         version = self._document.get("version")
         if isinstance(version, float):
             self._warn_of_number("version")
@@ -67,7 +67,7 @@ class _Reader:
             self._read_server(server, where, name, pods.get(name), local_only)
         self._check_whole({len(server["device"]) for _, server in servers})
         places = tuple(self._places[rank] for rank in range(len(self._places)))
-        return RankTable(True, places, tuple(self._warnings.values()))
+        return HcclRankTable(True, places, tuple(self._warnings.values()))
 
     def _server_id(self, server: _Object, where: str) -> str:
         name = self._name(server, "server_id", where)

@@ -11,45 +11,45 @@ from typing import NamedTuple
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import clipped
-from stream_svc.topology.hccl.names import Op, Request
+from stream_svc.topology.hccl.names import AlgoRequest, HcclOp
 
 
 class Levels(NamedTuple):
-    level0: Request = Request.DEFAULT
-    level1: Request = Request.DEFAULT
-    level2: Request = Request.DEFAULT
-    level3: Request = Request.DEFAULT  # HCCL accepts it and uses it nowhere
+    level0: AlgoRequest = AlgoRequest.DEFAULT
+    level1: AlgoRequest = AlgoRequest.DEFAULT
+    level2: AlgoRequest = AlgoRequest.DEFAULT
+    level3: AlgoRequest = AlgoRequest.DEFAULT  # HCCL accepts it and uses it nowhere
 
     def __str__(self) -> str:
         return ";".join(f"{level}:{word}" for level, word in self._asdict().items() if word)
 
     @property
-    def effective(self) -> tuple[Request, ...]:
+    def effective(self) -> tuple[AlgoRequest, ...]:
         """Without what asks for nothing: `NA`, and level 3."""
-        return tuple(Request.DEFAULT if word is Request.NA else word for word in self[:3])
+        return tuple(AlgoRequest.DEFAULT if word is AlgoRequest.NA else word for word in self[:3])
 
 
 # `allgather` and `reducescatter` do not reach the _V ops, whatever the user guide says.
 OP_WORDS = {
-    "broadcast": (Op.BROADCAST,),
-    "allreduce": (Op.ALLREDUCE,),
-    "reduce": (Op.REDUCE,),
-    "send": (Op.SEND,),
-    "receive": (Op.RECEIVE,),
-    "allgather": (Op.ALLGATHER,),
-    "reducescatter": (Op.REDUCE_SCATTER,),
-    "alltoall": (Op.ALLTOALL, Op.ALLTOALLV, Op.ALLTOALLVC),
-    "gather": (Op.GATHER,),
-    "scatter": (Op.SCATTER,),
-    "sendrecv": (Op.BATCH_SEND_RECV,),
+    "broadcast": (HcclOp.BROADCAST,),
+    "allreduce": (HcclOp.ALLREDUCE,),
+    "reduce": (HcclOp.REDUCE,),
+    "send": (HcclOp.SEND,),
+    "receive": (HcclOp.RECEIVE,),
+    "allgather": (HcclOp.ALLGATHER,),
+    "reducescatter": (HcclOp.REDUCE_SCATTER,),
+    "alltoall": (HcclOp.ALLTOALL, HcclOp.ALLTOALLV, HcclOp.ALLTOALLVC),
+    "gather": (HcclOp.GATHER,),
+    "scatter": (HcclOp.SCATTER,),
+    "sendrecv": (HcclOp.BATCH_SEND_RECV,),
 }
-_WORDS = [request.value for request in Request if request]
+_WORDS = [request.value for request in AlgoRequest if request]
 _MAX_QUOTED_CHARS = 60  # keeps an error to one readable line
 
 
 class Requests(NamedTuple):
     others: Levels = Levels()
-    by_op: tuple[tuple[Op, Levels], ...] = ()
+    by_op: tuple[tuple[HcclOp, Levels], ...] = ()
 
     def __str__(self) -> str:
         """As a value of HCCL_ALGO, which cannot mix its two forms."""
@@ -61,7 +61,7 @@ class Requests(NamedTuple):
     def of(self, op: int) -> Levels:
         return next((levels for named, levels in self.by_op if named == op), self.others)
 
-    def replacing(self, op: Op, levels: Levels) -> "Requests":
+    def replacing(self, op: HcclOp, levels: Levels) -> "Requests":
         return Requests(self.others, tuple(sorted({**dict(self.by_op), op: levels}.items())))
 
 
@@ -83,7 +83,7 @@ def parse_hccl_algo(value: str) -> Requests:
         word, text = _pair(entry, "=", "op=levels")
         _require_known(word, "op", OP_WORDS)
         levels = _levels(text)
-        if levels.level0 is Request.NULL:
+        if levels.level0 is AlgoRequest.NULL:
             raise _fault(entry, "`level0:null` can only be set for all ops")
         for op in OP_WORDS[word]:
             requests = requests.replacing(op, levels)
@@ -91,14 +91,14 @@ def parse_hccl_algo(value: str) -> Requests:
 
 
 def _levels(text: str) -> Levels:
-    found: dict[str, Request] = {}
+    found: dict[str, AlgoRequest] = {}
     for item in _pieces(text, ";"):
         level, word = _pair(item, ":", "levelN:algorithm")
         _require_known(level, "level", Levels._fields)
         _require_known(word, "algorithm", _WORDS)
         if level in found:
             raise _fault(item, f"{level} is given twice")
-        found[level] = Request(word)
+        found[level] = AlgoRequest(word)
     return Levels(**found)
 
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from stream_svc.topology.hccl.communicator import Communicator, asks_for_ahc
 from stream_svc.topology.hccl.configurator import Choice, ConfigurationError, configure
-from stream_svc.topology.hccl.names import Device, Op, Outer, Request, Triple, parse_reported
+from stream_svc.topology.hccl.names import AlgoRequest, Device, HcclOp, Outer, Triple, parse_reported
 from stream_svc.topology.hccl.prediction import possible_triples
 from stream_svc.topology.hccl.situation import Situation
 
@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
     expected: Triple | None = None
 
 
-def judge(situation: Situation, op: Op, reported: str | None) -> Verdict:
+def judge(situation: Situation, op: HcclOp, reported: str | None) -> Verdict:
     if missing := _missing(situation):
         return Verdict("unknown", missing)
     levels = parse_reported(reported or "")
@@ -57,7 +57,7 @@ def _missing(situation: Situation) -> str | None:
     return None
 
 
-def _against(view: Communicator, op: Op, levels: tuple[str, ...] | None, cards_known: bool) -> Verdict:
+def _against(view: Communicator, op: HcclOp, levels: tuple[str, ...] | None, cards_known: bool) -> Verdict:
     try:
         choice = configure(view.inputs).get(op)
     except ConfigurationError as error:
@@ -80,9 +80,9 @@ def _against(view: Communicator, op: Op, levels: tuple[str, ...] | None, cards_k
     return Verdict(result, reason, view, choice.triple)
 
 
-def _agrees(view: Communicator, op: Op, triple: Triple, levels: tuple[str, ...]) -> bool:
+def _agrees(view: Communicator, op: HcclOp, triple: Triple, levels: tuple[str, ...]) -> bool:
     accepted = [{name} for name in triple.profile_names]
-    if triple.level2 is Outer.NHR and view.inputs.requests.of(op).level2 is not Request.NHR:
+    if triple.level2 is Outer.NHR and view.inputs.requests.of(op).level2 is not AlgoRequest.NHR:
         accepted[2].add("RING" if view.pods in (1, 3, 5, 6, 7) else "HD")  # the default of older releases
     return all(levels[level] in accepted[level] for level in levels_in_use(view) if level < len(levels))
 

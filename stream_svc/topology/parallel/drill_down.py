@@ -34,7 +34,7 @@ class Times(NamedTuple):
     microseconds: Floats
 
 
-class Suspect(NamedTuple):
+class DrillDownSuspect(NamedTuple):
     element: int
     name: str
     synchronize_us: dict[str, float]  # by axis: how much longer the longest-waiting member took
@@ -43,7 +43,7 @@ class Suspect(NamedTuple):
 
 class Advice(NamedTuple):
     matched: bool  # false: the layout does not fit the run
-    top: list[Suspect]
+    top: list[DrillDownSuspect]
 
     @property
     def has_slow_rank(self) -> bool:
@@ -84,8 +84,8 @@ def drill_down(layout: Layout, dimension: Dimension, by_role: Mapping[str, Times
 
 
 def _suspects(
-    layout: Layout, axis: str, times: Times, parents: list[Suspect], parent_level: Dimension
-) -> list[Suspect]:
+    layout: Layout, axis: str, times: Times, parents: list[DrillDownSuspect], parent_level: Dimension
+) -> list[DrillDownSuspect]:
     level = _PASSES[axis]
     axes = folded_axes(layout, level)
     indexes, first_rows = np.unique(times.indexes, return_index=True)
@@ -112,9 +112,9 @@ def _suspects(
 
     suspects = []
     for row, name in zip(rows, element_names(layout, level, indexes[rows]), strict=True):
-        before = inherited.get(int(owner[row]), Suspect(0, "", {}, {}))
+        before = inherited.get(int(owner[row]), DrillDownSuspect(0, "", {}, {}))
         suspects.append(
-            Suspect(
+            DrillDownSuspect(
                 int(indexes[row]),
                 name,
                 {**before.synchronize_us, axis: float(synchronize[row])},

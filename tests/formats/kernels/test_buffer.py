@@ -12,7 +12,7 @@ from stream_svc.formats.kernels.sanitizer.layout import GLOBAL_HEAD_BYTES, MIB
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import READ, Region
 from stream_svc.model.errors import InputError
-from stream_svc.simulator.sanitizer.recorder import C220, C310, M200, Recorder, new_buffer
+from stream_svc.simulator.sanitizer.recorder import C220, C310, M200, BufferRecorder, new_buffer
 from stream_svc.simulator.sanitizer.thread_recorder import ThreadRecorder
 from tests.support.kernels import check_buffer, errors, found
 
@@ -25,7 +25,7 @@ UB_OVERRUN = Instruction("STORE", fields={"addr": 300 * 1024, "size": 4, "space"
 def recorded(*instructions, blocks=(0,)):
     buffer = new_buffer(slots=3)
     for block in blocks:
-        recorder = Recorder(buffer, block)
+        recorder = BufferRecorder(buffer, block)
         for instruction in instructions:
             recorder.record(instruction._replace(block=block))
     return buffer
@@ -39,7 +39,7 @@ def test_without_the_security_value_a_recorder_does_nothing():
     buffer = new_buffer(slots=1)
     buffer[0] = 0
     before = bytes(buffer)
-    for recorder in (Recorder(buffer, 0), Recorder(None, 0)):
+    for recorder in (BufferRecorder(buffer, 0), BufferRecorder(None, 0)):
         recorder.enter_fuse_scope()
         recorder.record(SET)
         recorder.set_register("control", 1)
@@ -50,16 +50,16 @@ def test_without_the_security_value_a_recorder_does_nothing():
 
 def test_registers_belong_to_a_physical_core_of_a_target_block():
     buffer = new_buffer(slots=3, target=0)
-    Recorder(buffer, 0, core_id=32768 + 30).set_register("control", 72)
-    Recorder(buffer, 1, core_id=30).set_register("control", 1)
-    assert Recorder(buffer, 0, core_id=30).register("control") == 72
-    assert Recorder(buffer, 0, core_id=31).register("control") == 8
-    assert Recorder(buffer, 0, core_id=75).register("control") is None
+    BufferRecorder(buffer, 0, core_id=32768 + 30).set_register("control", 72)
+    BufferRecorder(buffer, 1, core_id=30).set_register("control", 1)
+    assert BufferRecorder(buffer, 0, core_id=30).register("control") == 72
+    assert BufferRecorder(buffer, 0, core_id=31).register("control") == 8
+    assert BufferRecorder(buffer, 0, core_id=75).register("control") is None
 
 
 def test_an_undivided_chip_has_one_large_slot():
     buffer = new_buffer(slots=9, cache_mib=2, target=2, split_cores=False)
-    Recorder(buffer, 2, build=M200).record(SET._replace(block=2))
+    BufferRecorder(buffer, 2, build=M200).record(SET._replace(block=2))
     assert [slot.number for slot in slots(buffer) if slot.head.is_target(slot.number)] == [2]
     assert found(check_buffer(buffer))[0].evidence["cores"] == ["aicore-2"]
 
@@ -67,13 +67,13 @@ def test_an_undivided_chip_has_one_large_slot():
 @pytest.mark.parametrize(("build", "kept"), [(C220, 1), (C310, 0)])
 def test_only_a_c220_keeps_marked_syncs_of_other_blocks(build, kept):
     buffer = new_buffer(slots=3, target=1)
-    Recorder(buffer, 0, build=build).record(SYNC)
+    BufferRecorder(buffer, 0, build=build).record(SYNC)
     assert slots(buffer)[0].counters.seen == kept
 
 
 def test_syncs_cannot_run_out_of_a_small_slot():
     buffer = new_buffer(slots=3, cache_mib=2, target=1)
-    recorder = Recorder(buffer, 0)
+    recorder = BufferRecorder(buffer, 0)
     for _ in range(4000):
         recorder.record(SYNC)
     assert [slot.counters.written for slot in slots(buffer)] == [(MIB - 65) // 276, 0, 0]
@@ -149,7 +149,7 @@ class Block:
         self.buffer = new_buffer(
             slots=1, cache_mib=4, regions=regions, simt=1, simt_offset=MIB, simt_size=704
         )
-        self.recorder = Recorder(self.buffer, 0, build=C310)
+        self.recorder = BufferRecorder(self.buffer, 0, build=C310)
         self.threads = ThreadRecorder(self.recorder, (1, 2, 1))
 
     def access(self, name, thread, address):

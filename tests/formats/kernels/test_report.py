@@ -1,6 +1,6 @@
 import pytest
 
-from stream_svc.formats.kernels.sanitizer.report import Report, is_report
+from stream_svc.formats.kernels.sanitizer.report import ReportParser, is_report
 from tests.support.kernels import check_lines, errors, found
 
 START = "[mssanitizer] Start memcheck and racecheck sanitizer on kernel running\n"
@@ -15,7 +15,7 @@ def marked(text):
 
 
 def check(text):
-    return check_lines(Report(), text)
+    return check_lines(ReportParser(), text)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_each_kind_of_finding(text, expected):
 
 
 def test_a_finding_is_filed_once_placed_and_later_lines_only_add_to_it():
-    report = Report()
+    report = ReportParser()
     text = "ERROR: illegal read of size 224|at 0x15000 on GM in add|in block aiv(0-3,6),aic(1) on device 3"
     for line in marked(text + "|code in pc current 0x77c (serialNo:10)").splitlines():
         report.feed("loss 0.25")

@@ -14,7 +14,7 @@ from stream_svc.formats.kernels.sanitizer.record_types import BY_NAME
 from stream_svc.formats.kernels.sanitizer.records import ErrorRecord
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import Region
-from stream_svc.simulator.sanitizer.recorder import C220, C310, HOST, Recorder, new_buffer
+from stream_svc.simulator.sanitizer.recorder import C220, C310, HOST, BufferRecorder, new_buffer
 from stream_svc.simulator.sanitizer.thread_recorder import ThreadRecorder
 from tests.support.kernels import check_buffer, check_lines, errors, found
 
@@ -107,7 +107,7 @@ def test_the_recorder_writes_the_same_bytes(samples, ref, name):
         **{key: params[key] for key in ("slots", "kernel_type", "simt_offset", "simt_size")},
     )
     for event in known["script"]:
-        recorder = Recorder(
+        recorder = BufferRecorder(
             buffer, event["block"], build=BUILDS[known["build"]], core_id=event.get("core_id", 0)
         )
         match event["op"]:

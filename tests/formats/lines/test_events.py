@@ -11,18 +11,18 @@ from stream_svc.formats.lines.reorder_buffer import MAX_NAMES
 from stream_svc.model.activity import IN_FLIGHT, UNTIMED, Exit, Phase, Stack, TaskClass
 from stream_svc.model.job import Group, LayoutHint, RankInfo, group_key
 from stream_svc.model.ops import Op
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import Tally
 from tests.support.lines import EPOCH, MS, contents, jsonl, rows, step_events, steps_events
 
 TASK, _, CALL, STEP = step_events(3, 0)
 
 
 def parse(events):
-    parser, tally = EventParser("test"), Tally()
-    parser.feed("a.jsonl", events if isinstance(events, bytes) else jsonl(events).encode(), tally)
+    parser, stats = EventParser("test"), ReadStats()
+    parser.feed("a.jsonl", events if isinstance(events, bytes) else jsonl(events).encode(), stats)
     reading = parser.release()
-    reading.tally = tally
+    reading.stats = stats
     return reading
 
 
@@ -53,14 +53,14 @@ def test_every_kind_reaches_the_activity():
     assert activity.phases == [Phase("checkpoint", EPOCH)]
     assert activity.stack == Stack(EPOCH, ("f (a.py:1)", "g (b.py:2)"))
     assert (activity.heartbeat_ns, activity.exit) == (EPOCH + 1, Exit(1))
-    assert reading.tally.records == {"event": 10, "skipped": 1}
+    assert reading.stats.records == {"event": 10, "skipped": 1}
 
 
 def test_a_launch_comes_before_the_line_that_completes_it():
     launch = CALL | {"end_ns": None}
     reading = parse([launch | {"finished": True}, launch, launch | {"seq": None}])
     assert rows(reading, "collectives")["end_ns"].tolist() == [IN_FLIGHT, UNTIMED]
-    assert reading.tally.rejected == {"missing_seq": 1}
+    assert reading.stats.rejected == {"missing_seq": 1}
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,8 @@ def test_a_launch_comes_before_the_line_that_completes_it():
 )
 def test_a_bad_line_is_explained_and_costs_only_itself(line, reason, words):
     reading = parse((jsonl([CALL]) + line + "\n" + jsonl([STEP])).encode())
-    assert (reading.tally.records, reading.tally.rejected) == ({"event": 2}, {reason: 1})
-    [notice] = reading.tally.notices
+    assert (reading.stats.records, reading.stats.rejected) == ({"event": 2}, {reason: 1})
+    [notice] = reading.stats.notices
     assert notice.path == "a.jsonl"
     assert words in notice.message
 
@@ -95,13 +95,13 @@ def test_a_bad_line_is_explained_and_costs_only_itself(line, reason, words):
 def test_a_file_in_another_unit_is_refused_by_name(unit, ns):
     events = steps_events(0, range(20))
     reading = parse([event | {key: event[key] // ns for key in ("start_ns", "end_ns")} for event in events])
-    assert reading.tally.rejected == {"wrong_unit": len(events)}
-    assert f"Unix {unit}" in reading.tally.notices[0].message
+    assert reading.stats.rejected == {"wrong_unit": len(events)}
+    assert f"Unix {unit}" in reading.stats.notices[0].message
 
 
 @pytest.mark.parametrize("uptime_ns", [0, EPOCH // 10**9, EPOCH // 10**6, EPOCH // 10**3])
 def test_a_clock_that_counts_from_boot_is_accepted(uptime_ns):
-    assert parse(step_events(0, 0, base=uptime_ns)).tally.records == {"event": 4}
+    assert parse(step_events(0, 0, base=uptime_ns)).stats.records == {"event": 4}
 
 
 def test_a_new_attempt_splits_the_activities_in_order():
@@ -115,11 +115,11 @@ def test_a_new_attempt_splits_the_activities_in_order():
 
 def test_a_messagepack_array_reads_like_lines():
     events = [{"kind": "rank", "rank": 3}, TASK, CALL | {"seq": "0"}, 7, STEP | {"end_ns": float(EPOCH)}]
-    parser, tally = EventParser("test"), Tally()
-    parser.feed_packed("topic", msgspec.msgpack.encode(events), tally)
-    parser.feed_packed("topic", b"\xdd\xff\xff\xff\xff", tally)
+    parser, stats = EventParser("test"), ReadStats()
+    parser.feed_packed("topic", msgspec.msgpack.encode(events), stats)
+    parser.feed_packed("topic", b"\xdd\xff\xff\xff\xff", stats)
     assert contents(parser.release()) == contents(parse([TASK, CALL]))
-    assert tally.rejected == {"bad_line": 2, "lost_precision": 1}
+    assert stats.rejected == {"bad_line": 2, "lost_precision": 1}
 
 
 def test_names_that_hold_a_counter_cannot_fill_the_memory():
@@ -148,9 +148,9 @@ EVENTS = st.builds(
 @settings(max_examples=150)
 @given(st.lists(EVENTS, max_size=6), st.booleans())
 def test_every_object_is_counted_and_the_state_can_be_saved(events, packed):
-    parser, tally = EventParser("test"), Tally()
-    parser.feed_packed("a", msgspec.msgpack.encode(events) if packed else jsonl(events).encode(), tally)
-    assert tally.records.total() + tally.rejected.total() == len(events)
+    parser, stats = EventParser("test"), ReadStats()
+    parser.feed_packed("a", msgspec.msgpack.encode(events) if packed else jsonl(events).encode(), stats)
+    assert stats.records.total() + stats.rejected.total() == len(events)
     restored = EventParser("test")
     restored.load(unpack_state(pack_state(parser.save())))
     assert contents(restored.release()) == contents(parser.release())

@@ -67,7 +67,7 @@ def test_a_recording_gives_tasks_collectives_groups_and_each_step_once(tmp_path)
         (3, EPOCH + 3990 * MS),
         (4, EPOCH + 4990 * MS),
     ]
-    assert (reading.tally.records, reading.tally.notices) == ({"event": 14, "skipped": 2}, [])
+    assert (reading.stats.records, reading.stats.notices) == ({"event": 14, "skipped": 2}, [])
 
 
 def test_live_through_rotation_disorder_and_restarts(tmp_path):
@@ -106,14 +106,14 @@ def test_a_rank_that_the_name_lacks(tmp_path, rank_map, stop, rank):
     append(file_in(tmp_path, rank=-1), step_records(0) + stop)
     reading = read_all(tmp_path, rank_map=rank_map)
     assert [activity.info.rank for activity in reading.activities] == [rank]
-    assert [notice.reason for notice in reading.tally.notices] == (["rank_unknown"] if rank is None else [])
+    assert [notice.reason for notice in reading.stats.notices] == (["rank_unknown"] if rank is None else [])
 
 
 def test_instant_markers_bound_steps_and_markers_alone_get_advice(tmp_path):
     append(file_in(tmp_path), [record("Marker", n, 0, 0, name=f"step {n}", id=n) for n in range(3)])
     reading = read_all(tmp_path)
     assert rows(reading, "step_marks")["step"].tolist() == [0, 1]
-    assert [(notice.reason, notice.level) for notice in reading.tally.notices] == [("markers_only", "advice")]
+    assert [(notice.reason, notice.level) for notice in reading.stats.notices] == [("markers_only", "advice")]
 
 
 def test_numbers_as_strings_and_other_letter_case(tmp_path):

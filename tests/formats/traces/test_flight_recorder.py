@@ -98,7 +98,7 @@ def test_json_reads_like_the_pickle(tmp_path, encoding):
 def test_a_bad_entry_costs_only_itself():
     reading = parse(json.dumps(dump(entry(1, time_created_ns=1.78e18), None, entry(3))).encode())
     assert reading.activities[0].collectives["seq"].tolist() == [3]
-    assert reading.tally.rejected == {"lost_precision": 1, "bad_line": 1}
+    assert reading.stats.rejected == {"lost_precision": 1, "bad_line": 1}
 
 
 @pytest.mark.parametrize("protocol", range(2, 6))
@@ -113,7 +113,7 @@ def test_a_pickle_that_names_a_global_is_refused_unrun(tmp_path):
             return open, (str(tmp_path / "made"), "w")
 
     (tmp_path / "trace_0").write_bytes(pickle.dumps(dump(Call())))
-    [notice] = read_all(tmp_path).tally.notices
+    [notice] = read_all(tmp_path).stats.notices
     assert "never a global" in notice.message
     assert not (tmp_path / "made").exists()
 
@@ -149,7 +149,7 @@ def test_real_dumps_load_with_the_entries_of_their_files(shared, name):
 
     folder = shared / "data/hangs" / name
     reading = read_all(folder)
-    assert (sorted(a.info.rank for a in reading.activities), reading.tally.notices) == (list(range(16)), [])
+    assert (sorted(a.info.rank for a in reading.activities), reading.stats.notices) == (list(range(16)), [])
     for activity in reading.activities:
         with (folder / f"_dump_{activity.info.rank}").open("rb") as file:
             entries = NoGlobals(file).load()["entries"]

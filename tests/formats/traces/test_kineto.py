@@ -94,7 +94,7 @@ def test_a_variant_reads_like_the_clean_file(tmp_path, variant):
 def test_a_time_that_lost_precision_costs_only_its_event():
     reading = parse(trace().replace("20.001", "1.76E+15").encode())
     assert len(reading.activities[0].tasks) == 3
-    assert "1.76E+15, which has lost precision" in reading.tally.notices[0].message
+    assert "1.76E+15, which has lost precision" in reading.stats.notices[0].message
 
 
 def test_deep_nesting_is_refused():
@@ -137,5 +137,5 @@ def test_real_traces_load_with_the_spans_of_their_files(shared, name, rank):
     assert len(activity.collectives) == sum("nccl" in event["name"] for event in device)
     assert set(activity.collectives["op"].tolist()).isdisjoint({Op.OTHER, Op.BATCH_SEND_RECV})
     assert len(activity.step_marks) == len({e["name"] for e in spans if e["name"].startswith("ProfilerStep")})
-    assert (activity.info.rank, reading.tally.rejected) == (rank, {})
-    assert any(notice.reason == "rank_unknown" for notice in reading.tally.notices) == (rank is None)
+    assert (activity.info.rank, reading.stats.rejected) == (rank, {})
+    assert any(notice.reason == "rank_unknown" for notice in reading.stats.notices) == (rank is None)

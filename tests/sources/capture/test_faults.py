@@ -46,8 +46,8 @@ def test_wrong_magic_is_counted_and_explained_once(log, tmp_path):
     data[5 * 64 + 2] = data[20 * 64 + 2] = 0
     log.write_bytes(data)
     result = read(tmp_path)
-    assert (result.tally.rejected, result.tally.unmatched) == ({"bad_magic": 2}, {"start": 1, "end": 1})
-    assert [notice.path for notice in result.tally.notices] == [str(log)]
+    assert (result.stats.rejected, result.stats.unmatched) == ({"bad_magic": 2}, {"start": 1, "end": 1})
+    assert [notice.path for notice in result.stats.notices] == [str(log)]
     assert (len(result.tasks), losses_us(result)) == (TASKS - 2, [(210, 310), (950, 1050)])
 
 
@@ -55,14 +55,14 @@ def test_a_jump_of_the_counter_is_a_loss(log, tmp_path):
     data = log.read_bytes()
     log.write_bytes(data[: 4 * 64] + data[8 * 64 :])
     result = read(tmp_path)
-    assert (result.tally.rejected, losses_us(result)) == ({"counter_jump": 1}, [(150, 410)])
+    assert (result.stats.rejected, losses_us(result)) == ({"counter_jump": 1}, [(150, 410)])
 
 
 def test_records_of_other_kinds_are_no_loss(log, tmp_path):
     data = log.read_bytes()
     log.write_bytes(data[:128] + b"\x18\x00\xd3\x6b".ljust(64, b"\0") + data[128:])
     result = read(tmp_path)
-    assert (len(result.tasks), result.tally.records["skipped"], result.reasons) == (TASKS, 1, [])
+    assert (len(result.tasks), result.stats.records["skipped"], result.reasons) == (TASKS, 1, [])
 
 
 @pytest.mark.parametrize(("cut", "reason"), [(10, "cut_record"), (64, "cut_file")])
@@ -70,7 +70,7 @@ def test_a_cut_file(log, tmp_path, cut, reason):
     [path] = slices(log, 1 << 20)
     os.truncate(path, path.stat().st_size - cut)
     result = read(tmp_path)
-    assert (len(result.tasks), result.reasons, result.tally.unmatched) == (TASKS - 1, [reason], {"start": 1})
+    assert (len(result.tasks), result.reasons, result.stats.unmatched) == (TASKS - 1, [reason], {"start": 1})
 
 
 def test_slices_are_read_in_numeric_order_and_may_cut_records(log, tmp_path):
@@ -89,7 +89,7 @@ def test_aged_slices_are_a_loss_and_the_rest_is_read(log, tmp_path, live):
             path.unlink()
     result = Follower(tmp_path).wait(20) if live else read(tmp_path)
     assert result.names == [f"op{task} on 0" for task in (*range(8, 23), *range(32, 40))]
-    assert (result.tally.rejected["missing_slice"], len(losses_us(result))) == (2, 2)
+    assert (result.stats.rejected["missing_slice"], len(losses_us(result))) == (2, 2)
 
 
 def test_a_slice_that_ages_after_it_was_read_is_no_loss(log, tmp_path):
@@ -117,7 +117,7 @@ def test_a_capture_without_its_facts_is_explained_and_the_others_go_on(log, tmp_
     path.unlink() if content is None else path.write_bytes(content)
     result = read(tmp_path)
     assert len(result.tasks) == TASKS
-    assert [(notice.path, notice.reason) for notice in result.tally.notices] == [(str(path), reason)]
+    assert [(notice.path, notice.reason) for notice in result.stats.notices] == [(str(path), reason)]
 
 
 def test_a_control_file_may_come_late(tmp_path):
@@ -153,7 +153,7 @@ def test_devices_share_the_hosts_records(tmp_path):
     assert sorted(result.names) == sorted(
         f"op{task} on {device}" for task in range(TASKS) for device in (0, 3)
     )
-    assert result.tally.records["host"] == 2 * 3 * TASKS
+    assert result.stats.records["host"] == 2 * 3 * TASKS
 
 
 @pytest.mark.parametrize(
@@ -173,5 +173,5 @@ def test_damage_anywhere_gives_a_result_whose_counts_add_up(tmp_path, form):
                 data[at : at + 4] = chance.choice([chance.randbytes(4), b"\xff" * 4, bytes(4)])
             path.write_bytes(data[: chance.choice([None, None, chance.randrange(len(data))])])
         result = read(folder)
-        records = result.tally.records["task_start"] + result.tally.records["task_end"]
-        assert records == 2 * len(result.tasks) + result.tally.unmatched.total()
+        records = result.stats.records["task_start"] + result.stats.records["task_end"]
+        assert records == 2 * len(result.tasks) + result.stats.unmatched.total()

@@ -61,8 +61,8 @@ def assert_same(follower, whole):
     assert follower.finished
     assert [set(a) ^ set(b) for a, b in zip(follower.rows(), whole.rows(), strict=True)] == [set(), set()]
     assert (len(follower.tasks), len(follower.collectives)) == (len(whole.tasks), len(whole.collectives))
-    assert (follower.tally.records, follower.tally.unmatched) == (whole.tally.records, whole.tally.unmatched)
-    assert not follower.tally.rejected
+    assert (follower.stats.records, follower.stats.unmatched) == (whole.stats.records, whole.stats.unmatched)
+    assert not follower.stats.rejected
     assert follower.joined("transfers")["bytes"].sum() == whole.joined("transfers")["bytes"].sum()
 
 

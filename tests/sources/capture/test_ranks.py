@@ -44,7 +44,7 @@ def test_one_place_in_two_groups_of_a_size_shows_that_neither_is_the_world(tmp_p
         write(tmp_path, device, {"tp": (device, 2), f"dp{device}": (2, 4)})
     result = read(tmp_path)
     assert ranks(result) == {0: None, 1: None}
-    assert all("--rank-map" in notice.message for notice in result.tally.notices)
+    assert all("--rank-map" in notice.message for notice in result.stats.notices)
     assert result.reasons == ["unknown_rank"] * 2
 
 

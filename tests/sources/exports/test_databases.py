@@ -62,8 +62,8 @@ def test_msmonitor_is_read_once_it_has_stopped(tmp_path, monkeypatch):
     path = write(tmp_path / MONITOR_NAME, RECORDED)
     (reader,) = readers(tmp_path)
     early = drain(reader, final=False)
-    assert not early.activities and not early.tally.rejected
-    assert "still being recorded" in early.tally.inputs[0].detail
+    assert not early.activities and not early.stats.rejected
+    assert "still being recorded" in early.stats.inputs[0].detail
     write(path, AT_STOP)
     activity = by_rank(drain(reader, final=False))[1]
     assert activity.tasks["task_class"].tolist() == [TaskClass.COMPUTE]
@@ -99,7 +99,7 @@ def test_the_kernel_that_dispatches_a_collective_is_no_second_call(tmp_path):
 def test_rows_without_times_cost_only_themselves(tmp_path):
     rows = f"INSERT INTO TASK (startNs, endNs) VALUES (NULL, 5), ({T + 9}, {T}), ('soon', 'later')"
     reading = read(write(tmp_path / MONITOR_NAME, RECORDED | AT_STOP, rows))
-    assert reading.tally.rejected == {"bad_row": 3} and len(joined(reading, "tasks")) == 1
+    assert reading.stats.rejected == {"bad_row": 3} and len(joined(reading, "tasks")) == 1
 
 
 def test_msprof_takes_each_devices_rank_from_the_capture_beside_it(tmp_path):
@@ -198,4 +198,4 @@ def test_random_damage_is_read_or_reported(simulated):
             data[offset] = draw.randrange(256)
         path.write_bytes(data)
         reading = read(path)
-        assert reading.activities or reading.tally.rejected["bad_file"]
+        assert reading.activities or reading.stats.rejected["bad_file"]

@@ -26,8 +26,8 @@ def rows_of(path):
 def test_every_set_loads_with_nothing_rejected(shared):
     for folder in (shared / "data/exports").glob("*/"):
         reading = read(folder)
-        assert reading.activities and not reading.tally.rejected, folder
-        noted = {note.path for note in reading.tally.inputs}
+        assert reading.activities and not reading.stats.rejected, folder
+        noted = {note.path for note in reading.stats.inputs}
         assert noted == {str(path) for path in folder.rglob("*") if path.is_file()}
 
 

@@ -127,7 +127,7 @@ def test_json_variants_read_like_the_clean_file(tmp_path, name, variant):
     clean = result(tmp_path)
     path.write_bytes(JSON_VARIANTS[variant](documents[name]))
     assert result(tmp_path) == clean
-    assert [note.state for note in read(tmp_path).tally.inputs if note.path == str(path)] == ["read"]
+    assert [note.state for note in read(tmp_path).stats.inputs if note.path == str(path)] == ["read"]
 
 
 @pytest.mark.parametrize("name", ["kernel_details.csv", "communication.json"])
@@ -137,7 +137,7 @@ def test_a_timestamp_in_exponent_form_is_refused_with_its_cause(tmp_path, name):
     reading = read(tmp_path)
     (notice,) = warnings(reading)
     assert notice.path == str(path) and "1.79E+15 has lost its precision" in notice.message
-    assert reading.tally.rejected == {"lost_precision": 1}
+    assert reading.stats.rejected == {"lost_precision": 1}
     assert by_rank(reading)[3].collectives["index"].tolist() == [1]
 
 
@@ -196,7 +196,7 @@ def test_whatever_is_done_to_one_file_every_file_is_accounted_for(tmp_path_facto
         tokens[place % len(tokens)] = odd
     next(folder.rglob(name)).write_text("".join(tokens))
     reading = read(folder)
-    assert len(reading.tally.inputs) == 6 and len(reading.activities) >= 1
+    assert len(reading.stats.inputs) == 6 and len(reading.activities) >= 1
 
 
 def test_a_file_with_endless_communicators_is_refused(tmp_path):

@@ -56,7 +56,7 @@ def test_poorer_files_first_and_nothing_counts_twice(watch, tmp_path):
         write_export(tmp_path, [name])
         counts = watched.after(SETTLE_S)
     assert counts == [2, 2, 2, 1]
-    assert watched.reading.tally.records == {"row": 4}
+    assert watched.reading.stats.records == {"row": 4}
     assert len({activity.origin for activity in watched.reading.activities}) == 1
 
 
@@ -83,7 +83,7 @@ def test_a_file_whose_writer_pauses_is_read_once_it_is_whole(watch, tmp_path, na
     assert watched.after(SUSPECT_S / 2) == [0, 0, 0, 0]
     write_export(tmp_path, [name])
     assert watched.after(SETTLE_S)[1] == 2
-    assert not watched.reading.tally.rejected
+    assert not watched.reading.stats.rejected
 
 
 def test_a_file_that_goes_on_after_a_whole_line_gives_the_rest(watch):
@@ -93,7 +93,7 @@ def test_a_file_that_goes_on_after_a_whole_line_gives_the_rest(watch):
     assert watched.after(SETTLE_S) == [1, 1, 1, 0]
     path.write_text(path.read_text() + as_csv(samples.KERNELS[3:]))
     assert watched.after(SETTLE_S) == [2, 2, 2, 0]
-    assert watched.reading.tally.rejected == {"bad_row": 1}
+    assert watched.reading.stats.rejected == {"bad_row": 1}
 
 
 def test_a_copy_under_a_temporary_name_is_left_alone(watch):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import pack_state, unpack_state
-from stream_svc.model.tally import Tally
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail
 
 LINES = [f"行 {number} {'x' * (number % 7)}" for number in range(40)]
@@ -22,10 +22,10 @@ FORMS = {
 }
 
 
-def drain(tail, tally=None, **options):
-    tally, text = tally or Tally(), b""
+def drain(tail, stats=None, **options):
+    stats, text = stats or ReadStats(), b""
     while True:
-        piece = tail.read(tally, **options)
+        piece = tail.read(stats, **options)
         text += piece.text
         if not piece.behind_bytes:
             return text
@@ -42,27 +42,27 @@ def restored(tail):
 @given(cuts=st.lists(st.tuples(st.integers(1, 90), st.booleans()), max_size=20), piece=st.integers(5, 300))
 def test_any_cutting_and_any_restart_give_the_same_lines(tmp_path_factory, form, cuts, piece):
     path = tmp_path_factory.mktemp("tail") / "log"
-    tail, tally, text, written = LineTail(path), Tally(), b"", 0
+    tail, stats, text, written = LineTail(path), ReadStats(), b"", 0
     for size, restart in cuts:
         written += size
         path.write_bytes(FORMS[form][:written])
-        text += tail.read(tally, max_bytes=piece).text
+        text += tail.read(stats, max_bytes=piece).text
         tail = restored(tail) if restart else tail
     path.write_bytes(FORMS[form])
-    text += drain(tail, tally, final=True, max_bytes=piece)
+    text += drain(tail, stats, final=True, max_bytes=piece)
     assert text.decode().splitlines() == LINES
-    assert not tally.notices
+    assert not stats.notices
 
 
 def test_a_replaced_file_is_read_from_its_start(tmp_path):
-    path, tally = tmp_path / "log", Tally()
+    path, stats = tmp_path / "log", ReadStats()
     tail = LineTail(path)
     path.write_bytes(b"one\ntwo\nthr")
     assert drain(tail) == b"one\ntwo\n"
     path.write_bytes(b"one\nsomething else\n")
-    piece = tail.read(tally)
+    piece = tail.read(stats)
     assert (piece.text, piece.first_line, piece.restarted) == (b"one\nsomething else\n", 1, True)
-    assert [notice.reason for notice in tally.notices] == ["file_replaced"]
+    assert [notice.reason for notice in stats.notices] == ["file_replaced"]
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -76,23 +76,23 @@ def test_reading_goes_on_in_a_gzipped_copy(tmp_path, restart):
 
 
 def test_an_overlong_line_costs_only_itself(tmp_path):
-    path, tally = tmp_path / "log", Tally()
+    path, stats = tmp_path / "log", ReadStats()
     path.write_bytes(b"one\n" + b"x" * 2 * MAX_LINE_BYTES + b"\ntwo\n")
-    assert drain(LineTail(path), tally).split() == [b"one", b"two"]
-    assert tally.rejected == {"line_too_long": 1}
-    assert "line 2" in tally.notices[0].message
+    assert drain(LineTail(path), stats).split() == [b"one", b"two"]
+    assert stats.rejected == {"line_too_long": 1}
+    assert "line 2" in stats.notices[0].message
 
 
 @pytest.mark.parametrize(("ending", "reason"), [(b"", "cut_file"), (b"\xff" * 200, "damaged_file")])
 def test_the_lines_before_a_break_in_a_gzip_file_are_kept(tmp_path, ending, reason):
-    packer, path, tally = zlib.compressobj(wbits=31), tmp_path / "log.gz", Tally()
+    packer, path, stats = zlib.compressobj(wbits=31), tmp_path / "log.gz", ReadStats()
     path.write_bytes(packer.compress(TEXT.encode()) + packer.flush(zlib.Z_FULL_FLUSH) + ending)
-    assert drain(LineTail(path), tally, final=True).decode().splitlines()[:10] == LINES[:10]
-    assert tally.rejected == {reason: 1}
+    assert drain(LineTail(path), stats, final=True).decode().splitlines()[:10] == LINES[:10]
+    assert stats.rejected == {reason: 1}
 
 
 def test_a_gzip_bomb_is_refused(tmp_path):
-    path, tally = tmp_path / "log.gz", Tally()
+    path, stats = tmp_path / "log.gz", ReadStats()
     path.write_bytes(gzip.compress(b"\n" * (1 << 20)) * 1000)
-    assert len(drain(LineTail(path), tally, final=True)) < 64 << 20
-    assert tally.rejected == {"too_large": 1}
+    assert len(drain(LineTail(path), stats, final=True)) < 64 << 20
+    assert stats.rejected == {"too_large": 1}

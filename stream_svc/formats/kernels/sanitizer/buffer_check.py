@@ -6,7 +6,7 @@ from stream_svc.formats.kernels.sanitizer import layout
 from stream_svc.formats.kernels.sanitizer.buffer import Counters, Damage, Part, Slot, Thread
 from stream_svc.formats.kernels.sanitizer.layout import MIB
 from stream_svc.formats.kernels.sanitizer.records import ErrorRecord
-from stream_svc.kernels.defects import Ledger
+from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.instructions import CORE_TYPES, SPACES, Instruction, name_of
 from stream_svc.kernels.launch import Launch, place_of, position
 from stream_svc.kernels.memory import Span, merged
@@ -17,7 +17,7 @@ _RECORDS_SHARE, _THREADS_SHARE = 0.3, 0.1
 
 
 class BufferCheck:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: DefectLog) -> None:
         self._ledger = ledger
         self._launch: Launch | None = None
         self._memory: list[Span] | None = None

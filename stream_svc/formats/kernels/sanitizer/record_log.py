@@ -8,7 +8,7 @@ from stream_svc.formats.kernels.sanitizer.layout import MARGIN_BYTES, MIB
 from stream_svc.formats.kernels.sanitizer.log_lines import number_field, read_fields, read_instruction
 from stream_svc.formats.kernels.sanitizer.record_types import BY_NAME, BY_TAG
 from stream_svc.formats.kernels.sanitizer.records import TAG_BYTES
-from stream_svc.kernels.defects import Ledger
+from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.launch import Launch
 from stream_svc.kernels.memory import Allocations, ChipFamily
 from stream_svc.model.text import clipped
@@ -55,7 +55,7 @@ class _Device(msgspec.Struct):
 
 
 class RecordLog(msgspec.Struct):
-    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    ledger: DefectLog = msgspec.field(default_factory=DefectLog)
     allocations: Allocations = msgspec.field(default_factory=Allocations)
     devices: dict[int, _Device] = {}
     announced: list[str] = []  # kernels whose records have not begun; a summary does not name its device

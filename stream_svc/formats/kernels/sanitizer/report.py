@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.kernels.defects import Defect, ErrorKind, Ledger
+from stream_svc.kernels.defects import Defect, DefectLog, ErrorKind
 from stream_svc.model.text import clipped
 
 # Lines kept of one finding: two call stacks.
@@ -81,8 +81,8 @@ class _Running(msgspec.Struct):
     complete: bool = True
 
 
-class Report(msgspec.Struct):
-    ledger: Ledger = msgspec.field(default_factory=Ledger)
+class ReportParser(msgspec.Struct):
+    ledger: DefectLog = msgspec.field(default_factory=DefectLog)
     running: list[_Running] = []
     lines: list[str] = []  # of the open finding, title first
     severity: str = ""

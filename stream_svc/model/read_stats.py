@@ -29,8 +29,8 @@ class InputNote(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Tally:
-    """What happened since the last tally. Keys become labels, so they never come from the input."""
+class ReadStats:
+    """What happened since the last stats. Keys become labels, so they never come from the input."""
 
     records: Counter[str] = field(default_factory=Counter)  # by kind
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
@@ -45,7 +45,7 @@ class Tally:
         if not any(notice.reason == reason and notice.path == path for notice in self.notices):
             self.notices.append(Notice(path, reason, message))
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ReadStats") -> None:
         self.records.update(other.records)
         self.rejected.update(other.rejected)
         self.unmatched.update(other.unmatched)
