@@ -12,9 +12,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from stream_svc.formats.capture import host, streams, track
-from stream_svc.formats.capture.columns import Records
 from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.framing import Framer
+from stream_svc.formats.capture.records import Records
 from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.naming.hold_timeout import HoldTimeout

@@ -1,6 +1,6 @@
 from typing import Any, ClassVar
 
-from stream_svc.formats.capture.columns import Columns
+from stream_svc.model.columns import Columns
 from stream_svc.model.state import State
 
 

@@ -1,4 +1,8 @@
-"""Tables as NumPy structured arrays, so that no record becomes a Python object."""
+"""Data in arrays, so that no record becomes a Python object.
+
+A `Table` declares columns. The parts exchange its rows as NumPy's own structured arrays. Hot paths work on
+`Columns`, which has a contiguous array for each column and is several times faster to compute with.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,6 +16,70 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 UNKNOWN = -1
+
+
+class Columns(dict[str, Rows]):
+    """Arrays of one length, by name."""
+
+    @classmethod
+    def empty(cls, **kinds: str) -> "Columns":
+        return cls({name: np.empty(0, kind) for name, kind in kinds.items()})
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.values())))
+
+    def only(self, *names: str) -> "Columns":
+        return Columns({name: self[name] for name in names})
+
+    def take(self, which: Ints | slice) -> "Columns":
+        if isinstance(which, slice):
+            return Columns({name: column[which] for name, column in self.items()})
+        if len(which) and which[-1] - which[0] == len(which) - 1 and (which[1:] > which[:-1]).all():
+            stretch = slice(which[0], which[-1] + 1)
+            return Columns({name: column[stretch].copy() for name, column in self.items()})
+        return Columns({name: column.take(which) for name, column in self.items()})
+
+    def where(self, wanted: Mask) -> "Columns":
+        count = int(np.count_nonzero(wanted))
+        if count == len(wanted):
+            return Columns(self)
+        if wanted[len(wanted) - count :].all():
+            return self.rest(len(wanted) - count)
+        return self.take(wanted.nonzero()[0])
+
+    def rest(self, start: int) -> "Columns":
+        """The rows from `start` on, copied so that the memory of the others is freed."""
+        if start <= 0:
+            return self
+        return Columns({name: column[start:].copy() for name, column in self.items()})
+
+    def newest(self, limit: int) -> "Columns":
+        return self.rest(self.size - limit)
+
+    def plus(self, *later: "Columns") -> "Columns":
+        """The tables end to end, with the columns of this one."""
+        parts = [part for part in (self, *later) if part.size]
+        if len(parts) < 2:
+            return parts[0].only(*self) if parts else self
+        return Columns({name: np.concatenate([part[name] for part in parts]) for name in self})
+
+    def sorted_by(self, name: str) -> "Columns":
+        """Stable, and nearly free where the rows are in order already."""
+        column = self[name]
+        if (column[1:] >= column[:-1]).all():
+            return self
+        return self.take(np.argsort(column, kind="stable"))
+
+    def count_through(self, name: str, value: int) -> int:
+        """How many rows have at most `value` in the column that the table is sorted by."""
+        return int(np.searchsorted(self[name], value, "right"))
+
+    def pick(self, name: str, rows: Ints, missing: Any) -> Rows:
+        """A column's values at `rows`, with `missing` where a row is -1."""
+        column = self[name]
+        picked: Rows = np.concatenate([column, np.array([missing], column.dtype)]).take(rows)
+        return picked
 
 
 class Table:
@@ -32,6 +100,28 @@ class Table:
         for name, value in values.items():
             rows[name] = value
         return rows
+
+    def columns(self, length: int = 0) -> Columns:
+        return Columns({name: np.repeat(self._blank[name], length) for name in self.names})
+
+    def by_name(self, given: Rows | Columns) -> Rows | Columns:
+        """What was saved with other columns, in these. One that is new is blank; none may be lost."""
+        names = tuple(given) if isinstance(given, Columns) else given.dtype.names
+        if names is None:
+            raise ValueError("an array has no columns")
+        if unknown := set(names) - set(self.names):
+            raise ValueError(f"unknown columns {sorted(unknown)}")
+        lengths = {len(given[name]) for name in names}
+        if len(lengths) > 1:
+            raise ValueError("columns differ in length")
+        if names == self.names and all(given[name].dtype == self.dtype[name] for name in names):
+            return given
+        fitted = (self.columns if isinstance(given, Columns) else self.rows)(max(lengths, default=0))
+        for name in names:
+            fitted[name][:] = given[name]
+            if not np.array_equal(fitted[name], given[name], equal_nan=True):
+                raise ValueError(f"column {name} does not fit its type")
+        return fitted
 
     def copy(self, rows: Rows) -> Rows:
         return rows.view(self._opaque).copy().view(self.dtype)

@@ -1,24 +1,75 @@
-"""Saved state: plain values and NumPy arrays, as MessagePack.
+"""Saved state: each part declares a `Shape`, which is stored as MessagePack.
 
-What `save()` returns is stored by sidecars, so later code must keep loading it: add keys, and rename none.
+A later release must load what an earlier one saved. Adding a field with a default, or a column, is safe.
+Any other change needs a step in `state/upgrades`.
 """
 
+import functools
 import io
-from typing import Any
+import typing
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from stream_svc.model.columns import Columns, Table
 from stream_svc.model.errors import InputError
 
-# Values: None, bool, 64-bit int, float, str, bytes, arrays, and lists and dicts of these.
-# Tuples and sets come back as lists, and a Struct as a dict or list: restore it with `msgspec.convert`.
+# A shape as plain values and arrays, which is what upgrades work on.
 State = dict[str, Any]
 
 _NPY_EXTENSION = 1
+_Loaded = TypeVar("_Loaded")
 
 
-def pack_state(state: State) -> bytes:
+class Shape(msgspec.Struct, forbid_unknown_fields=True):
+    """What one part saves. A key that it does not know is an error, so that a rename cannot lose data.
+
+    A field of rows names its table, as in `Annotated[Rows, STEPS]` or `Annotated[list[Columns], TASKS]`,
+    and is then loaded by column name.
+    """
+
+    def __post_init__(self) -> None:
+        for name, table in tables_of(type(self)).items():
+            setattr(self, name, _by_name(table, getattr(self, name)))
+
+
+@functools.cache
+def tables_of(shape: type[Shape]) -> dict[str, Table]:
+    hints = typing.get_type_hints(shape, include_extras=True)
+    notes = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
+    return {name: note for name in notes for note in notes[name] if isinstance(note, Table)}
+
+
+def as_shape(state: Any, shape: type[_Loaded]) -> _Loaded:
+    try:
+        return msgspec.convert(state, shape, dec_hook=_as_arrays, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise InputError(f"saved state of an unknown shape: {error}") from error
+
+
+def load_state(part: Any, state: State) -> None:
+    """Gives `part.load` the shape that its parameter `state` declares."""
+    part.load(as_shape(state, typing.get_type_hints(part.load).get("state", State)))
+
+
+def _by_name(table: Table, value: Any) -> Any:
+    if isinstance(value, Columns | np.ndarray):
+        return table.by_name(value)
+    if isinstance(value, dict):
+        return {key: _by_name(table, item) for key, item in value.items()}
+    return value and [_by_name(table, item) for item in value]
+
+
+def _as_arrays(kind: Any, value: Any) -> Any:
+    if kind is Columns and isinstance(value, dict):
+        return Columns({name: _as_arrays(np.ndarray, column) for name, column in value.items()})
+    if kind is not Columns and isinstance(value, np.ndarray):
+        return value
+    raise TypeError(f"expected arrays, got {type(value).__name__}")
+
+
+def pack_state(state: Shape | State) -> bytes:
     return msgspec.msgpack.encode(state, enc_hook=_pack_value)
 
 

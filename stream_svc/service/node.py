@@ -11,7 +11,7 @@ from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import IN_FLIGHT, Activity
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
@@ -21,6 +21,7 @@ from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.walker import display_path
 from stream_svc.sources.watcher import InputUpdate, Watcher
 from stream_svc.state.store import Changes, section
+from stream_svc.state.upgrades import upgraded, version_of
 from stream_svc.transport.broker import Broker
 
 log = logging.getLogger(__name__)
@@ -215,13 +216,13 @@ def _may_be_stuck(activity: Activity) -> bool:
 
 def _save_job(job: NodeJob) -> bytes:
     fields = {"sender": job.sender, "epoch": job.epoch, "sequence": job.sequence, "news_s": job.news_s}
-    return pack_state({**fields, "summariser": job.summariser.save()})
+    return pack_state({**fields, "summariser": job.summariser.save(), "version": version_of("summariser")})
 
 
 def _load_job(name: str, saved: bytes) -> NodeJob:
     state = unpack_state(saved)
     summariser = Summariser(name, state["sender"], state["epoch"])
-    summariser.load(state["summariser"])
+    load_state(summariser, upgraded("summariser", state["summariser"], state.get("version", 1)))
     return NodeJob(
         summariser=summariser,
         sender=state["sender"],

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +34,11 @@ class Reader(Protocol):
         count it, and finish. Bad input goes into the stats and raises nothing.
         """
 
-    def save(self) -> State:
+    def save(self) -> Shape | State:
         """All that is needed to go on after the last poll, neither losing nor repeating a record."""
 
-    def load(self, state: State) -> None: ...
+    def load(self, state: Any) -> None:
+        """Takes the shape that `save` gives, and says which in its annotation."""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from urllib.parse import quote, unquote_to_bytes
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
 from stream_svc.sources.walker import Walker, display_path
+from stream_svc.state.upgrades import upgraded, version_of
 
 log = logging.getLogger(__name__)
 
@@ -242,7 +243,9 @@ class Watcher:
                     return ReadResult(finished=True)
                 input.reader = input.claim.open(self._options)
                 if saved:
-                    input.reader.load(saved["reader"])
+                    load_state(
+                        input.reader, upgraded(input.kind.name, saved["reader"], saved.get("version", 1))
+                    )
             return input.reader.poll(final=final)
         except Exception as error:  # a failure spoils only its own input
             log.debug("%s: reading", input.claim.path, exc_info=True)
@@ -251,7 +254,7 @@ class Watcher:
     def _save(self, input: _Input) -> bytes:
         if input.reader is not None:
             try:
-                return pack_state({"reader": input.reader.save()})
+                return pack_state({"reader": input.reader.save(), "version": version_of(input.kind.name)})
             except Exception as error:  # reading it again would count its records twice
                 log.error(
                     "%s: will not be resumed after a restart: %r", display_path(input.claim.path), error

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
 from stream_svc.matching.pairing import pairs
+from stream_svc.model.columns import Columns
 from stream_svc.model.state import pack_state, unpack_state
 
 CLOCK = Clock(mhz=50, tick=0, unix_ns=0)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns, Records, field, fields
+from stream_svc.formats.capture.records import Records, field, fields
 from stream_svc.formats.capture.task_log import v4_ids
-from stream_svc.model.columns import Ints, Rows
+from stream_svc.model.columns import Columns, Ints, Rows
 
 _OP = 10
 _BOUND = 12

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Records, field, no_records
+from stream_svc.formats.capture.records import Records, field, no_records
 from stream_svc.formats.capture.streams import Framing
 from stream_svc.model.columns import Mask
 from stream_svc.model.state import State

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_svc.formats.capture import streams
-from stream_svc.formats.capture.columns import Columns, Records, field, fields
-from stream_svc.model.columns import run_starts
+from stream_svc.formats.capture.records import Records, field, fields
+from stream_svc.model.columns import Columns, run_starts
 from stream_svc.model.job import group_key
 
 NONE = 0xFFFFFFFF

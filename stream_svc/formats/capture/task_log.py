@@ -6,9 +6,9 @@ A decoded record has a `tick`, a `code` and a `key`. The key's low 32 bits are t
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns, Records, field
+from stream_svc.formats.capture.records import Records, field
 from stream_svc.model.activity import TaskClass
-from stream_svc.model.columns import Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 SUB_TASK_KEY = 1 << 31
 

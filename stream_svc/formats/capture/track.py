@@ -1,6 +1,7 @@
 """`ts_track.data`: flips, which begin a stream's task ids anew, and the framework's step marks."""
 
-from stream_svc.formats.capture.columns import Columns, Records, fields
+from stream_svc.formats.capture.records import Records, fields
+from stream_svc.model.columns import Columns
 
 _FLIP = 14
 _MARK = 10

@@ -3,9 +3,8 @@
 import numpy as np
 
 from stream_svc.formats.capture import host
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.model.activity import LinkType
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, run_starts
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, run_starts
 
 WAIT = 1
 COPY = 2

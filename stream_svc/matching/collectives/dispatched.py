@@ -7,8 +7,8 @@ of each run of it, and all that runs on the group's streams between those two is
 import numpy as np
 
 from stream_svc.formats.capture import aicpu, host, streams
-from stream_svc.formats.capture.columns import Columns, Records, no_records
 from stream_svc.formats.capture.control import Control
+from stream_svc.formats.capture.records import Records, no_records
 from stream_svc.matching.collectives.details import describe, pick_details
 from stream_svc.matching.collectives.runs import MAX_GROUPS, Collectives
 from stream_svc.matching.naming.launch_table import LaunchTable
@@ -16,7 +16,7 @@ from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.arrays import FOREVER, NEVER
-from stream_svc.model.columns import Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 # Rows of each table that wait for their tasks. `aicpu.data` comes in bursts of up to 32,768 entries.
 MAX_WAITING_ROWS = 1 << 17

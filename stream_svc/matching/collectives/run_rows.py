@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.collectives.details import transfers
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import Runs
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.model.activity import COLLECTIVES, TRANSFERS, Activity
-from stream_svc.model.columns import UNKNOWN, Rows, run_starts
+from stream_svc.model.columns import UNKNOWN, Columns, Rows, run_starts
 from stream_svc.model.ops import DATA_TYPES, IS_POINT_TO_POINT, Op, full_buffer_bytes, parse_op
 from stream_svc.model.text import clipped
 

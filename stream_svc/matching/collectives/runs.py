@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.collectives.details import DETAIL_COLUMNS, WAIT, pick_details
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import Launched
@@ -19,7 +18,7 @@ from stream_svc.model.arrays import (
     ordinals,
     stable_sort,
 )
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.job import MAX_RANKS
 
 # Ended tasks of unfinished runs. An all-to-all of thousands of ranks has tens of thousands.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_svc.formats.capture import host, streams
-from stream_svc.formats.capture.columns import Columns, Records, no_records
 from stream_svc.formats.capture.control import Clock, Control
+from stream_svc.formats.capture.records import Records, no_records
 from stream_svc.matching.collectives.details import describe
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.launches import Launches
@@ -16,7 +16,7 @@ from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.arrays import FOREVER, NEVER, ordinals
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.state import State
 
 # Rows of each table that wait for the device. The host runs ahead by a burst of 16,384 or 32,768 tasks.

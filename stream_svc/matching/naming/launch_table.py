@@ -7,13 +7,12 @@ up for by the shortest delay seen between a launch and its start.
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import Launched, member_key
 from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import FOREVER, NEVER, find
-from stream_svc.model.columns import Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 # Host tasks kept. Graphs, which stay for good, have tens of thousands.
 MAX_HOST_TASKS = 1 << 19

@@ -3,12 +3,11 @@
 import numpy as np
 
 from stream_svc.formats.capture import host, streams
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.naming.spans import ThreadSpans, first_within, innermost, is_followed, outermost
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.model.arrays import FOREVER, ordinals
-from stream_svc.model.columns import Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Ints, Mask, Rows
 from stream_svc.model.job import group_key
 
 _VECTOR_CORE_SPAN = group_key("AivKernel")

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.model.arrays import FOREVER, find
-from stream_svc.model.columns import Ints, Mask, run_lengths, run_starts
+from stream_svc.model.columns import Columns, Ints, Mask, run_lengths, run_starts
 
 _STAMP_BITS = 51
 _MAX_THREADS = 2047

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_svc.formats.capture import streams, task_log
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.collectives.dispatched import Dispatched
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
@@ -21,7 +20,7 @@ from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TASKS, Activity, TaskClass
 from stream_svc.model.arrays import FOREVER, NEVER
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows
 
 # Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.
 BATCH_TASKS = 40_000

@@ -3,13 +3,13 @@
 import numpy as np
 
 from stream_svc.formats.capture import task_log
-from stream_svc.formats.capture.columns import Columns, Records
 from stream_svc.formats.capture.control import Control
+from stream_svc.formats.capture.records import Records
 from stream_svc.formats.capture.streams import TASK_LOG
 from stream_svc.matching.pairing.pairs import PairMatcher
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
-from stream_svc.model.columns import Mask
+from stream_svc.model.columns import Columns, Mask
 
 _COUNTER_MASK = 0xF
 

@@ -11,12 +11,11 @@ import itertools
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
 from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import FOREVER, NEVER, stable_sort
-from stream_svc.model.columns import Ints, Mask
+from stream_svc.model.columns import Columns, Ints, Mask
 
 # A record may come this many records later than its time says. As many are held back until a flush.
 REORDER_RECORDS = 256

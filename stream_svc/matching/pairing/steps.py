@@ -1,9 +1,8 @@
 """Steps that the framework marked in the device's track."""
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.saved import Saved
 from stream_svc.model.activity import STEP_MARKS
-from stream_svc.model.columns import Rows
+from stream_svc.model.columns import Columns, Rows
 
 # Marked steps that wait for their tasks, and starts that wait for their ends.
 MAX_WAITING_STEPS = 1 << 16

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.columns import Columns
 from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import NEVER, stable_sort
-from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.columns import Columns, Ints, Mask, Rows, run_lengths, run_starts
 
 # Flips of the device that are kept: those of a week, at one wrap in ten seconds.
 MAX_FLIPS = 1 << 16

@@ -15,6 +15,8 @@ Parsed = TypeVar("Parsed")
 
 
 class ControlError(InputError):
+    path: Path
+
     def __init__(self, path: Path, reason: str, message: str) -> None:
         super().__init__(message)
         self.path, self.reason = path, reason
