@@ -16,14 +16,14 @@ from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.outputs.publication import publish
 from stream_svc.service.address import Address
-from stream_svc.service.naming import JobNaming, path_pattern
+from stream_svc.service.job_names import JobNaming, path_pattern
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
-from stream_svc.service.shipper import Shipper
+from stream_svc.service.sidecar.worker import SidecarWorker
+from stream_svc.state.store import Store
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.link import Message
-from stream_svc.transport.store import Store
 from stream_svc.transport.topics import Kind, NodeTopic
 
 ARCHIVE = Path(__file__).with_name("state-v1-every-input.tar.xz")
@@ -44,7 +44,7 @@ JOINED = ("bus_bytes_total", "transfer_seconds_total", "waited_for_seconds_total
 @contextlib.contextmanager
 def sidecar():
     with contextlib.closing(Store(HERE / "sidecar", "sidecar --node node0")) as store:
-        yield store.restore(lambda store: Shipper(NODE, store, window_s=5, outbox_bytes=1 << 24))
+        yield store.restore(lambda store: SidecarWorker(NODE, store, window_s=5, outbox_bytes=1 << 24))
 
 
 @contextlib.contextmanager

@@ -19,17 +19,17 @@ from pathlib import Path
 import msgpack
 
 from stream_svc.simulator.capture.format import CaptureFormat
-from stream_svc.simulator.databases import write_databases
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.simulator.output import TRUTH_FILE, write_job
 from stream_svc.simulator.spec import Fault, Job
 from tests.compat import every_input
-from tests.formats.test_flight_recorder import dump, entry
-from tests.formats.test_kineto import trace
-from tests.formats.test_msmonitor import file_in, step_records
+from tests.formats.lines.test_msmonitor import file_in, step_records
+from tests.formats.traces.test_flight_recorder import dump, entry
+from tests.formats.traces.test_kineto import trace
 from tests.support import export_samples as samples
 from tests.support.cluster import copy_in_pieces
+from tests.support.databases import write_databases
 
 FIRST, WHOLE = Path("stages/first/files"), Path("stages/whole/files")
 SLOW = Job(steps=16, dp=4, microbatches=1, layers=1, faults=(Fault("device", rank=2, factor=2),))
