@@ -25,7 +25,7 @@ from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import STEP_MARKS, Activity
-from stream_svc.model.arrays import FOREVER, NEVER
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import Mask
 from stream_svc.model.job import RankInfo
 from stream_svc.model.reading import Reading
@@ -69,7 +69,7 @@ class CaptureMatcher(Saved):
         self._naming = TaskLabeller(control, self._progress, self.journal)
         self._steps = MarkedSteps()
         self._gaps: dict[str, int] = {}  # by host stream: the stamp before a gap whose end is yet to come
-        self._complete_ns = self._heartbeat_ns = NEVER
+        self._complete_ns = self._heartbeat_ns = MIN_TIME
         self.finished = False
         self._patience = HoldTimeout()
         self._stuck = False  # the held tasks wait for more bytes, or for patience to run out
@@ -102,7 +102,7 @@ class CaptureMatcher(Saved):
         if stream == streams.TRACK:
             return self._steps.buffered < WANTED_TASKS
         if stream == streams.AICPU:
-            held_ns = int(naming.held["end"][-1]) if naming.held.size else NEVER
+            held_ns = int(naming.held["end"][-1]) if naming.held.size else MIN_TIME
             return naming.dispatched.complete_ns <= held_ns and naming.dispatched.buffered < READ_AHEAD_ROWS
         buffered = naming.host_tasks.buffered(stream)
         if buffered >= READ_AHEAD_ROWS:
@@ -111,7 +111,7 @@ class CaptureMatcher(Saved):
             return True
         needed_ns, clock = naming.needed_through_ns, self._control.host_clock
         return bool(
-            needed_ns and clock and self._progress.stamps.get(stream, NEVER) <= clock.tick_at(needed_ns)
+            needed_ns and clock and self._progress.stamps.get(stream, MIN_TIME) <= clock.tick_at(needed_ns)
         )
 
     def laggard(self, unread: Collection[str]) -> str | None:
@@ -119,7 +119,7 @@ class CaptureMatcher(Saved):
         others = [stream for stream in unread if stream != streams.TASK_LOG]
         if not self._stuck or not others:
             return None
-        return min(others, key=lambda stream: self._progress.stamps.get(stream, FOREVER))
+        return min(others, key=lambda stream: self._progress.stamps.get(stream, MAX_TIME))
 
     def feed(self, stream: str, data: bytes, *, file: str | None = None, last: bool = False) -> None:
         """The next bytes of one of `STREAMS`. `file` is where they are from, for messages."""
@@ -156,7 +156,7 @@ class CaptureMatcher(Saved):
         elif stream == streams.AICPU:
             self._naming.dispatched.add(records)
         elif streams.kind_of(stream) == streams.AICPU_STREAMS:
-            self._progress.grew(stream, FOREVER)
+            self._progress.grew(stream, MAX_TIME)
             self._naming.dispatched.add_streams(records)
         else:
             self._take_host(stream, records)
@@ -265,17 +265,17 @@ class CaptureMatcher(Saved):
 
     def _dated(self, activity: Activity) -> Activity:
         tick, self._reported_rank = self._log.pairs.complete_tick, activity.info.rank
-        log_ns = NEVER if tick == NEVER else self._control.device_clock.ns_at(tick)
+        log_ns = MIN_TIME if tick == MIN_TIME else self._control.device_clock.ns_at(tick)
         self._complete_ns = max(self._complete_ns, self._naming.complete_ns(log_ns))
         activity.complete_ns, activity.is_whole_origin = max(self._complete_ns, 0), True
-        latest_ns = int(activity.tasks["end_ns"][-1]) if len(activity.tasks) else NEVER
+        latest_ns = int(activity.tasks["end_ns"][-1]) if len(activity.tasks) else MIN_TIME
         activity.step_marks = self._steps.take(max(latest_ns, self._complete_ns))
         return activity
 
     def _wind_up(self) -> list[Activity]:
         self._draining, self.finished = True, not self._progress.unread
         activity = self._dated(Activity(info=self.roster.info, origin=self._origin, ended=self.finished))
-        activity.step_marks = STEP_MARKS.join([activity.step_marks, self._steps.take(FOREVER)])
+        activity.step_marks = STEP_MARKS.join([activity.step_marks, self._steps.take(MAX_TIME)])
         return [activity] if self.finished or len(activity.step_marks) else []
 
     def _heartbeat(self) -> list[Activity]:

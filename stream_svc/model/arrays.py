@@ -5,8 +5,8 @@ import numpy as np
 from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
 
 # Earlier and later than any time, with room to add to them.
-NEVER = -(1 << 62)
-FOREVER = 1 << 62
+MIN_TIME = -(1 << 62)
+MAX_TIME = 1 << 62
 
 
 def find(sorted_keys: Rows, keys: Rows) -> Ints:

@@ -15,7 +15,7 @@ from stream_svc.matching.naming.launch_table import LaunchTable
 from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
-from stream_svc.model.arrays import FOREVER, NEVER
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 # Rows of each table that wait for their tasks. `aicpu.data` comes in bursts of up to 32,768 entries.
@@ -36,7 +36,7 @@ class Dispatched(Saved):
         self._streams: dict[int, list[int]] = {}  # by group
         self.in_use = False  # the host has launched such a collective
         self._running: dict[int, int] = {}  # by group: the collective whose first task has ended
-        self.complete_ns = NEVER  # tasks that end before this time are described, if they ever will be
+        self.complete_ns = MIN_TIME  # tasks that end before this time are described, if they ever will be
 
     def _decode(self, records: Records) -> tuple[Columns, Columns, Columns]:
         mode, clock = {"v6": self._control.v6, "expanded": self._control.expanded}, self._control.device_clock
@@ -161,7 +161,7 @@ def _without(table: Columns, rows: Ints) -> Columns:
 
 def _linked(records: Columns, ledger: LaunchTable, through_ns: int) -> tuple[Columns, Columns]:
     """The records that must wait, and the others with their `op`."""
-    due = records.take(slice(records.count_through("ns", min(FOREVER, through_ns + MAX_REPORT_DELAY_NS))))
+    due = records.take(slice(records.count_through("ns", min(MAX_TIME, through_ns + MAX_REPORT_DELAY_NS))))
     if not due.size:
         return records, Columns(due, op=np.empty(0, np.int64))
     ops = ledger.rows.pick("op", ledger.launches_of(due["kernel"], due["ns"]), -1)

@@ -10,8 +10,8 @@ from stream_svc.matching.naming.host_tasks import Launched
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import (
-    FOREVER,
-    NEVER,
+    MAX_TIME,
+    MIN_TIME,
     find,
     largest_in_runs,
     latest_before,
@@ -80,7 +80,7 @@ class Collectives(Saved):
 
     def add(self, launched: Launched) -> None:
         count = launched.collectives.size
-        state = {"bounded": False, "index": _UNNUMBERED, "runs": 0, "ended_ns": NEVER}
+        state = {"bounded": False, "index": _UNNUMBERED, "runs": 0, "ended_ns": MIN_TIME}
         fresh = {name: np.full(count, value, self._ops[name].dtype) for name, value in state.items()}
         self._ops = self._ops.plus(Columns(launched.collectives, **fresh))
         self._details = self._details.plus(launched.details)
@@ -122,9 +122,9 @@ class Collectives(Saved):
     def earliest_open_end(self, since_ns: int) -> int:
         """The earliest time at which a run that has had a task since then may turn out to have ended."""
         if not self._open.size:
-            return FOREVER
+            return MAX_TIME
         ends = np.maximum.reduceat(self._open["end"], run_starts(self._open["op"]))
-        return int(ends[ends >= since_ns].min(initial=FOREVER))
+        return int(ends[ends >= since_ns].min(initial=MAX_TIME))
 
     def advance(self, new: Columns, *, last: bool) -> Runs:
         """`new` are members in the order of their ends. With `last`, unfinished runs are given out too."""
@@ -242,8 +242,8 @@ def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
         tier=tier,
         closed=np.logical_or.reduceat(_closes(members), starts),
         weight=np.add.reduceat(members["weight"], starts, dtype=np.int64),
-        start=np.minimum.reduceat(np.where(timing, members["start"], FOREVER), starts),
-        end=np.maximum.reduceat(np.where(timing, members["end"], NEVER), starts),
+        start=np.minimum.reduceat(np.where(timing, members["start"], MAX_TIME), starts),
+        end=np.maximum.reduceat(np.where(timing, members["end"], MIN_TIME), starts),
         wait=waits[longest],
         wait_peer=np.where(on_peer[longest], members["peer"][longest], UNKNOWN),
         peer=np.maximum.reduceat(members["peer"], starts),
@@ -258,6 +258,6 @@ def _are_over(runs: Columns, lengths: Ints) -> Mask:
     finished = whole | (runs["closed"] & ~runs["bounded"])
     for lane in np.unique(lanes[~over]):
         on_lane = lanes == lane
-        over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max(initial=NEVER))
+        over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max(initial=MIN_TIME))
     open_members = np.cumsum((lengths * ~over)[::-1])[::-1]
     return over | (open_members > MAX_OPEN_MEMBERS)

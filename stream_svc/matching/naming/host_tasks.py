@@ -15,7 +15,7 @@ from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TaskClass
-from stream_svc.model.arrays import FOREVER, NEVER, ordinals
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME, ordinals
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.state import State
 
@@ -104,7 +104,7 @@ class HostTasks(Saved):
         spans, tasks = self._tables["launches"], self._tables["tasks"]
         cut = int(spans["stamp"][spans["begin"] <= wanted].max(initial=wanted))
         due = tasks["stamp"] <= cut
-        horizon = min(horizon, int(tasks["stamp"][~due].min(initial=FOREVER)) - 1)
+        horizon = min(horizon, int(tasks["stamp"][~due].min(initial=MAX_TIME)) - 1)
         launched = None
         if due.any():
             tables = {name: _through(table, cut) for name, table in self._tables.items()}
@@ -113,19 +113,21 @@ class HostTasks(Saved):
             lacking = launches.incomplete(
                 self._progress, detailed=self._control.detailed, grace_ticks=grace_ticks
             )
-            ready = begins <= min(wanted, int(begins[lacking].min(initial=FOREVER)) - 1)
-            horizon = min(horizon, int(begins[~ready].min(initial=FOREVER)) - 1)
+            ready = begins <= min(wanted, int(begins[lacking].min(initial=MAX_TIME)) - 1)
+            horizon = min(horizon, int(begins[~ready].min(initial=MAX_TIME)) - 1)
             if ready.any():
                 launched = self._assemble(launches, ready)
                 self._tables["tasks"] = launches.tasks.only(*tasks).where(~ready).plus(tasks.where(~due))
         self._drop_through(min(horizon, wanted))
         low, high = self._clock.bounds
-        return launched, NEVER if horizon < low else FOREVER if horizon > high else self._clock.ns_at(horizon)
+        return launched, MIN_TIME if horizon < low else MAX_TIME if horizon > high else self._clock.ns_at(
+            horizon
+        )
 
     def _drop_through(self, stamp: int) -> None:
         """A launch that reaches past `stamp` may have tasks left, so all that it holds stays."""
         launches = self._tables["launches"]
-        stamp = min(stamp, int(launches["begin"][launches["stamp"] > stamp].min(initial=FOREVER)))
+        stamp = min(stamp, int(launches["begin"][launches["stamp"] > stamp].min(initial=MAX_TIME)))
         graphs_through = self._progress.through(streams.both(streams.HOST_TASKS)[1])
         for name, table in self._tables.items():
             if name != "tasks" and table.size:
@@ -185,7 +187,7 @@ class HostTasks(Saved):
         by_aicpu = np.logical_or.reduceat(dispatches, starts)
         positions = np.arange(len(rows))
         first = np.minimum(
-            np.minimum.reduceat(np.where(master, positions, FOREVER), starts), starts + counts - 1
+            np.minimum.reduceat(np.where(master, positions, MAX_TIME), starts), starts + counts - 1
         )
         last = np.maximum(np.maximum.reduceat(np.where(master, positions, -1), starts), first)
         tasks["op"][rows] = np.repeat(numbers, counts)

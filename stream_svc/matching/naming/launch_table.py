@@ -11,7 +11,7 @@ from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import Launched, member_key
 from stream_svc.matching.naming.lookup import around
 from stream_svc.matching.saved import Saved
-from stream_svc.model.arrays import FOREVER, NEVER, find
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME, find
 from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 # Host tasks kept. Graphs, which stay for good, have tens of thousands.
@@ -45,7 +45,7 @@ class LaunchTable(Saved):
             role="u1",
             op="i8",
             batch="i4",
-            ran_ns="i8",  # when its latest run ended, on the host's clock; NEVER before the first
+            ran_ns="i8",  # when its latest run ended, on the host's clock; MIN_TIME before the first
             wraps="i4",  # of its stream on the device, at that run
         )
         self._context_names = Columns.empty(key="i8", name="i4")
@@ -54,7 +54,7 @@ class LaunchTable(Saved):
 
     def add(self, launched: Launched) -> None:
         count = launched.tasks.size
-        tasks = Columns(launched.tasks, ran_ns=np.full(count, NEVER), wraps=np.zeros(count, np.int32))
+        tasks = Columns(launched.tasks, ran_ns=np.full(count, MIN_TIME), wraps=np.zeros(count, np.int32))
         self.rows = self.rows.plus(tasks).sorted_by("ns")
         if self.rows.size > MAX_HOST_TASKS:
             eager_first = np.argsort(self.rows["role"] & roles.LASTING, kind="stable")
@@ -65,7 +65,7 @@ class LaunchTable(Saved):
         """Where an id alone identifies a task, the first record of it says which stream it is on."""
         ids, task_streams = self.rows["id"], self.rows["stream"]
         if (ids[1:] <= ids[:-1]).any():
-            first = around(ids, self.rows["ns"], ids, np.full(len(ids), NEVER))[1]
+            first = around(ids, self.rows["ns"], ids, np.full(len(ids), MIN_TIME))[1]
             self.rows = self.rows.where(task_streams == task_streams[first])
 
     def reach_ns(self, start_ns: int) -> int:
@@ -80,7 +80,7 @@ class LaunchTable(Saved):
     def locate(self, ids: Ints, starts_ns: Ints, wraps: Rows) -> tuple[Ints, Mask]:
         """The row of each device task or -1, and whether that row has not run before."""
         before, after = self._around(ids, starts_ns)
-        used_in = np.append(np.where(self.rows["ran_ns"] == NEVER, _UNUSED, self.rows["wraps"]), _NO_ROW)
+        used_in = np.append(np.where(self.rows["ran_ns"] == MIN_TIME, _UNUSED, self.rows["wraps"]), _NO_ROW)
         found, fresh = self._choose(before, after, starts_ns, wraps, used_in)
         claimed_in = np.empty_like(used_in)
         claimed_in[found] = wraps
@@ -96,7 +96,7 @@ class LaunchTable(Saved):
     def launches_of(self, ids: Ints, times_ns: Ints) -> Ints:
         """The row of each task that was running at that time, or -1. It may have been located already."""
         before, after = self._around(ids, times_ns)
-        is_over = self.rows.pick("ran_ns", before, 0) != NEVER
+        is_over = self.rows.pick("ran_ns", before, 0) != MIN_TIME
         return np.where(is_over & self._seem_early(after, times_ns), after, before)
 
     def _around(self, ids: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
@@ -104,7 +104,9 @@ class LaunchTable(Saved):
 
     def _seem_early(self, launches: Ints, starts_ns: Ints) -> Mask:
         """Whether drift can explain that these tasks started before those launches."""
-        early: Mask = self.rows.pick("ns", launches, FOREVER) <= starts_ns + self.reach_ns(int(starts_ns[-1]))
+        early: Mask = self.rows.pick("ns", launches, MAX_TIME) <= starts_ns + self.reach_ns(
+            int(starts_ns[-1])
+        )
         return early
 
     def _choose(
@@ -143,11 +145,11 @@ class LaunchTable(Saved):
         rows["ran_ns"][whole["row"]] = whole["end"] - self.skew_ns
         rows["wraps"][whole["row"]] = whole["wraps"]
 
-        moved_to_ns = np.full(int(rows["stream"].max()) + 1, NEVER)
+        moved_to_ns = np.full(int(rows["stream"].max()) + 1, MIN_TIME)
         moved_to_ns[rows["stream"].take(found).astype(np.intp)] = launched_ns
         moved_to_ns = moved_to_ns.take(rows["stream"])
-        may_run = (rows["ran_ns"] == NEVER) & (rows["ns"] + _NEVER_RAN_MARGIN_NS >= moved_to_ns)
-        may_run |= (rows["ran_ns"] != NEVER) & (rows["ran_ns"] + _RAN_MARGIN_NS >= moved_to_ns)
+        may_run = (rows["ran_ns"] == MIN_TIME) & (rows["ns"] + _NEVER_RAN_MARGIN_NS >= moved_to_ns)
+        may_run |= (rows["ran_ns"] != MIN_TIME) & (rows["ran_ns"] + _RAN_MARGIN_NS >= moved_to_ns)
         self.rows = rows.where(may_run | (rows["role"] & roles.LASTING > 0))
 
     def _measure_skew(self, delays_ns: Ints, now_ns: int) -> None:

@@ -6,7 +6,7 @@ from stream_svc.formats.capture import host, streams
 from stream_svc.matching.naming.spans import ThreadSpans, first_within, innermost, is_followed, outermost
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.pairing.watermarks import Watermarks
-from stream_svc.model.arrays import FOREVER, ordinals
+from stream_svc.model.arrays import MAX_TIME, ordinals
 from stream_svc.model.columns import Columns, Ints, Mask, Rows
 from stream_svc.model.job import group_key
 
@@ -60,7 +60,7 @@ class Launches:
 
     def begins(self) -> Ints:
         """For each task, the stamp at which its launch began. Tasks of one launch are taken together."""
-        begins = np.minimum(self._launches.pick("begin", self._launch_of_task, FOREVER), self.tasks["stamp"])
+        begins = np.minimum(self._launches.pick("begin", self._launch_of_task, MAX_TIME), self.tasks["stamp"])
         begins[self.members] = self.collectives["begin"][self.collective_of_member]
         return begins
 

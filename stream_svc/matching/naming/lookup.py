@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.model.arrays import NEVER, stable_sort
+from stream_svc.model.arrays import MIN_TIME, stable_sort
 from stream_svc.model.columns import Ints
 
 _ID_BITS = 32
@@ -23,7 +23,7 @@ def around(row_ids: Ints, row_times: Ints, ids: Ints, times: Ints) -> tuple[Ints
     table[slots.compress(table.take(slots) != rows)] = _SHARED
     only = table.take(_slots(ids, size)).astype(np.int64)
     is_found = np.append(row_ids, [-1, -1]).take(only) == ids
-    is_later = np.append(row_times, [NEVER, NEVER]).take(only) > times
+    is_later = np.append(row_times, [MIN_TIME, MIN_TIME]).take(only) > times
     before, after = (only + 1) * (is_found & ~is_later) - 1, (only + 1) * (is_found & is_later) - 1
     if len(unsure := np.flatnonzero(only == _SHARED)):
         rows = np.flatnonzero(table.take(slots) == _SHARED)

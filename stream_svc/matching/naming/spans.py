@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.model.arrays import FOREVER, find
+from stream_svc.model.arrays import MAX_TIME, find
 from stream_svc.model.columns import Columns, Ints, Mask, run_lengths, run_starts
 
 _STAMP_BITS = 51
@@ -42,7 +42,7 @@ class ThreadSpans:
 
 def innermost(spans: Columns, at: Ints) -> Ints:
     """For each place, the innermost of the placed spans that encloses it, or -1. The places are in order."""
-    begins = np.append(spans["from"], FOREVER)
+    begins = np.append(spans["from"], MAX_TIME)
     are_apart = bool((begins[1:] >= spans["at"]).all())
     if are_apart and spans.size * 3 <= len(at):
         return _painted(spans, at)
@@ -80,7 +80,7 @@ def _painted(spans: Columns, at: Ints) -> Ints:
 
 
 def outermost(spans: Columns) -> Columns:
-    later_begins = np.append(np.minimum.accumulate(spans["from"][::-1])[::-1][1:], FOREVER)
+    later_begins = np.append(np.minimum.accumulate(spans["from"][::-1])[::-1][1:], MAX_TIME)
     return spans.where(spans["from"] < later_begins[: spans.size])
 
 

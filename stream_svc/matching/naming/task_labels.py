@@ -19,7 +19,7 @@ from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TASKS, Activity, TaskClass
-from stream_svc.model.arrays import FOREVER, NEVER
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows
 
 # Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.
@@ -130,7 +130,7 @@ class TaskLabeller(Saved):
     def _are_not_the_hosts(self, tasks: Columns, host_ns: int) -> Mask:
         """Tasks that need no new host record, although the host has written nothing since they began."""
         replayed = self._ledger.rows.pick("role", tasks["row"], 0) & roles.LASTING > 0
-        if not self.dispatched.in_use or host_ns == NEVER:
+        if not self.dispatched.in_use or host_ns == MIN_TIME:
             return replayed
         return replayed | ((tasks["row"] < 0) & self.dispatched.on_known_streams(tasks["stream"]))
 
@@ -225,7 +225,7 @@ class TaskLabeller(Saved):
 
     def complete_ns(self, log_ns: int) -> int:
         """The time by which all has been given out, if the log has been paired up to `log_ns`."""
-        held_ns = min(log_ns, int(self.held["end"].min(initial=FOREVER)) - 1)
+        held_ns = min(log_ns, int(self.held["end"].min(initial=MAX_TIME)) - 1)
         # A run whose last task is a second overdue is waiting for a peer, or has lost a record.
         return min(held_ns, self.collectives.earliest_open_end(held_ns - 10**9) - 1)
 

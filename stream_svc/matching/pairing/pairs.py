@@ -14,7 +14,7 @@ import numpy as np
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
 from stream_svc.matching.saved import Saved
-from stream_svc.model.arrays import FOREVER, NEVER, stable_sort
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME, stable_sort
 from stream_svc.model.columns import Columns, Ints, Mask
 
 # A record may come this many records later than its time says. As many are held back until a flush.
@@ -40,7 +40,7 @@ class PairMatcher(Saved):
         self._waiting = Columns.empty(key="i8", tick="i8", code="u1")
         self._held = self._waiting
         self._recent_ticks = np.empty(0, np.int64)
-        self.complete_tick = NEVER  # every task that ends by now has been given out
+        self.complete_tick = MIN_TIME  # every task that ends by now has been given out
         self.unmatched_starts = 0
         self.unmatched_ends = 0
 
@@ -57,11 +57,11 @@ class PairMatcher(Saved):
         recent = np.concatenate([self._recent_ticks, records["tick"][-REORDER_RECORDS:]])
         self._recent_ticks = recent[-REORDER_RECORDS:]
         known = len(recent) >= REORDER_RECORDS
-        return self._match(records, int(self._recent_ticks.min()) - 1 if known else NEVER)
+        return self._match(records, int(self._recent_ticks.min()) - 1 if known else MIN_TIME)
 
     def flush(self) -> Columns:
         """The log has paused: wait no longer for records that are out of order."""
-        return self._match(self._held.take(slice(0)), FOREVER)
+        return self._match(self._held.take(slice(0)), MAX_TIME)
 
     def finish(self) -> Columns:
         tasks = self.flush()

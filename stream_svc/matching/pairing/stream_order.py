@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.matching.saved import Saved
-from stream_svc.model.arrays import NEVER, stable_sort
+from stream_svc.model.arrays import MIN_TIME, stable_sort
 from stream_svc.model.columns import Columns, Ints, Mask, Rows, run_lengths, run_starts
 
 # Flips of the device that are kept: those of a week, at one wrap in ten seconds.
@@ -68,7 +68,7 @@ class StreamOrder(Saved):
         end_before, step_before = tasks["end"][leaps - 1], steps[leaps - 1]
         task_streams = tasks["stream"][leaps]
         for first in np.flatnonzero((leaps == 0) | (tasks["stream"][leaps - 1] != task_streams)):
-            end_before[first], step_before[first] = self._trend.get(int(task_streams[first]), (NEVER, -1))
+            end_before[first], step_before[first] = self._trend.get(int(task_streams[first]), (MIN_TIME, -1))
         was_counting = (step_before == 0) | (step_before == 1)
         wrapped = -steps[leaps] > np.where(was_counting, _HALF_RANGE, _NEARLY_ALL_IDS)
         straggles = (steps[leaps] > _LAST_IDS) & (tasks["start"][leaps] < end_before)

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_svc.formats.capture import streams
 from stream_svc.matching.saved import Saved
-from stream_svc.model.arrays import FOREVER, NEVER
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import Ints, Mask
 
 _AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)
@@ -40,7 +40,7 @@ class Watermarks(Saved):
         return any(stream in self.stamps for stream in streams.both(kind))
 
     def through(self, stream: str) -> int:
-        return FOREVER if self.is_over(stream) else self.stamps.get(stream, NEVER)
+        return MAX_TIME if self.is_over(stream) else self.stamps.get(stream, MIN_TIME)
 
     def through_each(self, kind: str, lasting: Mask) -> Ints | int:
         """For each record, how far its own stream of that kind has come: a graph's, or the other."""
