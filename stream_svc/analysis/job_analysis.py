@@ -20,7 +20,7 @@ from stream_svc.analysis.steps.peers import find_peers
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.state import State
+from stream_svc.model.state import State, load_state
 from stream_svc.model.summary import Summary
 from stream_svc.topology.hccl.audit import Audit, audit
 
@@ -170,13 +170,15 @@ class JobAnalysis:
     def save(self) -> State:
         return {
             "senders": self.senders,
-            **self.attempts.totals.save(),
+            **msgspec.structs.asdict(self.attempts.totals.save()),
             "link_totals": [[link, *total] for link, total in self.notes.link_totals.items()],
         }
 
     def load(self, state: State) -> None:
         self.senders = msgspec.convert(state["senders"], dict[str, Sender])
-        self.attempts.totals.load(state)
+        load_state(
+            self.attempts.totals, {key: state[key] for key in ("waited_ns", "bus_totals", "unaligned")}
+        )
         self.notes.link_totals = {link: total for link, *total in state["link_totals"]}
 
 

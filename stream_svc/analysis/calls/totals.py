@@ -6,9 +6,9 @@ import numpy as np
 
 from stream_svc.analysis.node.names import renumbered
 from stream_svc.analysis.node.totals import MAX_LABEL_CHARS
-from stream_svc.model.bounded import remember
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows, Strings
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 
 MAX_ALGORITHMS = 63
 # Each is two series. A job has a few dozen; the oldest go first.
@@ -18,11 +18,17 @@ MAX_BUS_KINDS = 1024
 BusKey = tuple[str, str, str, str]
 
 
+class CallTotalsState(Shape):
+    waited_ns: Floats
+    bus_totals: list[tuple[str, str, str, str, float, float]]  # a `BusKey`, then its bytes and seconds
+    unaligned: int
+
+
 class CallTotals:
     def __init__(self) -> None:
         # By rank. Waits in sends and receives are left out: a healthy pipeline is full of them.
         self.waited_ns: Floats = np.zeros(0)
-        self.bus: dict[BusKey, tuple[float, float]] = {}  # bytes and seconds
+        self.bus = BoundedDict[BusKey, tuple[float, float]](MAX_BUS_KINDS)  # bytes and seconds
         self.unaligned = 0
         self._algorithms = Strings()
 
@@ -31,7 +37,7 @@ class CallTotals:
 
     def add_transfer(self, key: BusKey, bus_bytes: float, seconds: float) -> None:
         before = self.bus.get(key, (0.0, 0.0))
-        remember(self.bus, [(key, (before[0] + bus_bytes, before[1] + seconds))], MAX_BUS_KINDS)
+        self.bus[key] = before[0] + bus_bytes, before[1] + seconds
 
     def number_algorithms(self, column: Rows, strings: Sequence[str]) -> Rows:
         """From a summary's numbers to the job's."""
@@ -44,14 +50,13 @@ class CallTotals:
     def algorithm(self, number: int) -> str | None:
         return self._algorithms.values[number] if number >= 0 else None
 
-    def save(self) -> State:
-        bus = [[*key, *total] for key, total in self.bus.items()]
-        return {"waited_ns": self.waited_ns, "bus_totals": bus, "unaligned": self.unaligned}
+    def save(self) -> CallTotalsState:
+        bus = [(*key, *total) for key, total in self.bus.items()]
+        return CallTotalsState(self.waited_ns, bus, self.unaligned)
 
-    def load(self, state: State) -> None:
-        self.waited_ns, self.unaligned = state["waited_ns"], state["unaligned"]
-        for op, algorithm, role, size_class, bus_bytes, seconds in state["bus_totals"]:
-            self.bus[op, algorithm, role, size_class] = bus_bytes, seconds
+    def load(self, state: CallTotalsState) -> None:
+        self.waited_ns, self.unaligned = state.waited_ns, state.unaligned
+        self.bus.update((row[:4], row[4:]) for row in state.bus_totals)
 
 
 def plus(first: Floats, second: Rows) -> Floats:

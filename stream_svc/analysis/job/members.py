@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stream_svc.model.bounded import remember
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Rows
 from stream_svc.model.findings import Culprit
 from stream_svc.model.job import RankInfo
@@ -87,7 +87,7 @@ class Members:
         self.version = 0  # changes with the ranks of the present attempt, and with any `RankInfo`
         self._restart: _Restart | None = None
         self._last_heard: Member | None = None
-        self._claims: dict[tuple[str, int], RankInfo] = {}
+        self._claims = BoundedDict[tuple[str, int], RankInfo](MAX_CLAIMS)
 
     def update(self, summary: Summary, now_s: float) -> MemberChanges:
         changes = MemberChanges()
@@ -145,7 +145,8 @@ class Members:
             return self._admit(summary.node, progress, info or RankInfo(rank=rank), changes)
         restarts = _has_restarted(member, progress, info) if is_own else _has_moved(member, progress)
         if not is_own and not restarts and not _may_take_over(member, progress, now_s):
-            remember(self._claims, [((summary.node, rank), info)] if info else [], MAX_CLAIMS)
+            if info:
+                self._claims[summary.node, rank] = info
             changes.ignored.append(rank)
             return None
         same_steps = summary.epoch == member.as_of[0] and progress.generation == member.progress.generation

@@ -2,7 +2,7 @@
 
 from stream_svc.analysis.node.totals import saturated
 from stream_svc.model.activity import LinkType
-from stream_svc.model.bounded import remember
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.summary import Summary
@@ -14,16 +14,16 @@ MAX_LINKS = 32_768
 
 class Notes:
     def __init__(self) -> None:
-        self.findings: dict[str, Finding] = {}
-        self.notices: dict[tuple[str, str], Notice] = {}
-        self.inputs: dict[str, InputNote] = {}
+        self.findings = BoundedDict[str, Finding](MAX_NOTES)
+        self.notices = BoundedDict[tuple[str, str], Notice](MAX_NOTES)
+        self.inputs = BoundedDict[str, InputNote](MAX_NOTES)
         self.links: dict[tuple[int, int, int], list[int]] = {}  # bytes and ns
         self.link_totals: dict[int, list[int]] = {}
 
     def add(self, summary: Summary) -> None:
-        remember(self.findings, ((item.id, item) for item in summary.findings), MAX_NOTES)
-        remember(self.notices, (((item.path, item.reason), item) for item in summary.notices), MAX_NOTES)
-        remember(self.inputs, ((item.path, item) for item in summary.inputs), MAX_NOTES)
+        self.findings.update((item.id, item) for item in summary.findings)
+        self.notices.update(((item.path, item.reason), item) for item in summary.notices)
+        self.inputs.update((item.path, item) for item in summary.inputs)
         for source, target, size, time_ns, link in summary.transfers.tolist():
             link = link if link < len(LinkType) else LinkType.OTHER.value
             totals = [self.link_totals.setdefault(link, [0, 0])]

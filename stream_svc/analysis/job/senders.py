@@ -8,6 +8,7 @@ from itertools import pairwise
 import msgspec
 
 from stream_svc.analysis.node.totals import saturated
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import COUNTERS, CollectiveTotal, Summary, Totals
 
 # Gaps that a late message may still fill. Older ones stay counted as lost.
@@ -18,12 +19,12 @@ MAX_EPOCHS = 4
 MAX_COLLECTIVE_KINDS = 256
 
 
-class Epoch(msgspec.Struct, kw_only=True):
+class Epoch(Shape, kw_only=True):
     totals: Totals = msgspec.field(default_factory=Totals)
     latest: int = 0  # the sequence that `totals` is of
     # The first and last of each run of sequences whose calls have come, in order. What precedes
     # the first run was sent before this aggregator listened, and is not lost.
-    heard: list[tuple[int, int]] = []
+    heard: list[tuple[int, int]] = msgspec.field(default_factory=list)
     written_off: int = 0  # messages in gaps that were closed for good
 
     def hear(self, sequence: int) -> bool:
@@ -44,8 +45,8 @@ class Epoch(msgspec.Struct, kw_only=True):
         return self.written_off + sum(after[0] - before[1] - 1 for before, after in pairwise(self.heard))
 
 
-class Sender(msgspec.Struct, kw_only=True):
-    epochs: dict[int, Epoch] = {}
+class Sender(Shape, kw_only=True):
+    epochs: dict[int, Epoch] = msgspec.field(default_factory=dict)
     closed_until: int = -1  # epochs up to it are added up in `closed`
     closed: Epoch | None = None
     lost: int = 0

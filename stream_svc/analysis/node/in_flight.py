@@ -1,11 +1,13 @@
 """Where a rank stands in each of its groups: what it has finished, and what it is still in."""
 
+from typing import Annotated
+
 import numpy as np
 
 from stream_svc.model.activity import IN_FLIGHT
 from stream_svc.model.columns import UNKNOWN, Mask, Rows
 from stream_svc.model.ops import IS_POINT_TO_POINT
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import PENDING, POSITIONS
 
 # A host runs about a thousand launches ahead of a stuck device. Only the oldest decide a stall.
@@ -15,6 +17,11 @@ MAX_GROUPS_OF_A_RANK = 256
 
 # The group, then the op and peer of a send or receive, whose `seq` counts apart.
 _Lane = tuple[int, int, int]
+
+
+class InFlightState(Shape):
+    pending: Annotated[Rows, PENDING]
+    positions: Annotated[Rows, POSITIONS]
 
 
 class InFlight:
@@ -66,17 +73,15 @@ class InFlight:
         """Rows of `POSITIONS`."""
         return [(rank, group, seq) for group, seq in self._finished.items()]
 
-    def save(self) -> State:
-        return {
-            "pending": np.array(self.pending(0, MAX_UNFINISHED), PENDING.dtype),
-            "positions": np.array(self.positions(0), POSITIONS.dtype),
-        }
+    def save(self) -> InFlightState:
+        pending = np.array(self.pending(0, MAX_UNFINISHED), PENDING.dtype)
+        return InFlightState(pending, np.array(self.positions(0), POSITIONS.dtype))
 
-    def load(self, state: State) -> None:
-        self._finished = {group: seq for _, group, seq in state["positions"].tolist()}
+    def load(self, state: InFlightState) -> None:
+        self._finished = {group: seq for _, group, seq in state.positions.tolist()}
         self._open = {
             (_lane(group, op, peer), seq if seq != UNKNOWN else -start): (start, op)
-            for _, group, seq, start, peer, op in state["pending"].tolist()
+            for _, group, seq, start, peer, op in state.pending.tolist()
         }
 
 

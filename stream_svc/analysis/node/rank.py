@@ -9,7 +9,7 @@ from stream_svc.analysis.node.recording import StepCutter
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase
 from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
 from stream_svc.model.job import RankInfo
-from stream_svc.model.state import State
+from stream_svc.model.state import State, load_state
 from stream_svc.model.summary import STEP_HISTORY, STEPS, RankProgress, StepFlag
 
 # Recordings of one rank that are open at once. One that never ended is closed by the fifth.
@@ -192,7 +192,7 @@ class RankTracker:
     def load(self, state: State) -> None:
         self.info = msgspec.convert(state["info"], RankInfo)
         self.progress = msgspec.convert(state["progress"], RankProgress)
-        self.in_flight.load(state["in_flight"])
+        load_state(self.in_flight, state["in_flight"])
         self.history, self._unsent_steps = state["history"], [state["unsent_steps"]]
         self.operators = [(name, time) for name, time in state["operators"]]
         for kind, coverage in self._coverage.items():
