@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -27,6 +27,10 @@ class BoundedDict(OrderedDict[_Key, _Value]):
             oldest = self.popitem(last=False)
             if self._on_evict is not None:
                 self._on_evict(*oldest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `copy`, which would otherwise leave out the limit."""
+        return type(self), (self.limit, list(self.items())), vars(self)
 
     def renew(self, key: _Key, value: _Value) -> None:
         """Store it as the newest. Unlike `move_to_end`, this order is also the one that is saved."""

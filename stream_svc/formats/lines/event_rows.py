@@ -17,18 +17,18 @@ def integers(values: Iterable[int]) -> Ints:
     return np.fromiter(values, np.int64)
 
 
-def task_rows(lines: list[TaskLine], ledger: ReorderBuffer) -> Rows:
+def task_rows(lines: list[TaskLine], buffer: ReorderBuffer) -> Rows:
     return TASKS.rows(
         len(lines),
         start_ns=integers([line.start_ns for line in lines]),
         end_ns=integers([line.end_ns for line in lines]),
-        name=integers(map(ledger.string_number, [line.name for line in lines])),
+        name=integers(map(buffer.string_number, [line.name for line in lines])),
         stream=_or_unknown([line.stream for line in lines]),
         task_class=TaskClass.COMPUTE,
     )
 
 
-def collective_rows(lines: list[CollectiveLine], ledger: ReorderBuffer) -> Rows:
+def collective_rows(lines: list[CollectiveLine], buffer: ReorderBuffer) -> Rows:
     spellings = [line.op for line in lines]
     ends = [
         (UNTIMED if line.finished else IN_FLIGHT) if line.end_ns is None else line.end_ns for line in lines
@@ -37,12 +37,12 @@ def collective_rows(lines: list[CollectiveLine], ledger: ReorderBuffer) -> Rows:
         len(lines),
         start_ns=integers([line.start_ns for line in lines]),
         end_ns=integers(ends),
-        group=np.fromiter(map(ledger.group_key, [line.group for line in lines]), np.uint64),
+        group=np.fromiter(map(buffer.group_key, [line.group for line in lines]), np.uint64),
         seq=_or_unknown([line.seq for line in lines]),
         bytes=_or_unknown([line.bytes for line in lines]),
         peer=_or_unknown([line.peer for line in lines]),
-        algorithm=integers(map(ledger.string_number, [line.algorithm for line in lines])),
-        op_type=integers(map(ledger.string_number, spellings)),
+        algorithm=integers(map(buffer.string_number, [line.algorithm for line in lines])),
+        op_type=integers(map(buffer.string_number, spellings)),
         op=op_numbers(spellings),
     )
 

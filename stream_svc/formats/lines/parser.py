@@ -3,16 +3,19 @@
 import abc
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import ClassVar
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ClassVar
 
-from stream_svc.formats.lines.json_lines import Fields
-from stream_svc.formats.lines.rank_rows import NEVER
-from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
+import msgspec
+
+from stream_svc.formats.lines.json_lines import Fields, as_text, load_object, plain
+from stream_svc.formats.lines.reorder_buffer import ReorderBuffer, ReorderBufferState
+from stream_svc.model.arrays import MAX_TIME
+from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
 
 # Unknown kinds that are counted by name; the rest share one count.
@@ -21,12 +24,18 @@ _KIND_CHARS = 40
 _ANY_START = re.compile(rb'start_?ns"\s*:\s*"?(\d{1,19})', re.IGNORECASE)
 
 
+class LineParserState(Shape):
+    buffer: ReorderBufferState = msgspec.field(name="ledger")
+    skipped_kinds: dict[str, int]
+
+
 class LineParser(abc.ABC):
     name: ClassVar[str]
+    kinds: ClassVar[Collection[str]]  # of line that it reads, in their plain spelling
     start_pattern: ClassVar[re.Pattern[bytes]]  # finds the start times in text as it is usually written
 
-    def __init__(self, ledger: ReorderBuffer) -> None:
-        self.ledger = ledger
+    def __init__(self, buffer: ReorderBuffer) -> None:
+        self.buffer = buffer
         self.skipped_kinds: Counter[str] = Counter()
         self._loose_groups: list[Group] = []
 
@@ -48,24 +57,62 @@ class LineParser(abc.ABC):
         """The source is gone, or begins anew."""
 
     @abc.abstractmethod
-    def _tracks_of(self, source: str) -> Iterable[int]: ...
+    def _attempts_of(self, source: str) -> Iterable[int]: ...
+
+    @abc.abstractmethod
+    def _from_fields(self, kind: str, fields: Fields, source: str, stats: ReadStats) -> Any:
+        """The typed line, or None if nothing is left to do with it."""
+
+    @abc.abstractmethod
+    def save(self) -> LineParserState: ...
 
     @classmethod
     def earliest_start(cls, text: bytes) -> int:
         """Far cheaper than parsing, for looking ahead."""
-        return min(map(int, cls.start_pattern.findall(text) or _ANY_START.findall(text)), default=NEVER)
+        return min(map(int, cls.start_pattern.findall(text) or _ANY_START.findall(text)), default=MAX_TIME)
 
     def release(
-        self, *, frontier_ns: int = NEVER, busy: Collection[str] = (), now_ns: int | None = None
+        self, *, watermark_ns: int = MAX_TIME, busy: Collection[str] = (), now_ns: int | None = None
     ) -> Reading:
-        """What is due, given that the `busy` sources have unread lines, none starting before the frontier."""
-        tracks = {number for source in busy for number in self._tracks_of(source)}
+        """What is due. The `busy` sources have unread lines, of which none starts before the watermark."""
+        attempts = {number for source in busy for number in self._attempts_of(source)}
         groups, self._loose_groups = self._loose_groups, []
-        return Reading(activities=self.ledger.release(frontier_ns, tracks, now_ns), groups=groups)
+        return Reading(activities=self.buffer.release(watermark_ns, attempts, now_ns), groups=groups)
 
     def end(self) -> None:
-        for track in self.ledger.tracks.values():
-            track.ended = track.news = True
+        for attempt in self.buffer.attempts.values():
+            attempt.ended = attempt.changed = True
+
+    def _decode(
+        self,
+        items: Iterable[tuple[int, Any]],
+        strict: Callable[[bytes], Any],
+        source: str,
+        stats: ReadStats,
+        load: Callable[[bytes], Fields | None] = load_object,
+    ) -> list[Any]:
+        """What the numbered items hold. `strict` is fast; one that it refuses is read loosely by `load`."""
+        lines = []
+        for number, item in items:
+            try:
+                lines.append(strict(item))
+            except (ValueError, RecursionError):
+                try:
+                    if (fields := load(item)) is not None and (line := self._loose(fields, source, stats)):
+                        lines.append(line)
+                except InputError as error:
+                    noun = "line" if load is load_object else "object"
+                    stats.reject(source, error.reason or "bad_line", f"{noun} {number}: {error}")
+        return lines
+
+    def _loose(self, fields: Fields, source: str, stats: ReadStats) -> Any:
+        if "kind" not in fields:
+            raise InputError("it has no `kind`")
+        kind = as_text("kind", fields["kind"])
+        if plain(kind) in self.kinds:
+            return self._from_fields(plain(kind), fields, source, stats)
+        self._skip(kind, stats)
+        return None
 
     def _skip(self, kind: str, stats: ReadStats) -> None:
         kind = clipped(kind, _KIND_CHARS)
@@ -73,9 +120,6 @@ class LineParser(abc.ABC):
         self.skipped_kinds[kind if fits else "others"] += 1
         stats.records["skipped"] += 1
 
-    def save(self) -> State:
-        return {"ledger": self.ledger.save(), "skipped_kinds": dict(self.skipped_kinds)}
-
-    def load(self, state: State) -> None:
-        self.ledger.load(state["ledger"])
-        self.skipped_kinds = Counter(state["skipped_kinds"])
+    def _load_shared(self, state: LineParserState) -> None:
+        self.buffer.load(state.buffer)
+        self.skipped_kinds = Counter(state.skipped_kinds)

@@ -8,7 +8,7 @@ import msgspec
 from stream_svc.formats.lines.formats import format_of_line, line_parsers
 from stream_svc.formats.lines.json_lines import is_object
 from stream_svc.formats.lines.parser import LineParser
-from stream_svc.formats.text import check_json_depth, to_utf8
+from stream_svc.formats.text import to_utf8
 from stream_svc.formats.traces.document import Document
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
@@ -57,9 +57,8 @@ def _format(data: bytes) -> type[LineParser] | None:
 
 def _objects(text: bytes) -> Iterator[msgspec.Raw]:
     """Each as it is written, so that no time loses a digit on the way."""
-    check_json_depth(text)
     try:
         for value in _VALUES(text):
             yield from _ITEMS(value) if memoryview(value)[0] == ord("[") else (value,)
-    except msgspec.MsgspecError as error:
+    except (msgspec.MsgspecError, RecursionError) as error:
         raise InputError(f"{error}; write one whole object a line") from None

@@ -1,10 +1,10 @@
 """Finds the times of one file that cannot be nanoseconds on the clock of its other lines."""
 
-import msgspec
 import numpy as np
 
 from stream_svc.model.columns import Rows
 from stream_svc.model.read_stats import Notice, ReadStats
+from stream_svc.model.state import Shape
 
 _DAY_NS = 86_400 * 10**9
 MAX_SPAN_NS = 30 * _DAY_NS  # of one task, call or step
@@ -16,7 +16,7 @@ _UNIX_SECONDS = (1_600_000_000, 2_100_000_000)  # the years 2020 to 2036
 _OTHER_UNITS = {"seconds": (1, 10**3), "milliseconds": (10**3, 10**5), "microseconds": (10**6, 10**7)}
 
 
-class TimeCheck(msgspec.Struct):
+class TimeCheck(Shape):
     usual_ns: int | None = None
 
     def plausible(self, tables: list[Rows], path: str, stats: ReadStats) -> list[np.ndarray]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from stream_svc.formats.lines.json_lines import BadLine, as_time
 from stream_svc.formats.lines.spellings import frame_texts
 from stream_svc.formats.text import load_json
 from stream_svc.formats.traces.document import Document, object_keys
 from stream_svc.formats.traces.plain_pickle import load_plain
 from stream_svc.formats.traces.pytorch import NO_GROUP, WORLD, byte_count, elements, keys, process_group, text
-from stream_svc.formats.values import number, rank_number, whole_number
+from stream_svc.formats.values import nanoseconds, number, rank_number, whole_number
 from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, UNTIMED, Activity, Stack
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.errors import InputError
@@ -135,8 +134,8 @@ def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: Read
             raise InputError(f"its entries have over {MAX_SHAPES:,} tensors")
         try:
             entry = _entry(fields, groups)
-        except BadLine as error:
-            stats.reject(path, error.reason, f"entry {index}: {error}")
+        except InputError as error:
+            stats.reject(path, error.reason or "bad_line", f"entry {index}: {error}")
         else:
             entries.append((whole_number(fields.get("record_id"), _MAX_NUMBER) or 0, entry))
     stats.records["event"] += len(entries)
@@ -145,9 +144,9 @@ def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: Read
 
 def _entry(fields: dict[str, Any], groups: dict[str, Group]) -> _Entry:
     created = fields.get("time_created_ns")
-    created_ns = as_time("time_created_ns", text(created) if isinstance(created, str) else created)
+    created_ns = nanoseconds("time_created_ns", text(created) if isinstance(created, str) else created)
     if not 0 <= created_ns < 1 << 62:
-        raise BadLine("`time_created_ns` is no time", "bad_time")
+        raise InputError("`time_created_ns` is no time", "bad_time")
     pair = fields.get("process_group")
     group, description = map(text, pair) if isinstance(pair, list | tuple) and len(pair) == 2 else ("", "")
     if group and group not in groups:
@@ -249,5 +248,5 @@ def _stack(entries: list[_Entry]) -> Stack | None:
         return None
     try:
         return Stack(oldest.created_ns, frame_texts(oldest.frames))
-    except BadLine:
+    except InputError:
         return None

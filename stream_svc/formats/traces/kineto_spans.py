@@ -2,17 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import msgspec
 
-from stream_svc.formats.lines.json_lines import BadLine, as_time
 from stream_svc.formats.text import MAX_JSON_DEPTH, load_json, to_utf8
-from stream_svc.formats.values import fields
+from stream_svc.formats.values import exact_decimal, fields, nanoseconds, quoted
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.text import clipped
 
 # Python's own parser takes what the fast one refuses, and needs about ten times the text's size.
 MAX_IRREGULAR_BYTES = 256 << 20
@@ -86,7 +83,7 @@ def _split(utf8: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:
 
 
 def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: str, stats: ReadStats) -> Trace:
-    base_ns = as_time("baseTimeNanoseconds", _decoded(header.get("basetimenanoseconds", _NULL)) or 0)
+    base_ns = nanoseconds("baseTimeNanoseconds", _decoded(header.get("basetimenanoseconds", _NULL)) or 0)
     if not 0 <= base_ns < 1 << 61:
         raise InputError("`baseTimeNanoseconds` is no time")
     distributed = fields(_decoded(header.get("distributedinfo", _NULL)))
@@ -101,11 +98,11 @@ def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: st
             category = event.cat.strip().lower()
             spans = _list_for(trace, event, category)
             if spans is not None:
-                start_ns = base_ns + _nanoseconds("ts", event.ts)
-                end_ns = start_ns + _nanoseconds("dur", event.dur)
+                start_ns = base_ns + _from_microseconds("ts", event.ts)
+                end_ns = start_ns + _from_microseconds("dur", event.dur)
                 spans.append(Span(event.name, category, event.tid, start_ns, end_ns, event.args))
-        except BadLine as error:
-            stats.reject(path, error.reason, f"event {index}: {error}")
+        except InputError as error:
+            stats.reject(path, error.reason or "bad_line", f"event {index}: {error}")
     for spans in (trace.device, trace.host):
         spans.sort(key=lambda span: span.start_ns)
     return trace
@@ -125,7 +122,7 @@ def _respelled(raw: msgspec.Raw) -> _Event:
     try:
         members = fields(msgspec.json.decode(raw, type=dict[str, msgspec.Raw]))
     except msgspec.DecodeError:
-        raise BadLine("not an object") from None
+        raise InputError("not an object") from None
     ph, name, cat, tid = (
         str(_decoded(members.get(key, _NULL)) or "") for key in ("ph", "name", "cat", "tid")
     )
@@ -133,16 +130,13 @@ def _respelled(raw: msgspec.Raw) -> _Event:
     return _Event(ph, name, cat, tid, ts, dur, args)
 
 
-def _nanoseconds(name: str, raw: msgspec.Raw) -> int:
+def _from_microseconds(name: str, raw: msgspec.Raw) -> int:
     written = bytes(raw).strip(b'" ').decode(errors="replace").replace("\\t", "")
-    try:
-        value = Decimal(written)
-    except InvalidOperation:
-        value = Decimal("NaN")
-    if not value.is_finite() or not 0 <= value < _MAX_MICROSECONDS:
-        raise BadLine(f"`{name}` is {clipped(written, 40)}, not a number of microseconds", "bad_time")
+    value = exact_decimal(written)
+    if value is None or not 0 <= value < _MAX_MICROSECONDS:
+        raise InputError(f"`{name}` is {quoted(written)}, not a number of microseconds", "bad_time")
     if name == "ts" and int(value.as_tuple().exponent) > 0:
-        raise BadLine(f"`ts` is {clipped(written, 40)}, which has lost precision", "lost_precision")
+        raise InputError(f"`ts` is {quoted(written)}, which has lost precision", "lost_precision")
     return round(value * 1000)
 
 

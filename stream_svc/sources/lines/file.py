@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stream_svc.formats.lines.formats import format_of_line
 from stream_svc.formats.lines.parser import LineParser
-from stream_svc.formats.lines.rank_rows import NEVER
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
 from stream_svc.sources.walker import display_path
@@ -49,7 +49,7 @@ class LineFile:
     sniffed_size: int = -1
     behind_bytes: int = 0
     unsurveyed_bytes: int = 0
-    floor_ns: int = NEVER  # no unread line starts earlier
+    floor_ns: int = MAX_TIME  # no unread line starts earlier
     _ahead: LineTail | None = None
     _surveyed: bool = True
     _pieces: deque[tuple[int, int]] = field(default_factory=deque)  # unread: where each ends, its earliest
@@ -87,7 +87,7 @@ class LineFile:
         self.behind_bytes = piece.behind_bytes
         while self._pieces and self._pieces[0][0] <= self.tail.position:
             self._pieces.popleft()
-        self.floor_ns = min((earliest for _, earliest in self._pieces), default=NEVER)
+        self.floor_ns = min((earliest for _, earliest in self._pieces), default=MAX_TIME)
         if piece.restarted or not piece.behind_bytes or not self._pieces:
             self.drop_survey()
             if piece.behind_bytes:
@@ -95,6 +95,6 @@ class LineFile:
         return piece
 
     def drop_survey(self) -> None:
-        self._ahead, self._surveyed, self.floor_ns = None, True, NEVER
+        self._ahead, self._surveyed, self.floor_ns = None, True, MAX_TIME
         self.unsurveyed_bytes = 0
         self._pieces.clear()

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from stream_svc.formats.lines.formats import line_parsers
-from stream_svc.formats.lines.rank_rows import NEVER
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
-from stream_svc.model.state import State
+from stream_svc.model.state import State, load_state
 from stream_svc.sources.files.tail import PIECE_BYTES
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
 from stream_svc.sources.lines.folder import LineFolder
@@ -63,14 +63,14 @@ class LinesReader:
         elif final:
             self._finish(poll)
         elif had_news or self._held_rows:
-            self._release(poll, NEVER, (), time.time_ns())
+            self._release(poll, MAX_TIME, (), time.time_ns())
         if (had_news and not self._busy) or poll.finished or (poll.activities and not self._note):
             self._describe(poll.stats)
         return poll
 
     @property
     def _held_rows(self) -> int:
-        return sum(parser.ledger.held_rows for parser in self._parsers)
+        return sum(parser.buffer.held_rows for parser in self._parsers)
 
     def _piece_bytes(self) -> int:
         if len(self._busy) < 2:
@@ -124,18 +124,18 @@ class LinesReader:
                     "over a million lines stand before earlier ones, so steps may lack some; sort by time"
                 )
                 poll.stats.notices.append(Notice(self._path, "out_of_order", message))
-            self._release(poll, NEVER - 1, (), None)
+            self._release(poll, MAX_TIME - 1, (), None)
         elif not any(file.needs_survey for file in self._busy):
-            frontier = min(NEVER - 1, *(file.floor_ns for file in self._busy))
-            poll.position_ns = frontier if frontier < NEVER - 1 else None
-            tracks = sum(len(parser.ledger.tracks) for parser in self._parsers)
+            frontier = min(MAX_TIME - 1, *(file.floor_ns for file in self._busy))
+            poll.position_ns = frontier if frontier < MAX_TIME - 1 else None
+            tracks = sum(len(parser.buffer.attempts) for parser in self._parsers)
             enough = min(ROWS_AN_ACTIVITY * tracks, MAX_HELD_ROWS // 4)
             if frontier != self._released[0] and held - self._released[1] >= enough:
                 self._release(poll, frontier, [file.source for file in self._busy], time.time_ns())
 
     def _release(self, poll: ReadResult, frontier_ns: int, busy: Collection[str], now_ns: int | None) -> None:
         for parser in self._parsers:
-            reading = parser.release(frontier_ns=frontier_ns, busy=busy, now_ns=now_ns)
+            reading = parser.release(watermark_ns=frontier_ns, busy=busy, now_ns=now_ns)
             poll.activities += reading.activities
             poll.groups += reading.groups
         self._released = (frontier_ns, self._held_rows)
@@ -147,7 +147,7 @@ class LinesReader:
         self._folder.explain_unread(poll.stats)
         for parser in self._parsers:
             parser.end()
-        self._release(poll, NEVER, (), None)
+        self._release(poll, MAX_TIME, (), None)
         poll.finished = True
 
     def _describe(self, stats: ReadStats) -> None:
@@ -155,7 +155,7 @@ class LinesReader:
         parsers = [parser for parser in self._parsers if any(file.parser is parser for file in files)]
         if not parsers:
             return
-        ranks = {track.info.rank for parser in parsers for track in parser.ledger.tracks.values()} - {None}
+        ranks = {track.info.rank for parser in parsers for track in parser.buffer.attempts.values()} - {None}
         detail = f"{_counted(len(ranks), 'rank')} in {_counted(len(files), 'file')}"
         skipped = [
             f"{count} of kind {kind}" for parser in parsers for kind, count in parser.skipped_kinds.items()
@@ -173,12 +173,12 @@ class LinesReader:
     def load(self, state: State) -> None:
         self._folder.load(state)
         for parser in self._parsers:
-            parser.load(state["parsers"][parser.name])
+            load_state(parser, state["parsers"][parser.name])
 
 
 def _urgency(file: LineFile) -> int:
     """Lines without a time go first: they describe ranks and groups."""
-    return -1 if file.floor_ns == NEVER else file.floor_ns
+    return -1 if file.floor_ns == MAX_TIME else file.floor_ns
 
 
 def _counted(number: int, noun: str) -> str:

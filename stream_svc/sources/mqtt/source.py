@@ -13,7 +13,7 @@ import msgspec
 from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.capture.reader import KIND as CAPTURES
 from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import ReadOptions, ReadResult
@@ -75,7 +75,7 @@ class MqttSource:
     def round(self) -> Iterator[InputUpdate]:
         tallies = self._take_messages()
         for sender in tallies.keys() | {
-            sender for sender, each in self._parsers.items() if each.ledger.held_rows
+            sender for sender, each in self._parsers.items() if each.buffer.held_rows
         }:
             poll = ReadResult(stats=tallies.get(sender) or ReadStats())
             if sender in self._parsers:
@@ -106,7 +106,7 @@ class MqttSource:
     def load(self, saved: Mapping[str, bytes]) -> None:
         self._watcher.load({key: state for key, state in saved.items() if not key.startswith(_EVENTS)})
         for sender, state in section(saved, _EVENTS).items():
-            self._parser(msgspec.json.decode(sender, type=_Sender)).load(unpack_state(state))
+            load_state(self._parser(msgspec.json.decode(sender, type=_Sender)), unpack_state(state))
 
     def _take_messages(self) -> dict[_Sender | None, ReadStats]:
         tallies: dict[_Sender | None, ReadStats] = {}

@@ -12,7 +12,7 @@ from stream_svc.model.activity import IN_FLIGHT, UNTIMED, Exit, Phase, Stack, Ta
 from stream_svc.model.job import Group, LayoutHint, RankInfo, group_key
 from stream_svc.model.ops import Op
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from tests.support.lines import EPOCH, MS, contents, jsonl, rows, step_events, steps_events
 
 TASK, _, CALL, STEP = step_events(3, 0)
@@ -54,6 +54,15 @@ def test_every_kind_reaches_the_activity():
     assert activity.stack == Stack(EPOCH, ("f (a.py:1)", "g (b.py:2)"))
     assert (activity.heartbeat_ns, activity.exit) == (EPOCH + 1, Exit(1))
     assert reading.stats.records == {"event": 10, "skipped": 1}
+
+
+def test_values_are_read_in_any_spelling_that_says_the_same():
+    loose = {"rank": " 03", "seq": "0.0", "bytes": 64.0, "start_ns": f"{CALL['start_ns']}.0", "peer": ""}
+    group = {"kind": "group", "group": "dp", "ranks": "(03, 1)"}
+    launch = {"seq": 1, "end_ns": None}
+    reading = parse([group, CALL | loose, CALL | launch | {"finished": "Yes"}])
+    assert contents(reading) == contents(parse([CALL, CALL | launch | {"finished": True}]))
+    assert reading.activities[0].groups[0].ranks == (3, 1)
 
 
 def test_a_launch_comes_before_the_line_that_completes_it():
@@ -152,5 +161,5 @@ def test_every_object_is_counted_and_the_state_can_be_saved(events, packed):
     parser.feed_packed("a", msgspec.msgpack.encode(events) if packed else jsonl(events).encode(), stats)
     assert stats.records.total() + stats.rejected.total() == len(events)
     restored = EventParser("test")
-    restored.load(unpack_state(pack_state(parser.save())))
+    load_state(restored, unpack_state(pack_state(parser.save())))
     assert contents(restored.release()) == contents(parser.release())

@@ -1,4 +1,9 @@
-"""The rows of one attempt of one rank, held until no earlier row can come."""
+"""The rows of one attempt of one rank, held until no earlier row can come.
+
+Rows arrive in lanes, such as one file or one kind of record, and are in time order only within a lane.
+"""
+
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -13,27 +18,45 @@ from stream_svc.model.activity import (
     Phase,
     Stack,
 )
+from stream_svc.model.arrays import MAX_TIME
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Rows
 from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.state import Shape, tables_of
 
-NEVER = (1 << 63) - 1  # later than any time
-TABLES = {"tasks": TASKS, "collectives": COLLECTIVES, "step_marks": STEP_MARKS}
-
-# A lane this far behind the rank's latest row has dried up, and is not waited for.
+UNORDERED = (1 << 63) - 1  # sorts last
+# A lane this far behind the rank's latest row is taken to have ended, and is not waited for.
 MAX_LANE_LAG_NS = 90 * 10**9
 # A rank's kinds may lie in a file each; rotation leaves older lanes behind.
 MAX_LANES = 8
 
 
-class Track(msgspec.Struct, kw_only=True):
+class HeldRows(Shape):
+    """Each field has the name that its table has in an `Activity`."""
+
+    tasks: Annotated[list[Rows], TASKS] = []
+    collectives: Annotated[list[Rows], COLLECTIVES] = []
+    step_marks: Annotated[list[Rows], STEP_MARKS] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.tasks or self.collectives or self.step_marks)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.tasks + self.collectives + self.step_marks))
+
+
+TABLES = tables_of(HeldRows)
+
+
+class AttemptRows(Shape, kw_only=True):
     info: RankInfo
     family: str = ""  # the name of the file that began it, without digits
     declared: bool = False  # by a line that describes the rank
-    order: int = NEVER  # among a rank's attempts: when its first row came
-    news: bool = True  # there is something to report besides rows
-    held: dict[str, list[np.ndarray]] = {}  # by table
-    # Rows come in time order only within a lane, such as a file. For each: its first and latest time.
-    lanes: dict[str, tuple[int, int]] = {}
+    order: int = UNORDERED  # its place among its rank's attempts, fixed by its first row
+    changed: bool = msgspec.field(default=True, name="news")  # there is something to report besides rows
+    held: HeldRows = msgspec.field(default_factory=HeldRows)
+    lanes: dict[str, tuple[int, int]] = {}  # the first and the latest time in each
     heard_ns: int = 0  # when its last rows were written, on the reader's clock
     latest_ns: int | None = None
     used_groups: set[int] = set()
@@ -45,34 +68,35 @@ class Track(msgspec.Struct, kw_only=True):
     exited: bool = False
     ended: bool = False
 
+    def __post_init__(self) -> None:
+        self.lanes = BoundedDict(MAX_LANES, self.lanes)
+
     def describe(self, info: RankInfo) -> None:
         self.info = self.info.updated(info)
-        self.news = True
+        self.changed = True
 
     def hold(self, table: str, rows: Rows, lane: str, first_ns: int, latest_ns: int) -> None:
-        self.held.setdefault(table, []).append(rows)
+        getattr(self.held, table).append(rows)
         if latest_ns < 0:  # only calls in flight, which show no progress
             return
         before = self.lanes.pop(lane, (first_ns, latest_ns))
         self.lanes[lane] = (min(first_ns, before[0]), max(latest_ns, before[1]))
         self.latest_ns = max(latest_ns, self.latest_ns or 0)
-        if len(self.lanes) > MAX_LANES:
-            del self.lanes[next(iter(self.lanes))]
 
     def lagging_ns(self) -> int:
-        """The time of the slowest lane that runs beside the foremost one; NEVER when there is none."""
+        """The time of the slowest lane that runs beside the foremost one; MAX_TIME when there is none."""
         if len(self.lanes) < 2:
-            return NEVER
+            return MAX_TIME
         *others, (first, latest) = sorted(self.lanes.values(), key=lambda lane: lane[1])
         since = max(first, latest - MAX_LANE_LAG_NS)
-        return min((other + 1 for _, other in others if other > since), default=NEVER)
+        return min((other + 1 for _, other in others if other > since), default=MAX_TIME)
 
-    def take(self, horizon_ns: int, origin: str, *, last_words: bool) -> Activity | None:
-        """What lies before the horizon. With `last_words` also its exit, stack and heartbeat."""
-        due = {table: self._take_rows(table, horizon_ns) for table in list(self.held)}
+    def take(self, horizon_ns: int, origin: str, *, with_status: bool) -> Activity | None:
+        """What lies before the horizon. With `with_status` also its exit, stack and heartbeat."""
+        due = {table: self._take_rows(table, horizon_ns) for table in TABLES if getattr(self.held, table)}
         phases = [phase for phase in self.phases if phase.start_ns < horizon_ns]
-        last_words = last_words and not self.held
-        if not (phases or any(map(len, due.values())) or (last_words and self.news)):
+        with_status = with_status and not self.held
+        if not (phases or any(map(len, due.values())) or (with_status and self.changed)):
             return None
         self.phases = [phase for phase in self.phases if phase.start_ns >= horizon_ns]
         activity = Activity(info=self.info, origin=origin, phases=sorted(phases, key=_phase_order))
@@ -80,19 +104,21 @@ class Track(msgspec.Struct, kw_only=True):
             setattr(activity, table, rows)
         if self.latest_ns is not None:
             activity.complete_ns = min(self.latest_ns, horizon_ns - 1)
-        if last_words:
+        if with_status:
             activity.stack, activity.exit, activity.heartbeat_ns = self.stack, self.exit, self.heartbeat_ns
             activity.ended = self.ended
             self.exited |= self.exit is not None
             self.stack = self.exit = self.heartbeat_ns = None
-            self.news = self.ended = False
+            self.changed = self.ended = False
         return activity
 
     def _take_rows(self, table: str, horizon_ns: int) -> Rows:
-        rows = TABLES[table].join(self.held.pop(table))
+        parts = getattr(self.held, table)
+        rows = TABLES[table].join(parts)
+        parts.clear()
         due = np.maximum(rows["start_ns"], rows["end_ns"]) < horizon_ns
         if not due.all():
-            self.held[table] = [rows.compress(~due)]
+            parts.append(rows.compress(~due))
             rows = rows.compress(due)
         starts = rows["start_ns"]
         if (starts[1:] > starts[:-1]).all():
