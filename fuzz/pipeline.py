@@ -14,7 +14,7 @@ from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import publish
 from stream_svc.sources.kinds import KINDS
@@ -93,7 +93,7 @@ def analyse(readings: Iterable[Reading]) -> dict[str, Any]:
         summariser.add(reading, NOW_S)
         aggregator.ingest(_sent(summariser.summary()), NOW_S)
     restarted = Summariser(JOB, NODE, 1)
-    restarted.load(unpack_state(pack_state(summariser.save())))
+    load_state(restarted, unpack_state(pack_state(summariser.save())))
     aggregator.ingest(_sent(restarted.summary(final=True)), NOW_S)
     aggregator.ingest(_sent(restarted.snapshot()), NOW_S)
     report: dict[str, Any] = conclude(aggregator, NOW_S, final=True).get(JOB, {})

@@ -1,11 +1,13 @@
 """The kernels and calls of steps that are still open. A very long step is added up in parts."""
 
+from typing import Annotated
+
 import numpy as np
 
 from stream_svc.analysis.node.own_time import KERNELS, OWN_CALLS, measure_steps
 from stream_svc.model.activity import UNTIMED
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask, Rows
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import STEPS
 
 # Rows held for one open step: 5 MiB of kernels. Past that, the older half is added up and let go.
@@ -22,6 +24,15 @@ _SUMMED = (
     "tasks",
     "calls",
 )
+
+
+class HeldRowsState(Shape, kw_only=True):
+    kernels: Annotated[Rows, KERNELS]
+    calls: Annotated[Rows, OWN_CALLS]
+    released_kernels: int
+    step_end_ns: int
+    folded: Annotated[Rows, STEPS]
+    closed_ns: int
 
 
 class HeldRows:
@@ -117,20 +128,20 @@ class HeldRows:
         self._calls = [calls.compress(last_known(calls) > until_ns)]
         self.released_kernels += len(kernels) - len(self._kernels[0])
 
-    def save(self) -> State:
-        return {
-            "kernels": KERNELS.join(self._kernels),
-            "calls": OWN_CALLS.join(self._calls),
-            "released_kernels": self.released_kernels,
-            "step_end_ns": self._step_end_ns,
-            "folded": self._folded,
-            "closed_ns": self._closed_ns,
-        }
+    def save(self) -> HeldRowsState:
+        return HeldRowsState(
+            kernels=KERNELS.join(self._kernels),
+            calls=OWN_CALLS.join(self._calls),
+            released_kernels=self.released_kernels,
+            step_end_ns=self._step_end_ns,
+            folded=self._folded,
+            closed_ns=self._closed_ns,
+        )
 
-    def load(self, state: State) -> None:
-        self._kernels, self._calls, self._folded = [state["kernels"]], [state["calls"]], state["folded"]
-        self.released_kernels, self._closed_ns = state["released_kernels"], state["closed_ns"]
-        self._step_end_ns = state["step_end_ns"]
+    def load(self, state: HeldRowsState) -> None:
+        self._kernels, self._calls, self._folded = [state.kernels], [state.calls], state.folded
+        self.released_kernels, self._closed_ns = state.released_kernels, state.closed_ns
+        self._step_end_ns = state.step_end_ns
 
 
 def last_known(calls: Rows) -> Ints:

@@ -1,21 +1,35 @@
 """All that a node keeps about one rank."""
 
-import msgspec
+from typing import Annotated
+
 import numpy as np
 
 from stream_svc.analysis.node.coverage import Coverage
-from stream_svc.analysis.node.in_flight import InFlight
-from stream_svc.analysis.node.recording import StepCutter
+from stream_svc.analysis.node.in_flight import InFlight, InFlightState
+from stream_svc.analysis.node.recording import StepCutter, StepCutterState
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase
 from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
 from stream_svc.model.job import RankInfo
-from stream_svc.model.state import State, load_state
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import STEP_HISTORY, STEPS, RankProgress, StepFlag
 
 # Recordings of one rank that are open at once. One that never ended is closed by the fifth.
 MAX_RECORDINGS = 4
 MAX_PHASES = 64
 PROFILED_OPERATORS = 16
+
+
+class RankTrackerState(Shape, kw_only=True):
+    info: RankInfo
+    progress: RankProgress
+    in_flight: InFlightState
+    history: Annotated[Rows, STEPS]
+    operators: list[tuple[int, int]]
+    coverage: dict[str, dict[str, tuple[int, int]]]  # by kind of row, then by origin
+    recordings: dict[str, StepCutterState]
+    phases: list[Phase]
+    unsent_steps: Annotated[Rows, STEPS]
+    serial: int
 
 
 class RankTracker:
@@ -51,7 +65,7 @@ class RankTracker:
         """Forget a recording that proved to be another rank's, and say whether any other is left."""
         others = {name: recording for name, recording in self._recordings.items() if name != origin}
         for coverage in self._coverage.values():
-            coverage.forget(origin)
+            coverage.spans.pop(origin, None)
         self.restart()
         self._recordings, self.info = others, RankInfo(rank=self.rank)
         self.progress.former_end_ns, self.progress.withdrawn = None, not others
@@ -175,33 +189,29 @@ class RankTracker:
         self._unsent_steps.append(steps)
         self.history = STEPS.join([self.history, steps])[-STEP_HISTORY:].copy()
 
-    def save(self) -> State:
-        return {
-            "info": self.info,
-            "progress": self.progress,
-            "in_flight": self.in_flight.save(),
-            "history": self.history,
-            "operators": self.operators,
-            "coverage": {kind: coverage.save() for kind, coverage in self._coverage.items()},
-            "recordings": {origin: recording.save() for origin, recording in self._recordings.items()},
-            "phases": list(self._phases.values()),
-            "unsent_steps": STEPS.join(self._unsent_steps),
-            "serial": self._serial,
-        }
+    def save(self) -> RankTrackerState:
+        return RankTrackerState(
+            info=self.info,
+            progress=self.progress,
+            in_flight=self.in_flight.save(),
+            history=self.history,
+            operators=self.operators,
+            coverage={kind: coverage.spans for kind, coverage in self._coverage.items()},
+            recordings={origin: recording.save() for origin, recording in self._recordings.items()},
+            phases=list(self._phases.values()),
+            unsent_steps=STEPS.join(self._unsent_steps),
+            serial=self._serial,
+        )
 
-    def load(self, state: State) -> None:
-        self.info = msgspec.convert(state["info"], RankInfo)
-        self.progress = msgspec.convert(state["progress"], RankProgress)
-        load_state(self.in_flight, state["in_flight"])
-        self.history, self._unsent_steps = state["history"], [state["unsent_steps"]]
-        self.operators = [(name, time) for name, time in state["operators"]]
-        for kind, coverage in self._coverage.items():
-            coverage.load(state["coverage"][kind])
-        for origin, saved in state["recordings"].items():
+    def load(self, state: RankTrackerState) -> None:
+        self.info, self.progress, self.operators = state.info, state.progress, state.operators
+        self.in_flight.load(state.in_flight)
+        self.history, self._unsent_steps, self._serial = state.history, [state.unsent_steps], state.serial
+        self._coverage |= {kind: Coverage(spans) for kind, spans in state.coverage.items()}
+        for origin, saved in state.recordings.items():
             self._recordings[origin] = StepCutter()
             self._recordings[origin].load(saved)
-        self._phases = {phase.start_ns: phase for phase in msgspec.convert(state["phases"], list[Phase])}
-        self._serial = state["serial"]
+        self._phases = {phase.start_ns: phase for phase in state.phases}
 
 
 def _costliest(profile: Floats) -> list[tuple[int, int]]:

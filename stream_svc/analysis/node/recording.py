@@ -1,12 +1,14 @@
 """Cuts one recording into steps: by the profiler's totals, else by marks, else by the pattern of calls."""
 
+from typing import Annotated
+
 import numpy as np
 
-from stream_svc.analysis.node.held_rows import HeldRows, last_known
-from stream_svc.analysis.node.step_pattern import PATTERN_CALLS, StepPattern
+from stream_svc.analysis.node.held_rows import HeldRows, HeldRowsState, last_known
+from stream_svc.analysis.node.step_pattern import PATTERN_CALLS, StepPattern, StepPatternState
 from stream_svc.model.activity import STEP_MARKS, STEP_TOTALS, Activity
 from stream_svc.model.columns import UNKNOWN, Floats, Rows
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import STEPS, StepFlag
 
 MAX_HELD_MARKS = 65_536
@@ -16,16 +18,20 @@ PROFILED_STEPS = 4
 # So many cycles are steps, however little of the recording they cover.
 FEW_CYCLES = 8
 
-_SAVED_AS_THEY_ARE = (
-    "marks",
-    "totals",
-    "method",
-    "complete_ns",
-    "patterned_ns",
-    "patterned_calls",
-    "has_steps",
-    "marks_are_late",
-)
+
+class StepCutterState(Shape, kw_only=True):
+    held: HeldRowsState
+    pattern: StepPatternState
+    marks: Annotated[Rows, STEP_MARKS]
+    totals: Annotated[Rows, STEP_TOTALS]
+    losses: list[tuple[int, int]]
+    method: str
+    complete_ns: int
+    patterned_ns: int
+    patterned_calls: int
+    has_steps: bool
+    marks_are_late: bool
+    ended: bool
 
 
 class StepCutter:
@@ -158,18 +164,26 @@ class StepCutter:
         if (times := self.held.operator_times(start_ns, end_ns)) is not None:
             self.profile = times / steps
 
-    def save(self) -> State:
-        return {
-            "held": self.held.save(),
-            "pattern": self._pattern.save(),
-            "losses": self._losses,
-            "ended": self.ended,
-            **{name: getattr(self, "_" + name) for name in _SAVED_AS_THEY_ARE},
-        }
+    def save(self) -> StepCutterState:
+        return StepCutterState(
+            held=self.held.save(),
+            pattern=self._pattern.save(),
+            marks=self._marks,
+            totals=self._totals,
+            losses=self._losses,
+            method=self._method,
+            complete_ns=self._complete_ns,
+            patterned_ns=self._patterned_ns,
+            patterned_calls=self._patterned_calls,
+            has_steps=self._has_steps,
+            marks_are_late=self._marks_are_late,
+            ended=self.ended,
+        )
 
-    def load(self, state: State) -> None:
-        self.held.load(state["held"])
-        self._pattern.load(state["pattern"])
-        self._losses, self.ended = [(start, end) for start, end in state["losses"]], state["ended"]
-        for name in _SAVED_AS_THEY_ARE:
-            setattr(self, "_" + name, state[name])
+    def load(self, state: StepCutterState) -> None:
+        self.held.load(state.held)
+        self._pattern.load(state.pattern)
+        self._marks, self._totals, self._losses = state.marks, state.totals, state.losses
+        self._method, self._complete_ns, self.ended = state.method, state.complete_ns, state.ended
+        self._patterned_ns, self._patterned_calls = state.patterned_ns, state.patterned_calls
+        self._has_steps, self._marks_are_late = state.has_steps, state.marks_are_late

@@ -6,13 +6,14 @@ Distance is counted in calls and kernels, never in time, which a fault would str
 """
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from stream_svc.model.columns import Ints, Rows, Table, run_lengths, run_starts
 from stream_svc.model.ops import IS_POINT_TO_POINT
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 
 # `work` counts the kernels and calls that came before.
 PATTERN_CALLS = Table(end_ns="i8", work="i8", group="u8", bytes="i8", op="u1")
@@ -42,6 +43,13 @@ class _Cycle(msgspec.Struct):
     duration_ns: int
     regularity: float
     work: Ints  # at each of its ends
+
+
+class StepPatternState(Shape):
+    anchor: Anchor | None
+    calls: Annotated[Rows, PATTERN_CALLS]
+    seen: int
+    reviewed_at: int
 
 
 class StepPattern:
@@ -91,17 +99,12 @@ class StepPattern:
             same &= calls["bytes"] == anchor.bytes
         return _after_absence(np.flatnonzero(same), calls["work"], anchor.absence)
 
-    def save(self) -> State:
-        return {
-            "anchor": self.anchor,
-            "calls": self._calls,
-            "seen": self._seen,
-            "reviewed_at": self._reviewed_at,
-        }
+    def save(self) -> StepPatternState:
+        return StepPatternState(self.anchor, self._calls, self._seen, self._reviewed_at)
 
-    def load(self, state: State) -> None:
-        self.anchor = msgspec.convert(state["anchor"], Anchor | None)
-        self._calls, self._seen, self._reviewed_at = state["calls"], state["seen"], state["reviewed_at"]
+    def load(self, state: StepPatternState) -> None:
+        self.anchor, self._calls = state.anchor, state.calls
+        self._seen, self._reviewed_at = state.seen, state.reviewed_at
 
 
 def find_anchor(calls: Rows) -> Anchor | None:

@@ -1,23 +1,24 @@
 """The node's half of the analysis, for one job: readings in, summaries out."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from stream_svc.analysis.node.names import Names, renumbered
-from stream_svc.analysis.node.rank import RankTracker
+from stream_svc.analysis.node.rank import RankTracker, RankTrackerState
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.screen import screened
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
-from stream_svc.model.bounded import remember
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
 
 # Recordings whose rank is remembered, in case it is corrected. That happens soon after they begin.
@@ -29,6 +30,22 @@ MAX_NOTES = 256
 REINTRODUCE_AFTER_S = 15
 
 
+class SummariserState(Shape, kw_only=True):
+    sequence: int
+    last_data_s: float | None
+    totals: Totals
+    strings: list[str]
+    rank_of_origin: dict[str, int]
+    ranks: list[tuple[int, RankTrackerState]]
+    groups: list[Group]
+    findings: list[Finding]
+    notices: list[Notice]
+    inputs: list[InputNote]
+    unsent_calls: Annotated[Rows, CALLS]
+    unsent_transfers: Annotated[Rows, TRANSFERS]
+    has_news: bool
+
+
 class Summariser:
     def __init__(self, job: str, node: str, epoch: int) -> None:
         self._job, self._node, self._epoch = job, node, epoch
@@ -37,11 +54,11 @@ class Summariser:
         self._totals = NodeTotals()
         self._names = Names()
         self._ranks: dict[int, RankTracker] = {}
-        self._rank_of_origin: dict[str, int] = {}
+        self._rank_of_origin = BoundedDict[str, int](MAX_ORIGINS)
         self._groups: dict[int, Group] = {}
-        self._findings: dict[str, Finding] = {}
-        self._notices: dict[tuple[str, str], Notice] = {}
-        self._inputs: dict[str, InputNote] = {}
+        self._findings = BoundedDict[str, Finding](MAX_NOTES)
+        self._notices = BoundedDict[tuple[str, str], Notice](MAX_NOTES)
+        self._inputs = BoundedDict[str, InputNote](MAX_NOTES)
         self._news = _News()
         self.has_news = False
 
@@ -64,12 +81,10 @@ class Summariser:
         if refused.notices:
             self.add(Reading(stats=refused), now_s)
         news = self._news
-        news.findings += remember(self._findings, ((item.id, item) for item in reading.findings), MAX_NOTES)
-        news.inputs += remember(self._inputs, ((item.path, item) for item in stats.inputs), MAX_NOTES)
+        news.findings += self._findings.remember((item.id, item) for item in reading.findings)
+        news.inputs += self._inputs.remember((item.path, item) for item in stats.inputs)
         unseen = (item for item in stats.notices if (item.path, item.reason) not in self._notices)
-        news.notices += remember(
-            self._notices, (((item.path, item.reason), item) for item in unseen), MAX_NOTES
-        )
+        news.notices += self._notices.remember(((item.path, item.reason), item) for item in unseen)
         self.has_news |= has_data or any(
             (news.groups, news.findings, news.inputs, news.notices, stats.rejected, stats.unmatched)
         )
@@ -118,7 +133,7 @@ class Summariser:
             return
         wrong = self._rank_of_origin.pop(origin, None)
         if rank is not None:
-            remember(self._rank_of_origin, [(origin, rank)], MAX_ORIGINS)
+            self._rank_of_origin[origin] = rank
         if wrong is None or wrong == rank or wrong not in self._ranks:
             return
         self._news.calls = [calls.compress(calls["rank"] != wrong) for calls in self._news.calls]
@@ -221,46 +236,41 @@ class Summariser:
             ),
         )
 
-    def save(self) -> State:
-        news = self._news
-        return {
-            "sequence": self._sequence,
-            "last_data_s": self._last_data_s,
-            "totals": self._totals.current(),
-            "strings": self._names.strings.values,
-            "rank_of_origin": self._rank_of_origin,
-            "ranks": [[rank, tracker.save()] for rank, tracker in self._ranks.items()],
-            "groups": list(self._groups.values()),
-            "findings": list(self._findings.values()),
-            "notices": list(self._notices.values()),
-            "inputs": list(self._inputs.values()),
-            "unsent_calls": CALLS.join(news.calls),
-            "unsent_transfers": TRANSFERS.join(news.transfers),
-            "has_news": self.has_news,
-        }
+    def save(self) -> SummariserState:
+        return SummariserState(
+            sequence=self._sequence,
+            last_data_s=self._last_data_s,
+            totals=self._totals.current(),
+            strings=self._names.strings.values,
+            rank_of_origin=self._rank_of_origin,
+            ranks=[(rank, tracker.save()) for rank, tracker in self._ranks.items()],
+            groups=list(self._groups.values()),
+            findings=list(self._findings.values()),
+            notices=list(self._notices.values()),
+            inputs=list(self._inputs.values()),
+            unsent_calls=CALLS.join(self._news.calls),
+            unsent_transfers=TRANSFERS.join(self._news.transfers),
+            has_news=self.has_news,
+        )
 
-    def load(self, state: State) -> None:
-        self._sequence, self._last_data_s = state["sequence"], state["last_data_s"]
-        self._totals = NodeTotals(msgspec.convert(state["totals"], Totals))
-        self._names, self._rank_of_origin = Names(state["strings"]), dict(state["rank_of_origin"])
-        for rank, saved in state["ranks"]:
+    def load(self, state: SummariserState) -> None:
+        self._sequence, self._last_data_s, self.has_news = state.sequence, state.last_data_s, state.has_news
+        self._totals, self._names = NodeTotals(state.totals), Names(state.strings)
+        self._rank_of_origin.update(state.rank_of_origin)
+        for rank, saved in state.ranks:
             self._ranks[rank] = RankTracker(rank)
             self._ranks[rank].load(saved)
-        self._groups = {item.key: item for item in msgspec.convert(state["groups"], list[Group])}
-        findings = msgspec.convert(state["findings"], list[Finding])
-        notices = msgspec.convert(state["notices"], list[Notice])
-        inputs = msgspec.convert(state["inputs"], list[InputNote])
-        self._findings = {item.id: item for item in findings}
-        self._notices = {(item.path, item.reason): item for item in notices}
-        self._inputs = {item.path: item for item in inputs}
-        self._news = _News(calls=[state["unsent_calls"]], transfers=[state["unsent_transfers"]])
-        self.has_news = state["has_news"]
+        self._groups = {item.key: item for item in state.groups}
+        self._findings.update((item.id, item) for item in state.findings)
+        self._notices.update(((item.path, item.reason), item) for item in state.notices)
+        self._inputs.update((item.path, item) for item in state.inputs)
+        self._news = _News(calls=[state.unsent_calls], transfers=[state.unsent_transfers])
         if self.has_news:
             # All but calls and transfers may be said twice, so which of them were unsent is not saved.
             news = self._news
             news.active = set(self._ranks)
             self._reintroduce()
-            news.findings, news.notices, news.inputs = findings, notices, inputs
+            news.findings, news.notices, news.inputs = state.findings, state.notices, state.inputs
 
 
 class _News(msgspec.Struct):

@@ -12,7 +12,7 @@ from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, Activity
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.ops import Op
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.model.summary import STEPS, StepFlag
 from stream_svc.simulator.spec import Fault, Job, Noise
 from stream_svc.transport.codec import encode_summary
@@ -205,7 +205,7 @@ def test_saving_and_loading_at_any_point_changes_nothing(monkeypatch, marked):
     def messages(reload):
         summariser, sent = Summariser("job", "node", 1), []
         for index, part in enumerate(parts):
-            summariser.add(Reading(activities=[part]), 0)
+            summariser.add(Reading(activities=[part]), 0.0)
             summariser = reload(summariser)
             if index % 3 == 2:
                 summary = summariser.summary()
@@ -216,7 +216,7 @@ def test_saving_and_loading_at_any_point_changes_nothing(monkeypatch, marked):
 
     def from_its_state(summariser):
         loaded = Summariser("job", "node", 1)
-        loaded.load(unpack_state(pack_state(summariser.save())))
+        load_state(loaded, unpack_state(pack_state(summariser.save())))
         return loaded
 
     assert messages(from_its_state) == messages(lambda same: same)
