@@ -5,7 +5,8 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS
+from stream_svc.analysis.calls.totals import CallTotalsState
+from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import Detector, JobView, timestamp
 from stream_svc.analysis.job.attempts import Attempts
@@ -15,20 +16,22 @@ from stream_svc.analysis.job.notes import Notes
 from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.steps.comparison import Comparison
-from stream_svc.analysis.steps.history import StepHistory, make_grid
+from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
 from stream_svc.analysis.steps.peers import find_peers
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.state import State, load_state
 from stream_svc.model.summary import Summary
 from stream_svc.topology.hccl.audit import Audit, audit
 
 MAX_SENDERS = 32_768
 # A large job's audit takes a good part of a window, and changes slowly: one window for so many seats.
 SEATS_PER_AUDIT_WINDOW = 8192
-# Points at which the steps of finished files are judged, so that a fault that has passed is seen too.
-REPLAYS = 12
+
+
+class JobAnalysisState(CallTotalsState):
+    senders: dict[str, Sender]
+    link_totals: list[tuple[int, int, int]]  # a `LinkType`, its bytes and its ns
 
 
 class JobAnalysis:
@@ -42,7 +45,7 @@ class JobAnalysis:
         self.audit = Audit([], [], [], [], [])
         self._topology_version: tuple[int, ...] = ()
         self._history = StepHistory()
-        self._steps_counted = 0
+        self._steps_counted = self._steps_judged = 0
         self._windows_until_audit = 0
 
     def ingest(self, summary: Summary, now_s: float) -> None:
@@ -71,7 +74,7 @@ class JobAnalysis:
             self.attempts.withdraw(changes.withdrawn, now_s)
         if changes.restarted:
             self.attempts.restart(self.topology.world_size, now_s)
-            self._steps_counted = self._windows_until_audit = 0
+            self._steps_counted = self._steps_judged = self._windows_until_audit = 0
             self.tracker.update([], timestamp(now_s * 1e9))
 
     def _add_steps(self, summary: Summary) -> None:
@@ -89,7 +92,7 @@ class JobAnalysis:
         calls = self.attempts.calls
         calls.step_ns = calls.step_ns or float(np.median(steps["span_ns"]))
         if self._history.is_full:
-            self._history.compact()
+            self._history.trim()
 
     def evaluate(
         self, now_s: float, silent_senders: set[str], late_senders: set[str], *, final: bool
@@ -101,7 +104,8 @@ class JobAnalysis:
         self.attempts.settle(now_s, final=final)
         steps = self._history.compact()
         steps = steps.compress(np.isin(steps["rank"], list(topology.members)))
-        grid = make_grid(steps, calls.lanes.clocks)
+        all_steps = make_grid(steps, calls.lanes.clocks)
+        grid = all_steps.window(len(all_steps.steps))
         step_ns = grid.step_ns()
         calls.step_ns = step_ns or calls.step_ns
         steps_seen = int(steps["serial"].max(initial=-1)) + 1
@@ -132,25 +136,25 @@ class JobAnalysis:
             usual_pause_s=self.liveness.usual_pause_s(),
             previous=self.tracker.open,
         )
-        if not self.live:
-            self._replay(view)
-        found = _detect(
-            DETECTORS if self.live or final else STEP_DETECTORS, replace(view, previous=self.tracker.open)
-        )
+        # Files are read one after another, so their steps wait for the other ranks' while there is room.
+        if not (self.live or final or self._history.is_crowded):
+            return view, []
+        self._catch_up(view, all_steps)
+        self._history.trim()
+        view = replace(view, previous=self.tracker.open)
+        found = _detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
         now = timestamp(now_s * 1e9 if self.live else grid.end_ns.max(initial=0))
         return view, self.tracker.update([*found, *self.audit.findings, *self.notes.findings.values()], now)
 
-    def _replay(self, view: JobView) -> None:
-        grid, peers = view.comparison.grid, view.comparison.peers
-        stride = max(len(grid.steps) // REPLAYS, 6)
-        if self.tracker.open or self.tracker.cleared:
-            return
-        for column in range(stride, len(grid.steps) - stride // 2, stride):
-            past = grid.until(column)
-            then = replace(
-                view, comparison=Comparison(past, peers), is_over=False, previous=self.tracker.open
-            )
-            self.tracker.update(_detect(STEP_DETECTORS, then), timestamp(past.end_ns.max()))
+    def _catch_up(self, view: JobView, grid: StepGrid) -> None:
+        """Steps that came at once, as those of files do, are judged as if they had come window by window."""
+        new_steps, self._steps_judged = view.steps_seen - self._steps_judged, view.steps_seen
+        for column in grid.window_ends(new_steps, self.options.window_s):
+            past = grid.window(column)
+            comparison = Comparison(past, view.comparison.peers)
+            then = replace(view, comparison=comparison, is_over=False, previous=self.tracker.open)
+            others = [each for each in self.tracker.open.values() if each.kind not in STEP_KINDS]
+            self.tracker.update([*_detect(STEP_DETECTORS, then), *others], timestamp(past.end_ns.max()))
 
     def _current_topology(self) -> JobTopology:
         version = (self.members.version, *self.attempts.version())
@@ -167,19 +171,17 @@ class JobAnalysis:
             self.audit = audit(infos, self.topology.groups.values(), calls.stats(), self.options.hccl)
             self._windows_until_audit = len(calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
 
-    def save(self) -> State:
-        return {
-            "senders": self.senders,
+    def save(self) -> JobAnalysisState:
+        return JobAnalysisState(
             **msgspec.structs.asdict(self.attempts.totals.save()),
-            "link_totals": [[link, *total] for link, total in self.notes.link_totals.items()],
-        }
-
-    def load(self, state: State) -> None:
-        self.senders = msgspec.convert(state["senders"], dict[str, Sender])
-        load_state(
-            self.attempts.totals, {key: state[key] for key in ("waited_ns", "bus_totals", "unaligned")}
+            senders=self.senders,
+            link_totals=[(link, size, ns) for link, (size, ns) in self.notes.link_totals.items()],
         )
-        self.notes.link_totals = {link: total for link, *total in state["link_totals"]}
+
+    def load(self, state: JobAnalysisState) -> None:
+        self.senders = state.senders
+        self.attempts.totals.load(state)
+        self.notes.link_totals = {link: [size, ns] for link, size, ns in state.link_totals}
 
 
 def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding]:

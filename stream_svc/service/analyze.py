@@ -18,8 +18,8 @@ from stream_svc.sources.unread import nothing_readable
 from stream_svc.sources.watcher import Watcher
 
 LOCAL_SENDER = "local"
-# Lining calls up after this many keeps the aggregator's memory flat on long input.
-CALLS_PER_EVALUATION = 200_000
+# Evaluating after this many calls and steps keeps the aggregator's memory flat on long input.
+ROWS_PER_EVALUATION = 200_000
 
 
 def analyze(
@@ -37,7 +37,7 @@ def analyze(
     aggregator = Aggregator(options or AnalysisOptions(), live=False)
     problems = ReadStats()
     has_data = False
-    calls = 0
+    rows = 0
     now_s = time.time()
     while watcher.busy:
         for news in watcher.round():
@@ -48,10 +48,10 @@ def analyze(
                 problems.add(news.poll.stats)
         summary = summariser.summary()
         aggregator.ingest(summary, now_s)
-        calls += len(summary.calls)
-        if calls >= CALLS_PER_EVALUATION:
+        rows += len(summary.calls) + len(summary.steps)
+        if rows >= ROWS_PER_EVALUATION:
             aggregator.evaluate(now_s)
-            calls = 0
+            rows = 0
         on_round(watcher)
     if not has_data:
         raise InputError(nothing_readable(paths, problems))

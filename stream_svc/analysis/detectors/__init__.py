@@ -3,6 +3,7 @@
 from stream_svc.analysis.detectors import slow_link, slow_rank, slow_stage, stall, uneven_load, unseen_rank
 from stream_svc.analysis.detectors.view import Detector
 
-# These read only the steps, so they can also be replayed over the past of finished files.
+# These read only the steps, so they can also judge a window that has passed.
 STEP_DETECTORS: tuple[Detector, ...] = (slow_rank.detect, slow_stage.detect, uneven_load.detect)
+STEP_KINDS = ("slow_rank", "slow_stage", "uneven_load")
 DETECTORS: tuple[Detector, ...] = (*STEP_DETECTORS, unseen_rank.detect, slow_link.detect, stall.detect)

@@ -14,6 +14,10 @@ from stream_svc.model.summary import STEPS, StepFlag
 MAX_ROWS = 400_000
 MAX_DEPTH = 512
 MIN_DEPTH = 24
+# Steps in a window of data time. Fewer tell little that is new; among more, a fault could come and go unseen.
+WINDOW_STEPS = (6, 32)
+# A short recording is cut finer, as that costs little.
+MIN_WINDOWS = 12
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,19 @@ class StepGrid:
     flags: Rows
     mix: Rows  # for each rank
 
-    def until(self, column: int) -> "StepGrid":
-        sliced = {name: value[..., :column] for name, value in vars(self).items()}
+    def window(self, end: int) -> "StepGrid":
+        """The columns before `end` that a judgement at that moment has in hand."""
+        columns = slice(max(end - 2 * _depth(len(self.ranks)), 0), end)
+        sliced = {name: value[..., columns] for name, value in vars(self).items()}
         return StepGrid(**sliced | {"ranks": self.ranks, "mix": self.mix})
+
+    def window_ends(self, new_steps: int, window_s: float) -> range:
+        """Cuts the last `new_steps` columns into windows of data time. The last one's end is left out."""
+        width = len(self.steps)
+        stride = int(
+            np.clip(min(window_s * 1e9 / (self.step_ns() or 1), width // MIN_WINDOWS), *WINDOW_STEPS)
+        )
+        return range(max(width - new_steps, 0) + stride, width - stride // 2, stride)
 
     def step_ns(self) -> float | None:
         """The recent median."""
@@ -51,7 +65,12 @@ class StepHistory:
     def __init__(self) -> None:
         self._parts: list[Rows] = []
         self._rows = 0
+        self._is_compact = False
         self._forgotten: dict[int, int] = {}  # rank to the number of parts that held its old steps
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._rows > MAX_ROWS
 
     @property
     def is_full(self) -> bool:
@@ -61,13 +80,18 @@ class StepHistory:
         if len(steps):
             self._parts.append(STEPS.copy(steps))
             self._rows += len(steps)
+            self._is_compact = False
 
     def forget(self, rank: int) -> None:
         self._forgotten[rank] = len(self._parts)
+        self._is_compact = False
 
     def compact(self) -> Rows:
-        """The steps that are kept, by rank and then in order."""
+        """The steps that are held, by rank and then in order."""
         steps = STEPS.join(self._parts)
+        if self._is_compact:
+            return steps
+        self._is_compact = True
         if self._forgotten and len(steps):
             ends = np.cumsum([0, *map(len, self._parts)])
             valid_from = np.zeros(max(steps["rank"].max(), *self._forgotten) + 1, np.int64)
@@ -83,14 +107,24 @@ class StepHistory:
         begins[1:] = (ranks[1:] != ranks[:-1]) | ((numbers[1:] <= numbers[:-1]) & (numbers[1:] != UNKNOWN))
         firsts = run_starts(ranks)
         lengths = run_lengths(firsts, len(ranks))
-        depth = int(np.clip(MAX_ROWS // max(len(firsts), 1), MIN_DEPTH, MAX_DEPTH))
         places = np.arange(len(order))
         latest_run = np.maximum.reduceat(np.where(begins, places, 0), firsts) if len(order) else firsts
-        steps = steps.take(
-            order[places >= np.repeat(np.maximum(firsts + lengths - depth, latest_run), lengths)]
-        )
+        steps = steps.take(order[places >= np.repeat(latest_run, lengths)])
         self._parts, self._rows, self._forgotten = [steps], len(steps), {}
         return steps
+
+    def trim(self) -> None:
+        """Let go of all but each rank's latest steps."""
+        steps = self.compact()
+        firsts = run_starts(steps["rank"])
+        lengths = run_lengths(firsts, len(steps))
+        from_end = np.repeat(firsts + lengths, lengths) - np.arange(len(steps))
+        steps = steps.compress(from_end <= _depth(len(firsts)))
+        self._parts, self._rows = [steps], len(steps)
+
+
+def _depth(ranks: int) -> int:
+    return int(np.clip(MAX_ROWS // max(ranks, 1), MIN_DEPTH, MAX_DEPTH))
 
 
 def make_grid(steps: Rows, clocks: Callable[[], Clocks]) -> StepGrid:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from stream_svc.analysis.aggregator import Aggregator, JobResult
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import Publication, publish
 from stream_svc.service.log_once import LogOnce
@@ -33,7 +33,7 @@ class WindowPublisher:
         self._evaluation_s = 0.0
         self._log_once = LogOnce(log)
         if self._stored is not None:
-            self.aggregator.load(unpack_state(self._stored))
+            load_state(self.aggregator, unpack_state(self._stored))
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         try:

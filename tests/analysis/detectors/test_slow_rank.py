@@ -197,6 +197,14 @@ def test_analyze_lists_a_fault_that_has_passed():
     assert (cleared.id, cleared.evidence["first_step"]) == ("slow_rank/2", 20)
 
 
+def test_analyze_judges_every_step_of_a_long_recording():
+    def device(rank, step):
+        return 0.4 + 0.1 * (rank == 2 and step % 400 in range(30, 60))
+
+    report = analyzed(data_parallel(3, 1000, device=device))
+    assert [each.evidence["first_step"] for each in report.cleared_findings] == [830, 430, 30]
+
+
 @pytest.mark.parametrize(
     ("cost", "allowed"),
     [

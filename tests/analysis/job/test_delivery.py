@@ -11,7 +11,7 @@ from stream_svc.analysis.job import senders
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import Exit
 from stream_svc.model.errors import InputError
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from tests.support.activities import SECOND, START_NS, Halves, between, data_parallel, summarise, waited
 
 STEP_COUNT = 12
@@ -40,7 +40,7 @@ def lost(result):
 def delivered(*summaries, state=None):
     halves = Halves()
     if state:
-        halves.aggregator.load(unpack_state(pack_state(state.aggregator.save())))
+        load_state(halves.aggregator, unpack_state(pack_state(state.aggregator.save())))
     halves.ingest(*summaries)
     return halves
 
@@ -109,7 +109,7 @@ def test_a_restarted_aggregator_keeps_its_totals_and_knows_what_it_has_counted()
 def test_saved_totals_of_a_job_that_never_returns_expire():
     halves = delivered(state=delivered(*sent(Halves())))
     halves.result(), halves.result(after_s=601)
-    assert halves.aggregator.save()["jobs"] == {}
+    assert halves.aggregator.save().jobs == {}
 
 
 def test_a_job_expires_stays_away_for_old_messages_and_returns_with_new_data():
