@@ -6,10 +6,13 @@ A table named for a command applies to it alone, and wins.
 
 import difflib
 import logging
+import re
 import tomllib
 from typing import Any
 
 import click
+
+from stream_svc.model.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -55,13 +58,14 @@ def _any_command_has(ctx: click.Context, key: str) -> bool:
 
 
 def _read(path: str) -> dict[str, Any]:
+    from stream_svc.sources.files.small import read_text  # here, so that `--help` starts quickly
+
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except OSError as error:
-        raise click.UsageError(f"{path}: {error.strerror}") from error
+        return tomllib.loads(re.sub(r"\r+\n?", "\n", read_text(path)))  # TOML refuses a lone CR
+    except InputError as error:
+        raise click.UsageError(str(error)) from error
     except (ValueError, RecursionError) as error:
-        raise click.UsageError(f"{path}: not UTF-8 TOML: {error}") from error
+        raise click.UsageError(f"{path}: not valid TOML: {error}") from error
 
 
 def _key(name: str) -> str:

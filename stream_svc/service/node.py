@@ -15,10 +15,10 @@ from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import display_path
 from stream_svc.sources.watcher import InputUpdate, Watcher
 from stream_svc.state.store import Changes, section
 from stream_svc.state.upgrades import upgraded, version_of

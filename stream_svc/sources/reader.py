@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape, State
+from stream_svc.sources.files.names import is_temporary
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    # From `--rank-map`. A key is a device number, `<node>:<device>`, or the name of a folder in the path.
-    rank_map: Mapping[str, int] = field(default_factory=dict)
+    rank_map: Mapping[str, int] = field(default_factory=dict)  # `--rank-map`, for `mapped_rank`
     node: str | None = None  # this machine, when the files are being written on it
     job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
 
@@ -53,6 +53,11 @@ class Folder:
     @property
     def whole(self) -> bool:
         return self.named is None
+
+    @property
+    def lasting_files(self) -> list[str]:
+        """Without temporary files, which would be read again once renamed, unless the user named them."""
+        return [name for name in self.files if not (self.whole and is_temporary(name))]
 
 
 @dataclass(frozen=True, kw_only=True)

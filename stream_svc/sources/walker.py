@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
-from stream_svc.model.text import clipped
+from stream_svc.sources.files.listing import CLOCK_TICK_S
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, Folder, InputKind
 from stream_svc.sources.unread import REPACKED_SUFFIXES, why_unclaimed
@@ -19,8 +20,6 @@ log = logging.getLogger(__name__)
 
 # `stat` calls in one turn: the shallowest folders always, the next within a few turns, the rest slowly.
 TIERS = ((64, 64), (1024, 160), (None, 64))
-# A change within one tick of a coarse file-system clock leaves the time stamp as it was.
-CLOCK_TICK_S = 2.0
 # An unclaimed file that has not been written to for this long is not expected to grow into an input.
 GROWING_S = 3600.0
 # Past this size, a growing file that no kind wants is most likely a log: offer it only now and then.
@@ -30,13 +29,8 @@ LARGE_FILE_OFFER_S = 3.0
 MAX_FOLDERS = 200_000
 # Unrecognised files that are named in the report; a checkpoint folder can hold thousands.
 MAX_SKIPPED_NOTES = 20
-MAX_PATH_CHARS = 1024
 
 Stamp = tuple[int, int, int]
-
-
-def display_path(path: str | Path) -> str:
-    return clipped(str(path), MAX_PATH_CHARS)
 
 
 @dataclass(eq=False, slots=True)

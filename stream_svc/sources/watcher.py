@@ -12,9 +12,10 @@ from urllib.parse import quote, unquote_to_bytes
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
-from stream_svc.sources.walker import Walker, display_path
+from stream_svc.sources.walker import Walker
 from stream_svc.state.upgrades import upgraded, version_of
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from stream_svc.formats.text import check_json_depth
 from stream_svc.model.columns import Rows, Table
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
@@ -116,9 +115,19 @@ def _check_finding(finding: Finding) -> None:
     if finding.kind not in _NODE_FINDINGS:
         raise Unusable("malformed", f"a node cannot report a finding of kind {finding.kind}")
     try:
-        check_json_depth(msgspec.json.encode(finding.evidence))
+        msgspec.json.encode(finding.evidence)
+        _check_nesting(finding.evidence)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise Unusable("malformed", "a finding's evidence is not plain JSON") from error
+
+
+def _check_nesting(value: object, levels: int = 64) -> None:
+    """Evidence that only just fits the stack here would exhaust it inside a report."""
+    if isinstance(value, dict | list):
+        if not levels:
+            raise ValueError("nested too deeply")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, levels - 1)
 
 
 @functools.cache

@@ -31,7 +31,7 @@ def test_a_flag_wins_then_the_variable_then_the_file(tmp_path):
     ("text", "cause"),
     [
         (None, "No such file"),
-        ("job = ", "not UTF-8 TOML"),
+        ("job = ", "not valid TOML"),
         ("[analyze]\nrank_mapp = 1", "did you mean `rank-map`"),
         ("job = [1, 2]", "takes one value"),
     ],

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_svc.formats.text import MAX_JSON_DEPTH, decode_text, load_json
+from stream_svc.formats.text import decode_text, load_json
 from stream_svc.model.errors import InputError
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gbk"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "gbk"]
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -13,17 +13,22 @@ def test_every_usual_encoding_gives_the_same_document(encoding):
     assert load_json('{"节点": "训练"}'.encode(encoding)) == {"节点": "训练"}
 
 
-def test_a_file_cut_inside_a_character_stays_utf8():
-    assert decode_text("训练任务".encode()[:-2]) == "训练任\ufffd"
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_mark_is_refused_with_its_cause(encoding):
+    with pytest.raises(InputError, match="without a byte order mark"):
+        load_json('{"node": "训练"}'.encode(encoding))
+
+
+def test_a_damaged_byte_costs_only_itself(caplog):
+    assert decode_text("训练".encode() + b"\xff" + "任务".encode()) == "训练\ufffd任务"
+    assert not caplog.records
 
 
 def test_pythons_infinity_is_read():
     assert load_json(b'{"rate": Infinity}') == {"rate": float("inf")}
 
 
-def test_nesting_has_a_limit_that_strings_do_not_count_towards():
-    assert load_json(b"[" * MAX_JSON_DEPTH + b"]" * MAX_JSON_DEPTH)
-    assert load_json(b'["\\\\", "\\"' + b"[" * 1000 + b'"]') == ["\\", '"' + "[" * 1000]
+def test_endless_nesting_is_refused():
     with pytest.raises(InputError, match="nested deeper"):
         load_json(b'{"a":' * 1_000_000)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.formats.text import MAX_JSON_DEPTH, load_json, to_utf8
+from stream_svc.formats.text import TOO_DEEP, load_json, to_utf8
 from stream_svc.formats.values import exact_decimal, fields, nanoseconds, quoted
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
@@ -62,7 +62,7 @@ def load_trace(data: bytes, path: str, stats: ReadStats) -> Trace:
         header, events = _split(to_utf8(data))
         return _collect(header, events, path, stats)
     except RecursionError:
-        raise InputError(f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels") from None
+        raise InputError(TOO_DEEP) from None
 
 
 def _split(utf8: bytes) -> tuple[dict[str, msgspec.Raw], list[msgspec.Raw]]:

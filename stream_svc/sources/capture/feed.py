@@ -14,8 +14,8 @@ from stream_svc.model.state import State
 from stream_svc.sources.capture.control import ControlFiles, unreadable
 from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder, SliceTail
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadResult
-from stream_svc.sources.walker import display_path
 
 # Bytes read at once: few enough to be decoded while they are still in the processor's cache.
 PIECE_BYTES = 1 << 20

@@ -17,8 +17,8 @@ from stream_svc.sources.capture.control import ControlError, ControlFiles
 from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed
 from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder, age_s
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
-from stream_svc.sources.walker import display_path
 
 # Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
 CONTROL_WAIT_S = 30.0

@@ -18,8 +18,8 @@ from stream_svc.model.job import RankInfo
 from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.sources.exports.files import read_text_file
 from stream_svc.sources.exports.listing import File
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import display_path
 
 _RANK_WORD = re.compile(r"(?<![a-z\d])rank[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE | re.ASCII)
 # The number in `msprof_<n>.db` is a time, and that in `msmonitor_<pid>_<time>_-1.db` no rank.

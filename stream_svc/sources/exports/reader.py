@@ -23,8 +23,8 @@ from stream_svc.sources.exports import run as export_run
 from stream_svc.sources.exports.files import is_temporary, journals_of, recognise
 from stream_svc.sources.exports.identity import identity_files, rank_in_name, read_identity
 from stream_svc.sources.exports.listing import File, Listing, whole_folder
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
-from stream_svc.sources.walker import display_path
 
 _TIMELINE_SKIPPED = "the timeline is not read; the database or the CSV and JSON files beside it hold the same"
 

@@ -18,8 +18,8 @@ from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.sources.exports import identity
 from stream_svc.sources.exports.files import open_database, read_text_file
 from stream_svc.sources.exports.listing import File
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.walker import display_path
 
 # Seconds without a change after which a watched export is read, by what is amiss with it.
 SETTLE_S = 1.0  # nothing

@@ -5,14 +5,15 @@ import os
 import sys
 from collections.abc import Sequence
 
-from stream_svc.formats.text import decode_text
+from stream_svc.formats.text import decode_text, why_not_text
 from stream_svc.model.errors import InputError
+from stream_svc.sources.files.listing import Stamp, stamp_of
 from stream_svc.topology.hccl.names import Device
 from stream_svc.topology.hccl.rank_table import parse_rank_table
 
 log = logging.getLogger(__name__)
 
-# Bytes of a rank table or a list of cases. A table takes about 250 for each rank.
+# Bytes of a rank table, a list of cases or the settings. A table takes about 250 for each rank.
 MAX_FILE_BYTES = 64 << 20
 
 
@@ -28,6 +29,8 @@ def read_text(path: str) -> str:
         raise InputError(f"{path}: {error.strerror}") from error
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    if cause := why_not_text(data):
+        raise InputError(f"{path}: {cause}")
     return decode_text(data)
 
 
@@ -67,15 +70,11 @@ class RankTableFile:
             log.warning("%s: %s", self._path, warning)
 
 
-def _stamp(path: str) -> tuple[int, int, int] | None:
+def _stamp(path: str) -> Stamp | None:
     """None for all but a regular file: a pipe can be read only once."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return (status.st_ino, status.st_size, status.st_ctime_ns) if os.path.isfile(path) else None
+    return stamp_of(path) if os.path.isfile(path) else None
 
 
 def _is_absent_or_empty(path: str) -> bool:
     stamp = _stamp(path)
-    return stamp[1] == 0 if stamp else path != "-" and not os.path.exists(path)
+    return stamp.size == 0 if stamp else path != "-" and not os.path.exists(path)

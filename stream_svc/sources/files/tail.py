@@ -1,4 +1,4 @@
-"""Follows a file of lines, plain or gzipped, and hands over whole lines as UTF-8.
+"""Follows a file of lines, plain or gzipped, and hands over whole lines.
 
 No file stays open between reads. A file is the same one for as long as its first bytes and the bytes
 just before the offset are, so a longer copy put in its place is read on, and any other from its start.
@@ -13,30 +13,26 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from bs4.dammit import EncodingDetector
 
-from stream_svc.formats.text import wide_encoding
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import State
-from stream_svc.sources.walker import display_path
+from stream_svc.sources.files.content import BOMB_MESSAGE, GZIP_MAGIC, GZIP_WBITS, cause_of, is_bomb
+from stream_svc.sources.files.names import display_path
 
 # Twice a line that lists every rank of the largest job.
 MAX_LINE_BYTES = 4 << 20
 # A few thousand lines: enough to spread the cost of a read, and parsed in milliseconds.
 PIECE_BYTES = 512 << 10
-# Logs pack 10 to 40 times; a bomb packs 1,000 times. Small files may pack as well as they like.
-MAX_PACKING_RATIO = 250
-_RATIO_FREE_BYTES = 32 << 20
 
-GZIP_MAGIC = b"\x1f\x8b"
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
-_ENCODING_BYTES = 4  # enough to tell the encoding
-_UTF16_DECODERS = {"utf-16-le": codecs.utf_16_le_decode, "utf-16-be": codecs.utf_16_be_decode}
+_BOM_BYTES = 4  # of the longest byte order mark
 _Signature = tuple[int, int, int]  # inode, size, and time of the last change
 
 
 @dataclass(frozen=True)
 class TailChunk:
-    text: bytes = b""  # whole lines, separated by LF, without a BOM
+    text: bytes = b""  # whole lines, separated by LF. UTF-8 after a BOM; otherwise as in the file
     first_line: int = 1  # the number of the first of them in the file
     behind_bytes: int = 0  # above 0, read again at once
     restarted: bool = False  # the file was cut short or replaced, and this is the start of the new one
@@ -63,6 +59,7 @@ class LineTail:
     def __init__(self, path: Path, *, is_whole: Callable[[bytes], bool] | None = None) -> None:
         """`is_whole` tells that a last line is complete without its newline. Set `path` after a rename."""
         self.path = path
+        self.inode: int | None = None  # by which `follow_rotation` finds the file
         self._is_whole = is_whole
         self._start(_Place())
 
@@ -103,7 +100,7 @@ class LineTail:
         except FileNotFoundError:
             pass
         except OSError as error:
-            stats.reject(display_path(self.path), "unreadable", f"cannot be read: {error.strerror}")
+            stats.reject(display_path(self.path), "unreadable", cause_of(error))
         last = final and not behind
         if last and self._inflater is not None and not self._place.damaged:
             self._give_up(stats, "cut_file", "the gzip data ends early; the lines before the cut were read")
@@ -121,9 +118,11 @@ class LineTail:
 
     def is_in(self, path: Path) -> bool:
         """Whether the file there holds what was read, as it does after a rename."""
+        if not self._place.head:  # nothing to compare yet, but rotation changes only the end of a name
+            return path.name.partition(".")[0] == self.path.name.partition(".")[0]
         try:
             with path.open("rb") as file:
-                return bool(self._place.head) and self._matches(file)
+                return self._matches(file)
         except OSError:
             return False
 
@@ -201,14 +200,14 @@ class LineTail:
                 self._advance(raw[: len(raw) - len(member)])
                 if not (raw := member):
                     break
-                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                self._inflater = zlib.decompressobj(GZIP_WBITS)
             inflater, before = self._inflater, self._inflater.copy()
             try:
                 parts.append(inflater.decompress(raw, room))
             except zlib.error as error:
                 parts.append(_salvage(before, raw, room))
                 self._unpacked += len(parts[-1])
-                self._give_up(stats, "damaged_file", f"the gzip data is damaged ({error}); the rest is lost")
+                self._give_up(stats, "damaged_file", f"{cause_of(error)}; the rest is lost")
                 break
             rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             self._advance(raw[: len(raw) - len(rest)])
@@ -221,7 +220,7 @@ class LineTail:
         data = b"".join(parts)[place.position - begin :]
         place.position = max(place.position, self._unpacked)
         if is_bomb(place.offset, self._unpacked):
-            self._give_up(stats, "too_large", f"unpacks to over {MAX_PACKING_RATIO} times its size")
+            self._give_up(stats, "too_large", BOMB_MESSAGE)
         return data
 
     def _give_up(self, stats: ReadStats, reason: str, message: str) -> None:
@@ -233,14 +232,16 @@ class LineTail:
         place = self._place
         data, place.undecoded = place.undecoded + data, b""
         if place.encoding is None:
-            if len(data) < _ENCODING_BYTES and not (last and data):
+            if len(data) < _BOM_BYTES and not (last and data):
                 place.undecoded = data
                 return b""
-            place.encoding, data = _without_bom(data)
-        if place.encoding not in _UTF16_DECODERS:
+            data, marked = EncodingDetector.strip_byte_order_mark(data)
+            place.encoding = marked or "utf-8"
+        if place.encoding == "utf-8":
             return data
-        text, used = _UTF16_DECODERS[place.encoding](data, "replace", last)
-        place.undecoded = data[used:]
+        decoder = codecs.getincrementaldecoder(place.encoding)("replace")
+        text = decoder.decode(data, last)
+        place.undecoded = decoder.getstate()[0]
         return text.encode()
 
     def _whole_lines(self, data: bytes, last: bool, at_end: bool, stats: ReadStats) -> bytes:
@@ -264,10 +265,6 @@ class LineTail:
         return data[:end]
 
 
-def is_bomb(packed_bytes: int, unpacked_bytes: int) -> bool:
-    return unpacked_bytes > _RATIO_FREE_BYTES + MAX_PACKING_RATIO * packed_bytes
-
-
 def _salvage(inflater: "zlib._Decompress", raw: bytes, room: int) -> bytes:
     """What unpacks before the damage. zlib drops all the output of a call that fails."""
     data, stride = bytearray(), 64
@@ -277,12 +274,3 @@ def _salvage(inflater: "zlib._Decompress", raw: bytes, room: int) -> bytes:
         except zlib.error:
             break
     return bytes(data)
-
-
-def _without_bom(data: bytes) -> tuple[str, bytes]:
-    for encoding in ("utf-8", *_UTF16_DECODERS):
-        bom = "\ufeff".encode(encoding)
-        if data.startswith(bom):
-            return encoding, data[len(bom) :]
-    wide = wide_encoding(data)
-    return wide if wide in _UTF16_DECODERS else "utf-8", data

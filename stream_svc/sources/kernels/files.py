@@ -23,9 +23,9 @@ from stream_svc.kernels.findings import assemble_finding, function_summary
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.state import State
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.kernels.results import findings_in, move_counts
 from stream_svc.sources.reader import ReadResult
-from stream_svc.sources.walker import display_path
 
 GZIP_MAGIC = b"\x1f\x8b"
 # A dump is held in memory while it is checked. Those of large models have tens of MiB.

@@ -10,10 +10,10 @@ from stream_svc.formats.kernels.sanitizer.report import ReportParser
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import State
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.tail import LineTail, TailChunk
 from stream_svc.sources.kernels.results import findings_in, move_counts
 from stream_svc.sources.reader import ReadResult
-from stream_svc.sources.walker import display_path
 
 # The tool renames a full log to `.old.1`, and moves the older ones up.
 ROTATED = re.compile(r"\.old\.(\d{1,9})$")

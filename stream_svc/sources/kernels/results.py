@@ -7,8 +7,8 @@ from stream_svc.kernels.findings import kernel_findings
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import Notice
 from stream_svc.model.text import clipped
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadResult
-from stream_svc.sources.walker import display_path
 
 
 def findings_in(ledger: DefectLog, path: Path) -> list[Finding]:

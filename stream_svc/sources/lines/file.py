@@ -9,8 +9,8 @@ from stream_svc.formats.lines.formats import format_of_line
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import ReadStats
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
-from stream_svc.sources.walker import display_path
 
 # Unpacked bytes of a file within which lines may come in any order.
 LOOKAHEAD_BYTES = 128 << 20

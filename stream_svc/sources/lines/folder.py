@@ -11,9 +11,10 @@ from stream_svc.formats.lines.json_lines import is_object
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.model.state import State
+from stream_svc.sources.files.listing import CLOCK_TICK_S
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.tail import LineTail
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
-from stream_svc.sources.walker import CLOCK_TICK_S, display_path
 
 # A day of msMonitor's rotation on a node. Each costs about a kilobyte of memory.
 MAX_FILES = 200_000

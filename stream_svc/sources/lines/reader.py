@@ -14,11 +14,11 @@ from stream_svc.formats.lines.formats import line_parsers
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.state import State, load_state
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.tail import PIECE_BYTES
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
 from stream_svc.sources.lines.folder import LineFolder
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
-from stream_svc.sources.walker import display_path
 
 # Work in one poll, about 50 ms each: bytes parsed, and bytes looked through.
 POLL_BYTES = 2 << 20

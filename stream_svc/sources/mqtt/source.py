@@ -15,9 +15,9 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.capture.reader import KIND as CAPTURES
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import ReadOptions, ReadResult
-from stream_svc.sources.walker import display_path
 from stream_svc.sources.watcher import ROUND_S, InputUpdate, Watcher
 from stream_svc.state.store import section
 from stream_svc.transport import messages

@@ -15,9 +15,9 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import State
-from stream_svc.sources.files.tail import GZIP_MAGIC, MAX_PACKING_RATIO, is_bomb
+from stream_svc.sources.files.content import GZIP_MAGIC, MAX_PACKING_RATIO, is_bomb
+from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
-from stream_svc.sources.walker import display_path
 
 # A file that does not parse is taken to be unfinished until it has been unchanged for this long.
 PATIENCE_S = 30.0
