@@ -25,8 +25,8 @@ from stream_svc.model.summary import Summary
 from stream_svc.topology.hccl.audit import Audit, audit
 
 MAX_SENDERS = 32_768
-# A large job's audit takes a good part of a window, and changes slowly: one window for so many seats.
-SEATS_PER_AUDIT_WINDOW = 8192
+# A large job's audit takes a good part of a window, and changes slowly: one window for so many endpoints.
+ENDPOINTS_PER_AUDIT_WINDOW = 8192
 
 
 class JobAnalysisState(CallTotalsState):
@@ -169,7 +169,7 @@ class JobAnalysis:
             infos = [member.info for member in self.topology.members.values()]
             calls = self.attempts.calls
             self.audit = audit(infos, self.topology.groups.values(), calls.stats(), self.options.hccl)
-            self._windows_until_audit = len(calls.lanes.seats) // SEATS_PER_AUDIT_WINDOW
+            self._windows_until_audit = len(calls.lanes.endpoints) // ENDPOINTS_PER_AUDIT_WINDOW
 
     def save(self) -> JobAnalysisState:
         return JobAnalysisState(

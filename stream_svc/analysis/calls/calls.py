@@ -1,12 +1,11 @@
-"""The calls of one attempt of a job: seated, aligned, lined up, and booked as waits and transfers."""
+"""The calls of one attempt: numbered, joined across ranks, and added up as waits and transfers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from stream_svc.analysis.calls.alignment import FIRST_SEQ, Aligner
-from stream_svc.analysis.calls.batch import Batch, joined
+from stream_svc.analysis.calls.alignment import FIRST_SEQ, CallAligner
 from stream_svc.analysis.calls.joiner import CallJoiner
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.recent import RecentTimes
@@ -15,13 +14,14 @@ from stream_svc.analysis.calls.totals import CallTotals
 from stream_svc.analysis.calls.transfers import Transfers, describe_kinds
 from stream_svc.analysis.node.totals import role_label
 from stream_svc.model.calls import CallStats
-from stream_svc.model.columns import Floats, Ints, Rows
+from stream_svc.model.columns import Columns, Floats, Ints, Rows
 from stream_svc.model.job import Group
 from stream_svc.model.ops import IS_POINT_TO_POINT, Op
 from stream_svc.model.summary import CALLS
 
 # Calls are joined in batches: large enough to be quick, and small enough to stay near the cache.
 BATCH_ROWS = 65_536
+_COPIED_COLUMNS = ("seq", "end_ns", "duration_ns", "bytes", "op")
 
 
 class Calls:
@@ -33,7 +33,8 @@ class Calls:
         self.lanes, self.transfers = Lanes(), Transfers()
         self.reporters = Reporters(self.lanes)
         self._totals, self._grace_s = totals, grace_s or np.inf
-        self._aligner, self._lineup = Aligner(self.lanes, live=grace_s is not None), CallJoiner(self.lanes)
+        self._aligner = CallAligner(self.lanes, live=grace_s is not None)
+        self._joiner = CallJoiner(self.lanes)
         self._waits, self._durations = RecentTimes(), RecentTimes()
         self._queued: list[tuple[Rows, Rows]] = []  # the calls, and their algorithms in the job's numbers
         self._queued_rows = 0
@@ -42,52 +43,47 @@ class Calls:
         self._queued.append((calls, self._totals.number_algorithms(calls["algorithm"], strings)))
         self._queued_rows += len(calls)
         # Each batch goes over all that is held, so it must not be much smaller.
-        if self._queued_rows >= max(BATCH_ROWS, (self._aligner.held_rows + self._lineup.held_rows) // 4):
+        if self._queued_rows >= max(BATCH_ROWS, (self._aligner.held_rows + self._joiner.held_rows) // 4):
             self.process(now_s)
 
     def process(self, now_s: float, *, final: bool = False) -> None:
         records = self._take_records(now_s)
         has_seq = (records["seq"] >= 0) & (records["seq"] < FIRST_SEQ)
-        # The aligner writes to what it is given.
-        unnumbered = Batch(**records.where(~has_seq).columns)
-        aligned, given_up = self._aligner.align(unnumbered, now_s, final=final)
+        aligned, given_up = self._aligner.align(records.where(~has_seq), now_s, final=final)
         self._totals.unaligned += given_up
-        records = joined([records.where(has_seq), aligned])
-        settled = self._lineup.join(records, now_s, grace_s=self._grace_s, final=final)
-        if len(settled):
+        records = records.where(has_seq).plus(aligned)
+        settled = self._joiner.join(records, now_s, grace_s=self._grace_s, final=final)
+        if settled.size:
             # Either side of a send may have come last, and it is one transfer.
             settled["op"][settled["op"] == Op.RECEIVE] = Op.SEND
-            seats, last = self.lanes.seats, settled["seat"]
-            self._book(seats["rank"][last], settled["wait_ns"] * seats["taken"][last], settled["op"])
+            endpoints, last = self.lanes.endpoints, settled["endpoint"]
+            self._book(endpoints["rank"][last], settled["wait_ns"] * endpoints["active"][last], settled["op"])
             self.transfers.add_totals(settled.where(settled["is_new"]))
             sizes = self.lanes.lanes["size"]
-            sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["seats"], sizes)
-            self.transfers.add_recent(
-                settled.where(settled["members"] == sizes[settled["lane"]]), self.step_ns
-            )
+            sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["endpoints"], sizes)
+            whole = settled.where(settled["members"] == sizes[settled["lane"]])
+            self.transfers.add_recent(whole, self.step_ns)
 
-    def _take_records(self, now_s: float) -> Batch:
+    def _take_records(self, now_s: float) -> Columns:
         """Book what each queued record tells by itself, and return those that can be lined up."""
         queued, self._queued, self._queued_rows = self._queued, [], 0
         calls = CALLS.join([rows for rows, _ in queued])
-        records = Batch(
-            **{name: calls[name].copy() for name in ("seq", "end_ns", "duration_ns", "bytes", "op")}
-        )
+        records = Columns({name: calls[name].copy() for name in _COPIED_COLUMNS})
         records["algorithm"] = np.concatenate([np.empty(0, np.int16), *(numbers for _, numbers in queued)])
-        records["lane"], records["seat"], records["usable"] = self.lanes.seat(calls, self.groups, now_s)
+        records["lane"], records["endpoint"], records["usable"] = self.lanes.assign(calls, self.groups, now_s)
         named = np.flatnonzero(calls["wait_peer"] >= 0)
         named = named[calls["wait_ns"][named] >= 0]
         self._book(calls["wait_peer"][named], calls["wait_ns"][named], records["op"][named])
         records["unbooked"] = np.ones(len(calls), bool)
         records["unbooked"][named] = False
-        records = records.where(records["seat"] >= 0)
+        records = records.where(records["endpoint"] >= 0)
         self.reporters.note(records)
-        self._durations.add(records["seat"], np.maximum(records["duration_ns"], 0))
-        return records.where(records.columns.pop("usable") & (records["duration_ns"] >= 0))
+        self._durations.add(records["endpoint"], np.maximum(records["duration_ns"], 0))
+        return records.where(records.pop("usable") & (records["duration_ns"] >= 0))
 
     def withdraw(self, ranks: list[int], now_s: float) -> None:
         self.process(now_s)
-        self.lanes.vacate(ranks)
+        self.lanes.remove_ranks(ranks)
         for reporters in self.reporters.by_kind.values():
             reporters[:] = [rank for rank in reporters if rank not in ranks]
 
@@ -98,7 +94,7 @@ class Calls:
     def close_window(self, new_steps: int) -> None:
         self._waits.close_window(new_steps)
         self._durations.close_window(new_steps)
-        keys, bus_bytes, times_ns = self.transfers.take_news(self.lanes)
+        keys, bus_bytes, times_ns = self.transfers.take_added(self.lanes)
         sums: dict[tuple[Any, ...], list[float]] = {}
         for (group, *kind), size, time_ns in zip(
             describe_kinds(keys, self.lanes), bus_bytes.tolist(), times_ns.tolist(), strict=True
@@ -116,8 +112,8 @@ class Calls:
         return waited_ns if waited_ns.any() else None
 
     def recent_duration_ns(self) -> Floats:
-        """Each seat's time in calls in a recent step."""
-        return self._durations.per_step(len(self.lanes.seats))
+        """Each endpoint's time in calls in a recent step."""
+        return self._durations.per_step(len(self.lanes.endpoints))
 
     def stats(self) -> list[CallStats]:
         reporters = self.reporters.by_kind

@@ -1,12 +1,12 @@
+"""Offsets between ranks' clocks, learnt from calls that their members leave at the same moment.
+
+They only serve to tell which steps and calls belong together. No duration is ever taken across clocks.
+"""
+
 from stream_svc.model.columns import Ints
 
 
 class Clocks:
-    """Offsets between ranks' clocks, learnt from calls that their members leave at the same moment.
-
-    They only serve to tell which steps and calls belong together. No duration is ever taken across clocks.
-    """
-
     def __init__(self) -> None:
         self._parent: dict[int, tuple[int, int]] = {}
 

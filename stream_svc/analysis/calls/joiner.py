@@ -1,46 +1,49 @@
-"""Joins the members' records of each call. An open call is a few sums, however many members it has."""
+"""Joins the members' records of each call. An open call is a few sums, however many members it has.
+
+The member that spent the least time in a call came last, and the others' extra time is their wait for it.
+A call is settled when that wait is handed on to the totals.
+"""
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch, Packing, joined
+from stream_svc.analysis.calls.keys import PackedKey
 from stream_svc.analysis.calls.lanes import Lanes
-from stream_svc.model.columns import Ints, run_lengths, run_starts
+from stream_svc.model.arrays import largest_in_runs
+from stream_svc.model.columns import Columns, Ints, Table, run_lengths, run_starts
 from stream_svc.model.ops import POINT_TO_POINT, Op, op_table
 
 # 45 MiB. Past it, the oldest calls are settled with the members they have.
 MAX_OPEN_CALLS = 500_000
 
-_CALL_KEY = Packing(lane=23, seq=40)
+_CALL_KEY = PackedKey(lane=23, seq=40)
+# The members of these do not leave together, so their ends say nothing about their clocks.
 _ENDS_APART = op_table(*POINT_TO_POINT, Op.BROADCAST, Op.REDUCE, Op.SCATTER, Op.GATHER, Op.OTHER)
 
 # The columns of an open call, by where they come from when two parts of it are joined.
 # The member that spent the least time in the call came last:
-_OF_THE_LAST = ("lane", "seq", "seat", "duration_ns", "bytes", "algorithm", "op")
+_OF_THE_LAST = ("lane", "seq", "endpoint", "duration_ns", "bytes", "algorithm", "op")
 # The first that was heard from, whose clock the others are tied to:
-_OF_THE_FIRST = ("first_seat", "first_end_ns", "arrived_s")
+_OF_THE_FIRST = ("first_endpoint", "first_end_ns", "arrived_s")
 # `unbooked` counts the members that named no peer for their wait, and `unbooked_ns` is their time in the
 # call. `settled_members` and `settled_ns` are the members and the wait that it was last settled with.
 _SUMMED = ("members", "unbooked", "unbooked_ns", "settled_members", "settled_ns")
 # And `end_ns` is the least of the members': it is on the same clock for all of a lane's whole calls.
 
 
-def _keys(rows: Batch) -> Ints:
+def _keys(rows: Columns) -> Ints:
     return _CALL_KEY.pack(lane=rows["lane"], seq=rows["seq"])
 
 
-class _Grouping:
+class _RowsByCall:
     """Which rows are of the same call."""
 
-    def __init__(self, rows: Batch) -> None:
+    def __init__(self, rows: Columns) -> None:
         keys = _keys(rows)
         self._order = np.argsort(keys, kind="stable")
         self._starts = run_starts(keys[self._order])
         self.sizes = run_lengths(self._starts, len(keys))
-        durations = rows["duration_ns"][self._order]
-        shortest = np.minimum.reduceat(durations, self._starts)
-        is_shortest = np.flatnonzero(durations == np.repeat(shortest, self.sizes))
         self.first = self._order[self._starts]
-        self.shortest = self._order[is_shortest[np.searchsorted(is_shortest, self._starts)]]
+        self.shortest = self._order[largest_in_runs(-rows["duration_ns"][self._order], self._starts)]
 
     def sums(self, column: Ints) -> Ints:
         return np.add.reduceat(column[self._order], self._starts, dtype=np.int64)
@@ -51,27 +54,27 @@ class _Grouping:
 
 class CallJoiner:
     def __init__(self, lanes: Lanes) -> None:
-        self._all, self._lanes, self._seats = lanes, lanes.lanes, lanes.seats
-        self._open = Batch()
+        self._all, self._lanes, self._endpoints = lanes, lanes.lanes, lanes.endpoints
+        self._open = Table(seq="i8").columns()
 
     @property
     def held_rows(self) -> int:
-        return len(self._open)
+        return self._open.size
 
-    def join(self, records: Batch, now_s: float, *, grace_s: float, final: bool) -> Batch:
+    def join(self, records: Columns, now_s: float, *, grace_s: float, final: bool) -> Columns:
         """The calls settled now, with the `wait_ns` that is new. `is_new` marks a call's first time.
 
         A call that has every rank seen in its lane is settled after `grace_s`, though its group may have
         more. It stays open for those, and what they add to the wait is settled when they come.
         """
-        if len(records):
+        if records.size:
             self._open = _merged(self._open, _calls_of(records, now_s))
             self._link_clocks(records)
         calls = self._open
-        if not len(calls):
+        if not calls.size:
             return calls
         lanes, members = calls["lane"], calls["members"]
-        size, all_seen = self._lanes["size"][lanes], members >= np.maximum(self._lanes["seats"][lanes], 2)
+        size, all_seen = self._lanes["size"][lanes], members >= np.maximum(self._lanes["endpoints"][lanes], 2)
         over = ((size > 0) & (members >= size)) | (all_seen & ~self._all.awaits_members(now_s)[lanes])
         over |= final | (calls["arrived_s"] < self._all.awaited_since_s(now_s)[lanes])
         if len(still_open := np.flatnonzero(~over)) > MAX_OPEN_CALLS:
@@ -86,24 +89,24 @@ class CallJoiner:
         self._open = calls.where(~over)
         return settled
 
-    def _link_clocks(self, records: Batch) -> None:
-        """Tie each seat's clock to that of the first member heard from, by the seat's latest call."""
-        latest = np.full(len(self._seats), -1)
+    def _link_clocks(self, records: Columns) -> None:
+        """Tie each endpoint's clock to that of the first member heard from, by the endpoint's latest call."""
+        latest = np.full(len(self._endpoints), -1)
         timed = np.flatnonzero(~_ENDS_APART[records["op"]])
-        latest[records["seat"][timed]] = timed
+        latest[records["endpoint"][timed]] = timed
         own, calls = records.take(latest[latest >= 0]), self._open
         at = np.searchsorted(_keys(calls), _keys(own))
-        linked = calls["first_seat"][at] != own["seat"]
+        linked = calls["first_endpoint"][at] != own["endpoint"]
         own, at = own.where(linked), at[linked]
-        self._seats["clock_rank"][own["seat"]] = self._seats["rank"][calls["first_seat"][at]]
-        self._seats["clock_offset_ns"][own["seat"]] = calls["first_end_ns"][at] - own["end_ns"]
+        self._endpoints["clock_rank"][own["endpoint"]] = self._endpoints["rank"][calls["first_endpoint"][at]]
+        self._endpoints["clock_offset_ns"][own["endpoint"]] = calls["first_end_ns"][at] - own["end_ns"]
 
 
-def _calls_of(records: Batch, now_s: float) -> Batch:
-    calls = _Grouping(records)
+def _calls_of(records: Columns, now_s: float) -> Columns:
+    calls = _RowsByCall(records)
     count = len(calls.sizes)
-    return Batch(
-        first_seat=records["seat"][calls.first],
+    return Columns(
+        first_endpoint=records["endpoint"][calls.first],
         first_end_ns=records["end_ns"][calls.first],
         arrived_s=np.full(count, now_s, float),
         end_ns=calls.least(records["end_ns"]),
@@ -116,12 +119,12 @@ def _calls_of(records: Batch, now_s: float) -> Batch:
     )
 
 
-def _merged(known: Batch, new: Batch) -> Batch:
-    if not len(known):
+def _merged(known: Columns, new: Columns) -> Columns:
+    if not known.size:
         return new
-    parts = joined([known, new])
-    calls = _Grouping(parts)
-    return Batch(
+    parts = known.plus(new)
+    calls = _RowsByCall(parts)
+    return Columns(
         end_ns=calls.least(parts["end_ns"]),
         **{name: parts[name][calls.shortest] for name in _OF_THE_LAST},
         **{name: parts[name][calls.first] for name in _OF_THE_FIRST},

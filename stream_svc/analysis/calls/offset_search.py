@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch
-from stream_svc.model.columns import Floats, Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Floats, Ints, Mask, Rows
 from stream_svc.model.ops import IS_POINT_TO_POINT, Op, op_table
 
 # Nodes disagree by seconds, and a device clock drifts by 100 ms an hour either way on top of that.
@@ -17,11 +16,13 @@ DRIFT = 70e-6
 # How far apart the members' ends of one call may lie, beyond a share of its duration.
 END_SPREAD_NS = 500_000
 
+# Each call of the same kind suggests an offset. All are tried on a few calls, and the best on `_PROBES`.
 _MAX_CANDIDATES = 8192
 _FINALISTS = 24
 _PROBES = 48
 _PROBED_SPAN_NS = 10 * 10**9
-# A misfit so small that no other offset is worth trying.
+# The misfit is the mean distance between matching ends, as a share of what is allowed.
+# One so small that no other offset is worth trying.
 _CONVINCING = 0.12
 
 _SIZE_VARIES = op_table(
@@ -49,16 +50,16 @@ def spread_ns(duration_ns: Ints) -> Ints:
     return spread
 
 
-class Fit(NamedTuple):
+class OffsetFit(NamedTuple):
     offset_ns: int
     at_ns: int  # the own time at which it holds; clocks drift
     misfit: float
 
 
-def find_offset(own: Batch, known: Batch, *, final: bool) -> Fit | None:
+def find_offset(own: Columns, known: Columns, *, final: bool) -> OffsetFit | None:
     """What to add to `own` times to get the `known` ones. Both have `end_ns` and `kind`, in order of end."""
     # The first of `own` may precede what is known, and the last may not be delivered there yet.
-    last, overlap = len(own) - 1, np.searchsorted(own["end_ns"], known["end_ns"][0] + _PROBED_SPAN_NS)
+    last, overlap = own.size - 1, np.searchsorted(own["end_ns"], known["end_ns"][0] + _PROBED_SPAN_NS)
     fits = []
     for pivot in sorted({0, last // 4, last // 2, last, min(int(overlap), last)}):
         if (fit := _best_fit(own, known, pivot, final)) is not None:
@@ -72,7 +73,7 @@ def find_offset(own: Batch, known: Batch, *, final: bool) -> Fit | None:
     return next(fit for fit in fits if fit.misfit <= least * 1.3)
 
 
-def _best_fit(own: Batch, known: Batch, pivot: int, final: bool) -> Fit | None:
+def _best_fit(own: Columns, known: Columns, pivot: int, final: bool) -> OffsetFit | None:
     pivot_ns = own["end_ns"][pivot]
     offsets = known["end_ns"][same_kind(known["kind"], own["kind"][pivot])] - pivot_ns
     offsets = offsets[np.argsort(np.abs(offsets), kind="stable")[:_MAX_CANDIDATES]]
@@ -96,14 +97,14 @@ def _best_fit(own: Batch, known: Batch, pivot: int, final: bool) -> Fit | None:
         return None
     # A job without jitter fits at many shifts, and they are as good as each other: take the smallest.
     best = verified[costs[verified] <= costs[verified].min() * 1.1][0]
-    return Fit(int(offsets[best]), int(pivot_ns), float(costs[best]))
+    return OffsetFit(int(offsets[best]), int(pivot_ns), float(costs[best]))
 
 
-def _sample(rows: Batch, count: int) -> Batch:
-    return rows if len(rows) <= count else rows.take(np.arange(count) * (len(rows) - 1) // (count - 1))
+def _sample(rows: Columns, count: int) -> Columns:
+    return rows if rows.size <= count else rows.take(np.arange(count) * (rows.size - 1) // (count - 1))
 
 
-def _score(probes: Batch, pivot_ns: int, known: Batch, offsets: Ints) -> tuple[Floats, Ints, Ints]:
+def _score(probes: Columns, pivot_ns: int, known: Columns, offsets: Ints) -> tuple[Floats, Ints, Ints]:
     """For each offset: the misfit, the probes that fall within the known calls, and those that agree."""
     ends = known["end_ns"]
     times = probes["end_ns"] + offsets[:, None]
@@ -116,6 +117,6 @@ def _score(probes: Batch, pivot_ns: int, known: Batch, offsets: Ints) -> tuple[F
     )
     inside = (times >= ends[0] - allowed) & (times <= ends[-1] + allowed)
     compared = inside.sum(axis=1)
-    # Two imagined misfits keep a short overlap from winning by luck.
+    # Every offset starts with two misfits, so that a short overlap cannot win by luck.
     costs = (np.where(inside, np.minimum(misfit, 1), 0).sum(axis=1) + 2) / (compared + 2)
     return costs, compared, (inside & (misfit < 1)).sum(axis=1)

@@ -1,22 +1,23 @@
-"""Calls without a number, as a queue for each seat."""
+"""Calls without a number, as a queue for each endpoint."""
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch, stable_order
-from stream_svc.model.columns import Ints, ranges, run_lengths, run_starts
+from stream_svc.analysis.calls.lanes import MAX_ENDPOINTS
+from stream_svc.model.arrays import stable_sort
+from stream_svc.model.columns import Columns, Ints, ranges, run_lengths, run_starts
 
 
-class Queues:
-    """Queue `i` is of `seat[i]` in `lane[i]`, and holds rows of `calls` from `head[i]` up to `stop[i]`."""
+class CallQueues:
+    """Queue `i` belongs to `endpoint[i]` in `lane[i]`. It holds `calls` from `head[i]` up to `stop[i]`."""
 
-    def __init__(self, calls: Batch) -> None:
-        order = stable_order(calls["seat"])
-        if np.any((np.diff(calls["end_ns"][order]) < 0) & (np.diff(calls["seat"][order]) == 0)):
-            order = np.lexsort((calls["end_ns"], calls["seat"]))
+    def __init__(self, calls: Columns) -> None:
+        _, order = stable_sort(calls["endpoint"], MAX_ENDPOINTS.bit_length())
+        if np.any((np.diff(calls["end_ns"][order]) < 0) & (np.diff(calls["endpoint"][order]) == 0)):
+            order = np.lexsort((calls["end_ns"], calls["endpoint"]))
         self.calls = calls.take(order)
-        self.head = run_starts(self.calls["seat"])
-        self.stop = self.head + run_lengths(self.head, len(calls))
-        self.seat, self.lane = self.calls["seat"][self.head], self.calls["lane"][self.head]
+        self.head = run_starts(self.calls["endpoint"])
+        self.stop = self.head + run_lengths(self.head, calls.size)
+        self.endpoint, self.lane = self.calls["endpoint"][self.head], self.calls["lane"][self.head]
 
     def filled(self) -> Ints:
         return np.flatnonzero(self.head < self.stop)

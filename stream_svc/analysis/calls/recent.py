@@ -10,7 +10,7 @@ RECENT_STEPS = 16
 
 
 class RecentTimes:
-    """Time booked to ranks or seats, as its mean in a step over about the last `RECENT_STEPS`."""
+    """Time booked to ranks or endpoints, as its mean in a step over about the last `RECENT_STEPS`."""
 
     def __init__(self) -> None:
         self._open: Floats = np.zeros(0)

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch
-from stream_svc.analysis.calls.index import Index
+from stream_svc.analysis.calls.keys import KeyTable
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.transfers import KIND_KEY, MAX_KINDS, kind_keys
-from stream_svc.model.columns import Table, run_starts
+from stream_svc.model.columns import Columns, Table, run_starts
 from stream_svc.model.ops import IS_POINT_TO_POINT
 
 MAX_REPORTERS = 8
@@ -17,18 +16,18 @@ class Reporters:
         self.by_kind: dict[int, list[int]] = {}  # by `KIND_KEY`
         self.sending_groups: set[int] = set()
         self._lanes = lanes
-        self._seen = Index(4 * MAX_KINDS, Table(unused="u1").rows(1))  # kinds of each seat, not of each lane
+        self._seen = KeyTable(4 * MAX_KINDS, Table(unused="u1").rows(1))  # the kinds of each endpoint
 
-    def note(self, records: Batch) -> None:
-        records = records.take(run_starts(*(records[name] for name in ("seat", "op", "algorithm", "bytes"))))
+    def note(self, records: Columns) -> None:
+        records = records.take(run_starts(*records.only("endpoint", "op", "algorithm", "bytes").values()))
         known = len(self._seen)
-        numbers = self._seen.numbers(kind_keys(records["seat"], records))
+        numbers = self._seen.numbers(kind_keys(records["endpoint"], records))
         if len(self._seen) == known:
             return
         rows = np.flatnonzero(numbers >= known)
         new = records.take(rows[np.unique(numbers[rows], return_index=True)[1]])
-        keys = kind_keys(new["lane"], new)
-        for key, rank in zip(keys.tolist(), self._lanes.seats["rank"][new["seat"]].tolist(), strict=True):
+        keys, ranks = kind_keys(new["lane"], new), self._lanes.endpoints["rank"][new["endpoint"]]
+        for key, rank in zip(keys.tolist(), ranks.tolist(), strict=True):
             reporters = self.by_kind.setdefault(key, [])
             if len(reporters) < MAX_REPORTERS:
                 reporters.append(rank)

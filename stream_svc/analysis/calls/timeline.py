@@ -2,38 +2,38 @@
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch, joined, stable_order
+from stream_svc.analysis.calls.lanes import MAX_LANES
 from stream_svc.analysis.calls.offset_search import same_kind
-from stream_svc.model.columns import Ints, Mask
+from stream_svc.model.arrays import stable_sort
+from stream_svc.model.columns import Columns, Ints, Mask, Table
 
 # Calls that wait for the other members' records: 35 MiB.
 MAX_CALLS = 1_000_000
 # So many of its last calls stay however old, so that a lane of rare calls can be aligned too.
 ALWAYS_KEPT = 8
-# The residual of a call that has no counterpart.
+# The distance to the nearest call of the same kind, where there is none.
 FAR_NS = 1 << 60
 
 
 class LaneTimeline:
     def __init__(self) -> None:
-        nothing = np.empty(0, np.int64)
-        self._set(Batch(lane=nothing, end_ns=nothing, kind=nothing, seq=nothing, arrived_s=nothing))
+        self._set(Table(lane="i8", end_ns="i8", kind="i8", seq="i8", arrived_s="f8").columns())
 
-    def _set(self, calls: Batch) -> None:
+    def _set(self, calls: Columns) -> None:
         self.calls = calls
         self._index: tuple[Ints, Ints] | None = None
 
-    def extend(self, calls: Batch) -> None:
+    def extend(self, calls: Columns) -> None:
         """Each call must be later than those that its lane has."""
-        calls = joined([self.calls, calls])
-        self._set(calls.take(stable_order(calls["lane"])))
+        calls = self.calls.plus(calls)
+        self._set(calls.take(stable_sort(calls["lane"], MAX_LANES.bit_length())[1]))
 
     def keep(self, wanted: Mask) -> None:
         if np.count_nonzero(wanted) > MAX_CALLS:
             wanted = wanted & (self.calls["end_ns"] > np.sort(self.calls["end_ns"][wanted])[-MAX_CALLS - 1])
-        lanes, is_late = self.calls["lane"], np.ones(len(wanted), bool)
-        is_late[:-ALWAYS_KEPT] = lanes[:-ALWAYS_KEPT] != lanes[ALWAYS_KEPT:]
-        self._set(self.calls.where(wanted | is_late))
+        lanes, is_recent = self.calls["lane"], np.ones(len(wanted), bool)
+        is_recent[:-ALWAYS_KEPT] = lanes[:-ALWAYS_KEPT] != lanes[ALWAYS_KEPT:]
+        self._set(self.calls.where(wanted | is_recent))
 
     def clear(self, lanes: Ints) -> None:
         self._set(self.calls.where(~np.isin(self.calls["lane"], lanes)))

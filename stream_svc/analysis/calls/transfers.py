@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.analysis.calls.batch import Batch, Packing
-from stream_svc.analysis.calls.index import Index
+from stream_svc.analysis.calls.keys import KeyTable, PackedKey
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.validation import MAX_TIME_NS
-from stream_svc.model.columns import Floats, Ints, Table
+from stream_svc.model.columns import Columns, Floats, Ints, Table
 from stream_svc.model.ops import OP_BY_NUMBER, SIZE_CLASSES, Op, bus_factors, size_classes
 
 MAX_KINDS = 1 << 19
@@ -17,8 +16,8 @@ MAX_KINDS = 1 << 19
 PERIODS = 16
 
 # The algorithm and the size class count from 1; 0 is unknown.
-KIND_KEY = Packing(lane=32, op=8, algorithm=6, size_class=3)
-_RECENT_KEY = Packing(lane=32, op=8, size_step=8)
+KIND_KEY = PackedKey(lane=32, op=8, algorithm=6, size_class=3)
+_RECENT_KEY = PackedKey(lane=32, op=8, size_step=8)
 
 _TOTALS = Table(calls="u8", bytes="f8", transfer_ns="f8", fastest_bytes="u8", fastest_ns="u8")
 _RECENT = np.dtype(
@@ -40,12 +39,12 @@ class RecentTransfers:
 
 class Transfers:
     def __init__(self) -> None:
-        self._totals = Index(MAX_KINDS, _TOTALS.rows(1))
-        self._taken: Floats = np.zeros((2, 0))
-        self._recent = Index(MAX_KINDS // 4, np.zeros(1, _RECENT))
+        self._totals = KeyTable(MAX_KINDS, _TOTALS.rows(1))
+        self._reported: Floats = np.zeros((2, 0))
+        self._recent = KeyTable(MAX_KINDS // 4, np.zeros(1, _RECENT))
         self._period_ns = 0
 
-    def add_totals(self, calls: Batch) -> None:
+    def add_totals(self, calls: Columns) -> None:
         """A call's `duration_ns` is its members' shortest."""
         calls, totals = calls.where((calls["bytes"] >= 0) & (calls["duration_ns"] > 0)), self._totals
         rows = totals.numbers(kind_keys(calls["lane"], calls))
@@ -64,18 +63,18 @@ class Transfers:
         """Calls, bytes, ns, and the fastest call's bytes and ns; zeros where none was lined up."""
         return list(np.append(self._totals.values, _TOTALS.rows(1))[self._totals.find(keys)].tolist())
 
-    def take_news(self, lanes: Lanes) -> tuple[Ints, Floats, Floats]:
+    def take_added(self, lanes: Lanes) -> tuple[Ints, Floats, Floats]:
         """The kinds that have had calls since the last time, and those calls' bus bytes and ns."""
         current = np.stack((self._totals["bytes"], self._totals["transfer_ns"]))
         added = current.copy()
-        added[:, : self._taken.shape[1]] -= self._taken
-        self._taken = current
+        added[:, : self._reported.shape[1]] -= self._reported
+        self._reported = current
         keys, (sizes, times_ns) = self._totals.keys[added[1] > 0], added[:, added[1] > 0]
         lane = lanes.lanes.values[KIND_KEY.field(keys, "lane")]
-        members = np.maximum(lane["size"], lane["seats"]).astype(np.int64)
+        members = np.maximum(lane["size"], lane["endpoints"]).astype(np.int64)
         return keys, sizes * bus_factors(KIND_KEY.field(keys, "op"), members), times_ns
 
-    def add_recent(self, whole: Batch, step_ns: float | None) -> None:
+    def add_recent(self, whole: Columns, step_ns: float | None) -> None:
         """Only calls with every member: without the last to come, the shortest duration holds waiting."""
         step_ns = step_ns or self._period_ns or 1e9
         if not self._period_ns / 4 < step_ns < self._period_ns * 4:
@@ -109,7 +108,7 @@ class Transfers:
         return RecentTransfers(lane, op, size_step, cost, time_ns, self._period_ns)
 
 
-def kind_keys(lanes: Ints, calls: Batch) -> Ints:
+def kind_keys(lanes: Ints, calls: Columns) -> Ints:
     size_class = np.where(calls["bytes"] >= 0, size_classes(calls["bytes"]) + 1, 0)
     return KIND_KEY.pack(lane=lanes, op=calls["op"], algorithm=calls["algorithm"] + 1, size_class=size_class)
 

@@ -30,7 +30,7 @@ class Attempts:
         """Changes with anything that a topology is made from."""
         return (
             self._changes,
-            int(self.calls.lanes.lanes["seats"].sum()),
+            int(self.calls.lanes.lanes["endpoints"].sum()),
             len(self.calls.reporters.sending_groups),
         )
 
@@ -92,7 +92,7 @@ class Attempts:
         self._changes += 1
 
     def withdraw(self, ranks: list[int], now_s: float) -> None:
-        """Leave no trace of ranks that never were."""
+        """Forget ranks that a sender had taken a recording for by mistake."""
         self.calls.withdraw(ranks, now_s)
         self._changes += 1
         self.totals.waited_ns[[rank for rank in ranks if rank < len(self.totals.waited_ns)]] = 0

@@ -32,15 +32,15 @@ class Liveness:
 
     @property
     def has_advanced(self) -> bool:
-        """Later than the first window, in which the senders tell all that they had."""
+        """After the first window, in which the senders report data that may be old."""
         return self.progress_s - self._first_s >= self._window_s / 2
 
     def usual_pause_s(self) -> float:
-        """Between two signs of progress. A pause that came only once, such as a stall, teaches nothing."""
+        """Between two signs of progress. The longest is left out, since it may have been a stall."""
         return max(min(sorted(self._standstills_s)[-2], LONGEST_USUAL_PAUSE_S), self._window_s)
 
     def patience_s(self, step_ns: float | None) -> float:
-        """The silence that means something. Some sources deliver once a minute, and teach us so."""
+        """The silence after which the job is lost. It is longer for a source that delivers seldom."""
         usual_silence_s = min(max(self._silences_s), LONGEST_USUAL_PAUSE_S)
         steps_s = LOST_AFTER_STEPS * (step_ns or 0) / 1e9
         return max(LOST_AFTER_S, 3 * self._window_s, steps_s, 2.5 * usual_silence_s)

@@ -1,4 +1,8 @@
-"""A job's ranks: who they are, who speaks for them, and where each stands."""
+"""A job's ranks: who they are, which sender reports each, and how far each has got.
+
+When one rank shows that the job has restarted, the others are superseded: left out of the analysis until
+they too are heard from in the new attempt.
+"""
 
 from collections.abc import Sequence
 
@@ -10,11 +14,11 @@ from stream_svc.model.findings import Culprit
 from stream_svc.model.job import RankInfo
 from stream_svc.model.summary import OPERATORS, PENDING, POSITIONS, RankProgress, Summary
 
-# More than clocks disagree by, and than one rank's data trails another's.
+# The slack in comparing two ranks' times: more than clocks disagree by, or one's data trails another's.
 RESTART_SKEW_NS = 60 * 10**9
 # Of two senders that report one rank at the same time, the first counts until it has been silent so long.
 TAKEOVER_S = 150.0
-# Ranks that a second sender has introduced and not taken over. The oldest go first.
+# Descriptions of ranks from a second sender, kept in case it takes them over. The oldest go first.
 MAX_CLAIMS = 32_768
 
 
@@ -25,7 +29,7 @@ class Member(msgspec.Struct, kw_only=True):
     as_of: tuple[int, int] = (0, 0)  # the epoch and sequence of `progress`
     heard_s: float = 0.0  # when it last gave a sign of life
     superseded: bool = False  # others have restarted, and it has not been heard from since
-    # The tables of the summary that last spoke of it. Few are ever read, so they are not split by rank.
+    # The tables of the summary that last reported it. Few are ever read, so they are not split by rank.
     pending_table: Rows = msgspec.field(default_factory=PENDING.rows)
     position_table: Rows = msgspec.field(default_factory=POSITIONS.rows)
     operator_table: Rows = msgspec.field(default_factory=OPERATORS.rows)
@@ -55,7 +59,7 @@ class MemberChanges(msgspec.Struct):
     advanced: bool = False
     recut: list[int] = []  # ranks whose earlier steps no longer compare with the new ones
     withdrawn: list[int] = []
-    ignored: list[int] = []  # ranks for which another sender speaks
+    ignored: list[int] = []  # ranks that another sender reports
     # For ranks that have had a former attempt: its calls ended before this time; None for all of them.
     former_until_ns: dict[int, int | None] = {}
 
@@ -98,7 +102,7 @@ class Members:
         operators = OPERATORS.copy(summary.operators)
         profiled = set(operators["rank"].tolist())
         for progress in summary.progress:
-            member = self._speaks_for(summary, progress, infos.get(progress.rank), now_s, changes)
+            member = self._member_to_update(summary, progress, infos.get(progress.rank), now_s, changes)
             if member is None:
                 continue
             if progress != member.progress or member.as_of == (0, 0):
@@ -117,7 +121,7 @@ class Members:
                     changes.former_until_ns[member.rank] = until_ns
         return changes
 
-    def _speaks_for(
+    def _member_to_update(
         self,
         summary: Summary,
         progress: RankProgress,

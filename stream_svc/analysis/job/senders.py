@@ -24,8 +24,8 @@ class Epoch(Shape, kw_only=True):
     latest: int = 0  # the sequence that `totals` is of
     # The first and last of each run of sequences whose calls have come, in order. What precedes
     # the first run was sent before this aggregator listened, and is not lost.
-    heard: list[tuple[int, int]] = msgspec.field(default_factory=list)
-    written_off: int = 0  # messages in gaps that were closed for good
+    heard: list[tuple[int, int]] = []
+    written_off: int = 0  # messages in gaps that are no longer kept
 
     def hear(self, sequence: int) -> bool:
         """False for a duplicate."""
@@ -46,7 +46,7 @@ class Epoch(Shape, kw_only=True):
 
 
 class Sender(Shape, kw_only=True):
-    epochs: dict[int, Epoch] = msgspec.field(default_factory=dict)
+    epochs: dict[int, Epoch] = {}
     closed_until: int = -1  # epochs up to it are added up in `closed`
     closed: Epoch | None = None
     lost: int = 0

@@ -22,7 +22,7 @@ class JobTopology:
     world_size: int | None
     resolution: Resolution
     sending: set[int]  # groups that carry sends
-    edges: Ints  # pairs of ranks that exchange them
+    edges: Ints  # the sender and receiver of each lane of sends
     all_ranks_seen: bool  # in calls, not just in steps: only then are a group's members all known
 
     @property

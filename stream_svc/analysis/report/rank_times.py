@@ -112,9 +112,9 @@ def vendor_view_of(view: JobView, topology: JobTopology, calls: Calls) -> dict[s
 
 def _times_by_role(calls: Calls, groups: Mapping[int, Group]) -> dict[str, Times]:
     """A rank's time in each of its groups, with all lanes of the group added up."""
-    seats = calls.lanes.seats
-    keys, group_of = np.unique(calls.lanes.lanes["group"][seats["lane"]], return_inverse=True)
-    places, place_of = np.unique(group_of.astype(np.int64) << 32 | seats["rank"], return_inverse=True)
+    endpoints = calls.lanes.endpoints
+    keys, group_of = np.unique(calls.lanes.lanes["group"][endpoints["lane"]], return_inverse=True)
+    places, place_of = np.unique(group_of.astype(np.int64) << 32 | endpoints["rank"], return_inverse=True)
     microseconds = np.bincount(place_of, calls.recent_duration_ns(), len(places)) / 1e3
     roles = np.array([(groups[key].role or "") if key in groups else "" for key in keys.tolist()])[
         places >> 32

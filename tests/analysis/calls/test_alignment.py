@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 
-from stream_svc.analysis.calls import alignment, timeline
-from stream_svc.analysis.calls import offset_estimator as placement
-from stream_svc.analysis.calls.alignment import Aligner
-from stream_svc.analysis.calls.batch import Batch, joined
+from stream_svc.analysis.calls import alignment, offset_estimator, timeline
+from stream_svc.analysis.calls.alignment import CallAligner
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.node.rows import call_rows
-from stream_svc.model.columns import UNKNOWN
+from stream_svc.model.columns import UNKNOWN, Columns
 from stream_svc.model.ops import Op
 from stream_svc.model.summary import CALLS
 from stream_svc.simulator.spec import QUIET, Fault, Job, Noise
@@ -22,16 +20,16 @@ def align(calls, groups, *, window_s=None, delivery=lambda calls: 0):
     Live, each comes with the window in which it ends, after the delay that `delivery` gives in seconds.
     """
     lanes = Lanes()
-    aligner, numbered = Aligner(lanes, live=window_s is not None), []
+    aligner, numbered = CallAligner(lanes, live=window_s is not None), []
     due_s = (calls["end_ns"] - calls["end_ns"].min()) / SECOND + delivery(calls)
     windows = (due_s // (window_s or np.inf)).astype(int)
     for window in range(windows.max() + 1):
         rows, now_s = calls[windows == window], NOW_S + window * (window_s or 0)
-        lane, seat, _ = lanes.seat(rows, groups, now_s)
+        lane, endpoint, _ = lanes.assign(rows, groups, now_s)
         columns = {name: rows[name].copy() for name in ("end_ns", "duration_ns", "bytes", "op")}
-        batch = Batch(lane=lane, seat=seat, truth=rows["seq"].copy(), **columns)
+        batch = Columns(lane=lane, endpoint=endpoint, truth=rows["seq"].copy(), **columns)
         numbered.append(aligner.align(batch, now_s, final=window_s is None)[0])
-    numbered = joined(numbered)
+    numbered = Columns.plus(*(part for part in numbered if part.size or len(numbered) == 1))
     _, first, call, members = np.unique(
         numbered["lane"] << 41 | numbered["seq"], return_index=True, return_inverse=True, return_counts=True
     )
@@ -177,7 +175,7 @@ def test_records_of_different_calls_are_not_paired():
 
 
 def test_searches_are_rationed_live_and_catch_up(monkeypatch):
-    monkeypatch.setattr(placement, "MAX_SEARCHES_AT_ONCE", 1)
+    monkeypatch.setattr(offset_estimator, "MAX_SEARCHES_AT_ONCE", 1)
     assert align(*one_lane(uneven(400, 50)), window_s=1) == (1, 0)
 
 
@@ -185,11 +183,14 @@ def test_what_is_held_stays_within_its_limits(monkeypatch):
     monkeypatch.setattr(alignment, "MAX_WAITING", 50)
     monkeypatch.setattr(timeline, "MAX_CALLS", 50)
     lanes = Lanes()
-    aligner, (calls, groups) = Aligner(lanes, live=True), one_lane(uneven(400, 50), skews_s=(0, 9000, -9000))
-    lane, seat, _ = lanes.seat(calls, groups, NOW_S)
-    batch = Batch(lane=lane, seat=seat, **{name: calls[name].copy() for name in CALLS.names})
+    aligner, (calls, groups) = (
+        CallAligner(lanes, live=True),
+        one_lane(uneven(400, 50), skews_s=(0, 9000, -9000)),
+    )
+    lane, endpoint, _ = lanes.assign(calls, groups, NOW_S)
+    batch = Columns(lane=lane, endpoint=endpoint, **{name: calls[name].copy() for name in CALLS.names})
     numbered, given_up = aligner.align(batch, NOW_S, final=False)
-    assert (len(numbered), given_up, aligner.held_rows) == (400, 750, 100)
+    assert (numbered.size, given_up, aligner.held_rows) == (400, 750, 100)
 
 
 def test_waits_and_the_verdict_are_the_same_without_numbers_or_marks():

@@ -96,7 +96,7 @@ def test_past_the_limit_the_oldest_open_calls_are_settled(monkeypatch):
     assert waited(halves.result()) == {1: 0.007}
 
 
-def test_past_the_limit_further_seats_are_counted_and_not_lined_up(monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_SEATS", 2)
+def test_past_the_limit_further_endpoints_are_counted_and_not_lined_up(monkeypatch):
+    monkeypatch.setattr(lanes, "MAX_ENDPOINTS", 2)
     result = result_of(member(0, 50), member(1, 30), member(2, 10))
     assert (waited(result), result.report.counts.collectives) == ({1: 0.020}, 3)

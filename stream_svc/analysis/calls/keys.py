@@ -1,13 +1,33 @@
-"""Dense numbers for sparse keys, so that what is known of each key can live in arrays."""
+"""Integer keys, so that what is known of each lane or kind of call can live in arrays."""
 
 from typing import Any
 
 import numpy as np
 
+from stream_svc.model.arrays import find
 from stream_svc.model.columns import UNKNOWN, Ints, Rows
 
 
-class Index:
+class PackedKey:
+    """Several small numbers, none negative, as one key. Keys sort by the first field, then the second."""
+
+    def __init__(self, **bits: int) -> None:
+        self._bits = bits
+
+    def pack(self, **fields: Rows) -> Ints:
+        first, *others = self._bits
+        keys = fields[first].astype(np.int64)
+        for name in others:
+            keys <<= self._bits[name]
+            keys |= fields[name]
+        return keys
+
+    def field(self, keys: Any, name: str) -> Any:
+        later = list(self._bits.values())[list(self._bits).index(name) + 1 :]
+        return keys >> sum(later) & (1 << self._bits[name]) - 1
+
+
+class KeyTable:
     """Numbers keys from 0 as they first appear, and keeps a row of values for each."""
 
     def __init__(self, limit: int, blank: Rows) -> None:
@@ -33,17 +53,12 @@ class Index:
             self._order = np.insert(self._order, at, len(self) + np.arange(len(new)))
             self._sorted = np.insert(self._sorted, at, new)
             self.keys = np.concatenate((self.keys, new))
-            self.values = _extended(self.values, np.repeat(self._blank, len(new)))
+            # NumPy copies bytes several times faster than structured records.
+            parts = self.values.view(np.uint8), np.repeat(self._blank, len(new)).view(np.uint8)
+            self.values = np.concatenate(parts).view(self._blank.dtype)
             found = self.find(keys)
         return found
 
     def find(self, keys: Ints) -> Ints:
-        if not len(self):
-            return np.full(len(keys), UNKNOWN)
-        at = np.minimum(np.searchsorted(self._sorted, keys), len(self) - 1)
-        return np.where(self._sorted[at] == keys, self._order[at], UNKNOWN)
-
-
-def _extended(rows: Rows, more: Rows) -> Rows:
-    # NumPy copies bytes several times faster than structured records.
-    return np.concatenate((rows.view(np.uint8), more.view(np.uint8))).view(rows.dtype)
+        places = find(self._sorted, keys)
+        return np.where(places >= 0, self._order[places], UNKNOWN) if len(self) else places
