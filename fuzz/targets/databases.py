@@ -1,7 +1,6 @@
 """The profiler's databases: the values in their tables, and the bytes of their pages."""
 
 import contextlib
-import io
 import sqlite3
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from fuzz.case import Case, written_by
 from fuzz.pipeline import file_case
 from fuzz.seeds import PAIR, as_json, described
-from stream_svc.formats.exports.sqlite_pages import UnusualTableError, integer_batches
 from tests.support.databases import write_databases
 from tests.support.export_samples import DIGITS, EPOCH_US, KEY
 
@@ -48,14 +46,6 @@ def cases() -> Iterator[Case]:
     ):
         yield file_case(f"{name}_values", others | {place: as_json(tables)}, place, described(_database))
         yield file_case(f"{name}_bytes", others | {place: _database(tables)}, place)
-    yield Case(
-        "pages", _database({"t": [{"a": 7**n % 2**63, "b": "x", "c": -n} for n in range(150)]}), _read_pages
-    )
-
-
-def _read_pages(data: bytes) -> None:
-    with contextlib.suppress(UnusualTableError):
-        list(integer_batches(io.BytesIO(data), 2, [0, 2], None))
 
 
 def _at_level_1(tables: _Tables) -> _Tables:

@@ -1,9 +1,10 @@
-"""What is wrong with a kernel, and the bounded ledger of one input that turns repeats into one entry."""
+"""What is wrong with a kernel, and the bounded log of one input that turns repeats into one entry."""
 
 from typing import Any, Literal
 
 import msgspec
 
+from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
 
 ErrorKind = Literal[
@@ -39,7 +40,7 @@ MAX_GAPS = 8
 MAX_CACHE_MIB = 8192
 
 
-class Defect(msgspec.Struct, kw_only=True):
+class Defect(Shape, kw_only=True):
     error: ErrorKind
     kernel: str | None
     place: str  # tells it from the kernel's other defects of this kind, and is the same in every launch
@@ -47,23 +48,23 @@ class Defect(msgspec.Struct, kw_only=True):
     core: str | None = None
     device: int | None = None
     certain: bool = True
-    details: dict[str, Any] = {}
+    details: dict[str, int | str | list[str]] = {}
 
     @property
     def key(self) -> str:
         return f"{self.kernel}/{self.error}/{self.place}"
 
 
-class DefectEntry(msgspec.Struct):
+class DefectEntry(Shape):
     example: Defect
     count: int = 0
     cores: list[str] = []
     devices: list[int] = []
 
 
-class DefectLog(msgspec.Struct):
+class DefectLog(Shape):
     entries: dict[ErrorKind, dict[str, DefectEntry]] = {}
-    # The rest is what has happened since `take_news`.
+    # The rest is what has happened since `take_counts`.
     errors: dict[ErrorKind, int] = {}  # every occurrence, listed or not
     unlisted: int = 0
     launches: dict[Outcome, int] = {}
@@ -89,11 +90,11 @@ class DefectLog(msgspec.Struct):
         if entry is not None and entry.count == 1:
             entry.example = defect
 
-    def take_news(self) -> "DefectLog":
+    def take_counts(self) -> "DefectLog":
         """The counts and gaps, which start again from nothing."""
-        news = msgspec.structs.replace(self, entries={})
+        counts = msgspec.structs.replace(self, entries={})
         self.errors, self.unlisted, self.launches, self.records, self.gaps = {}, 0, {}, 0, []
-        return news
+        return counts
 
     def add_gap(self, message: str) -> None:
         _note(self.gaps, clipped(message), MAX_GAPS)

@@ -39,15 +39,16 @@ _ACTIONS: dict[ErrorKind, str] = {
 }
 
 
-def kernel_findings(ledger: DefectLog, path: str, fallback_name: str) -> Iterator[Finding]:
+def kernel_findings(defects: DefectLog, path: str, fallback_name: str) -> Iterator[Finding]:
     """`fallback_name` stands in for the kernel's where the input has none, as a buffer never does."""
-    for places in ledger.entries.values():
+    for places in defects.entries.values():
         for entry in places.values():
             yield _kernel_finding(entry, path, entry.example.kernel or fallback_name)
 
 
 def _kernel_finding(entry: DefectEntry, path: str, kernel: str) -> Finding:
-    defect, details = entry.example, entry.example.details
+    defect = entry.example
+    details: dict[str, Any] = defect.details
     where = [
         details.get("source") or _labelled("line", details.get("line")) or _labelled("pc", details.get("pc"))
     ]

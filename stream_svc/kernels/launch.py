@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import msgspec
-
 from stream_svc.kernels.defects import Defect, DefectLog, ErrorKind
 from stream_svc.kernels.instructions import (
     FLAGS,
@@ -16,6 +14,7 @@ from stream_svc.kernels.instructions import (
     pipe_of,
 )
 from stream_svc.kernels.memory import CAPACITY, ChipFamily, Span, bytes_outside, fits_some_chip
+from stream_svc.model.state import Shape
 
 # Sets and waits of one core that await their partner. Hardware has 8 events for a pair of pipes.
 MAX_PENDING_FLAGS = 4096
@@ -23,7 +22,7 @@ MAX_PENDING_FLAGS = 4096
 ASSUMED_CHIP: ChipFamily = "910B"
 
 
-class _Flag(NamedTuple):
+class PendingFlag(NamedTuple):
     core: str
     is_set: bool
     source_pipe: str
@@ -37,7 +36,7 @@ class _Flag(NamedTuple):
         return f"{self.core} {self.source_pipe} {self.target_pipe} {self.event}"
 
 
-class Launch(msgspec.Struct, kw_only=True):
+class Launch(Shape, kw_only=True):
     """One run of a kernel. Feed it a slot's records in order, end the slot, and go on to the next."""
 
     kernel: str | None = None
@@ -45,43 +44,43 @@ class Launch(msgspec.Struct, kw_only=True):
     chip: ChipFamily | None = None
     faulty: bool = False
     complete: bool = True
-    pending: dict[str, list[_Flag]] = {}  # by channel; all sets or all waits
+    pending: dict[str, list[PendingFlag]] = {}  # by channel; all sets or all waits
     pending_count: int = 0
-    last_on_pipe: dict[str, _Flag] = {}
+    last_on_pipe: dict[str, PendingFlag] = {}
     slot_intact: bool = True
 
     def check(
-        self, ledger: DefectLog, core: str, instruction: Instruction, memory: list[Span] | None
+        self, defects: DefectLog, core: str, instruction: Instruction, memory: list[Span] | None
     ) -> None:
         """`memory` is what the program has allocated, or None to leave device memory unjudged."""
-        ledger.records += 1
+        defects.records += 1
         if instruction.type in FLAGS:
-            self._check_flag(ledger, core, instruction)
+            self._check_flag(defects, core, instruction)
         elif instruction.type != "PIPE_BARRIER":
             self._interrupt(pipe_of(instruction))
             for access in accesses(instruction):
-                self._check_access(ledger, core, instruction, access, memory)
+                self._check_access(defects, core, instruction, access, memory)
 
     def lose_records(self) -> None:
         """Some of this slot's records are missing, and any flag's partner may be among them."""
         self.complete = self.slot_intact = False
         self.last_on_pipe.clear()
 
-    def end_slot(self, ledger: DefectLog) -> None:
+    def end_slot(self, defects: DefectLog) -> None:
         if self.slot_intact:
             for flags in self.pending.values():
                 for flag in flags:
                     if flag.is_set:  # as the vendor's tool: a wait may be served by an earlier kernel
-                        self._report_flag(ledger, "unpaired_flag", flag, "is never waited for")
+                        self._report_flag(defects, "unpaired_flag", flag, "is never waited for")
         self.pending, self.pending_count, self.last_on_pipe, self.slot_intact = {}, 0, {}, True
 
-    def end(self, ledger: DefectLog) -> None:
-        self.end_slot(ledger)
-        ledger.end_launch(faulty=self.faulty, complete=self.complete)
+    def end(self, defects: DefectLog) -> None:
+        self.end_slot(defects)
+        defects.end_launch(faulty=self.faulty, complete=self.complete)
 
     def report(
         self,
-        ledger: DefectLog,
+        defects: DefectLog,
         error: ErrorKind,
         place: str,
         message: str,
@@ -95,7 +94,7 @@ class Launch(msgspec.Struct, kw_only=True):
         else:
             self.faulty = True
         known = {name: value for name, value in details.items() if value is not None}
-        ledger.add(
+        defects.add(
             Defect(
                 error=error,
                 kernel=self.kernel,
@@ -110,7 +109,7 @@ class Launch(msgspec.Struct, kw_only=True):
 
     def _check_access(
         self,
-        ledger: DefectLog,
+        defects: DefectLog,
         core: str,
         instruction: Instruction,
         access: Access,
@@ -124,7 +123,7 @@ class Launch(msgspec.Struct, kw_only=True):
         bound = f"beyond a {chip}'s {capacity // 1024} KiB" if capacity else "outside every allocation"
         verb = "writes" if access.writes else "reads"
         self.report(
-            ledger,
+            defects,
             "illegal_write" if access.writes else "illegal_read",
             place_of(instruction.line, instruction.pc),
             f"{instruction.type} at {access.address:#x} on {access.space} {verb} {bad_bytes} bytes {bound}",
@@ -136,21 +135,21 @@ class Launch(msgspec.Struct, kw_only=True):
             **position(instruction.line, instruction.pc),
         )
 
-    def _check_flag(self, ledger: DefectLog, core: str, instruction: Instruction) -> None:
+    def _check_flag(self, defects: DefectLog, core: str, instruction: Instruction) -> None:
         fields = instruction.fields
         pipes = name_of(PIPES, fields["src"]), name_of(PIPES, fields["dst"])
-        flag = _Flag(
+        flag = PendingFlag(
             core, instruction.type in SETS, *pipes, fields["eventID"], instruction.line, instruction.pc
         )
         pipe = flag.source_pipe if flag.is_set else flag.target_pipe
         last = self.last_on_pipe.get(pipe)
         if last is not None and (last.channel, last.is_set) == (flag.channel, flag.is_set):
             for each in (last, flag):
-                self._report_flag(ledger, "redundant_flag", each, "is issued twice with no work between")
+                self._report_flag(defects, "redundant_flag", each, "is issued twice with no work between")
         self.last_on_pipe[pipe] = flag
-        self._pair(ledger, flag)
+        self._pair(defects, flag)
 
-    def _pair(self, ledger: DefectLog, flag: _Flag) -> None:
+    def _pair(self, defects: DefectLog, flag: PendingFlag) -> None:
         waiting = self.pending.get(flag.channel)
         if waiting and waiting[-1].is_set != flag.is_set:
             self.pending_count -= 1
@@ -161,7 +160,7 @@ class Launch(msgspec.Struct, kw_only=True):
             self.pending_count += 1
             self.pending.setdefault(flag.channel, []).append(flag)
         elif self.slot_intact:
-            self._report_flag(ledger, "unpaired_flag", flag, f"finds {MAX_PENDING_FLAGS} flags unpaired")
+            self._report_flag(defects, "unpaired_flag", flag, f"finds {MAX_PENDING_FLAGS} flags unpaired")
             self.lose_records()
 
     def _interrupt(self, pipe: str | None) -> None:
@@ -171,11 +170,11 @@ class Launch(msgspec.Struct, kw_only=True):
         else:
             self.last_on_pipe.pop(pipe, None)
 
-    def _report_flag(self, ledger: DefectLog, error: ErrorKind, flag: _Flag, complaint: str) -> None:
+    def _report_flag(self, defects: DefectLog, error: ErrorKind, flag: PendingFlag, complaint: str) -> None:
         name = "set_flag" if flag.is_set else "wait_flag"
         source, target = f"PIPE_{flag.source_pipe}", f"PIPE_{flag.target_pipe}"
         self.report(
-            ledger,
+            defects,
             error,
             place_of(flag.line, flag.pc),
             f"{name} from {source} to {target} with event {flag.event} {complaint}",

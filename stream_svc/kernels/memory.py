@@ -4,9 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Literal
 
-import msgspec
-
 from stream_svc.kernels.instructions import Access
+from stream_svc.model.state import Shape
 
 ChipFamily = Literal["910A", "910B", "310P", "950"]
 Span = tuple[int, int]  # start, and the address after the end
@@ -25,7 +24,7 @@ MAX_ALLOCATIONS = 50_000
 MAX_ALIASES = 256
 
 
-class Allocations(msgspec.Struct, dict=True):
+class Allocations(Shape, dict=True):
     """The program's live allocations in device memory.
 
     Several layers of the runtime report each one. A byte counts as allocated while any of them holds it,

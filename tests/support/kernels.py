@@ -8,25 +8,25 @@ from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.findings import kernel_findings
 
 
-def found(ledger):
-    return list(kernel_findings(ledger, "input", "unnamed"))
+def found(defects):
+    return list(kernel_findings(defects, "input", "unnamed"))
 
 
-def errors(ledger):
-    return sorted(finding.evidence["error"] for finding in found(ledger))
+def errors(defects):
+    return sorted(finding.evidence["error"] for finding in found(defects))
 
 
 def check_buffer(buffer):
-    ledger = DefectLog()
-    check = BufferCheck(ledger)
+    defects = DefectLog()
+    check = BufferCheck(defects)
     for part in read_parts(io.BytesIO(buffer)):
         check.feed(part)
     check.end()
-    return ledger
+    return defects
 
 
 def check_lines(parser, text):
     for line in text.splitlines():
         parser.feed(line)
     parser.end()
-    return parser.ledger
+    return parser.defects

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
-from stream_svc.formats.exports.database import look_up
-from stream_svc.formats.exports.parts import LINKS, Contents, Part
+from stream_svc.formats.exports.parts import LINKS, Contents, Part, look_up
 from stream_svc.formats.exports.places import lengthen_keys, resolve_places
 from stream_svc.model.activity import STEP_MARKS, Activity
 from stream_svc.model.columns import UNKNOWN, Rows
 from stream_svc.model.job import Group
+from stream_svc.model.state import Shape
 
 # The slot of the device that did most of a rank's work. A process can also touch other devices.
 MAIN = ""
@@ -56,7 +56,7 @@ class Merger:
         return ", ".join(f"{title}: {count}" for title, count in counts.items() if count)
 
 
-class MergeProgress(msgspec.Struct, kw_only=True):
+class MergeProgress(Shape, kw_only=True):
     """What has been reported of one part, so that a file that comes or grows later repeats nothing."""
 
     latest_starts_ns: dict[str, int] = {}

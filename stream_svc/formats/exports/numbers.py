@@ -5,11 +5,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Literal
 
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import clipped
-
-# Times and durations lie below this many ns, so that the sum of two fits a 64-bit column.
-MAX_NS = 1 << 62
 
 # Significant digits that an epoch time needs to be right to 10 us. Spreadsheets keep just this many.
 _TIMESTAMP_DIGITS = 15
@@ -21,10 +19,6 @@ _PLAIN = re.compile(r"[-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,3}
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([., '’\u00a0\u202f])(?:\d{2,3}\1)*\d{3}((?!\1)[.,]\d*)?")
 _FORCED_TEXT = re.compile(r"""^'|^="|"$""")
-
-
-class PrecisionError(InputError):
-    pass
 
 
 def is_absent(value: Any) -> bool:
@@ -65,7 +59,7 @@ def plain_number(value: Any, mark: DecimalMark | None = None) -> str:
 def scaled(value: Any, scale: int) -> int:
     """A duration or a size in base units."""
     result = float(plain_number(value)) * scale
-    if not 0 <= result < MAX_NS:
+    if not 0 <= result < MAX_TIME:
         raise InputError(f"{clipped(str(value), 40)!r} is out of range")
     return round(result)
 
@@ -75,12 +69,13 @@ def timestamp_ns(microseconds: Any) -> int:
     text = plain_number(microseconds)
     mantissa, in_exponent_form, _ = text.lower().partition("e")
     if in_exponent_form and sum(map(str.isdigit, mantissa)) < _TIMESTAMP_DIGITS:
-        raise PrecisionError(
+        raise InputError(
             f"the timestamp {str(microseconds).strip()} has lost its precision, as when a spreadsheet "
-            "saves it; use the profiler's own file"
+            "saves it; use the profiler's own file",
+            "lost_precision",
         )
     result = int(Decimal(text).scaleb(3))
-    if not 0 < result < MAX_NS:
+    if not 0 < result < MAX_TIME:
         raise InputError(f"the timestamp {text} is out of range for microseconds")
     return result
 

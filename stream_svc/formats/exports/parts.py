@@ -2,14 +2,15 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from stream_svc.formats.exports.numbers import PrecisionError
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, STEP_TOTALS, TASKS, LinkType
-from stream_svc.model.columns import UNKNOWN, Rows, Strings, Table, run_starts
+from stream_svc.model.arrays import find
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Rows, Strings, Table, run_starts
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo
 from stream_svc.model.ops import Op, parse_op
@@ -51,8 +52,7 @@ class Source:
     strings: Strings = field(default_factory=Strings)
 
     def reject_row(self, where: str, error: InputError, count: int = 1) -> None:
-        reason = "lost_precision" if isinstance(error, PrecisionError) else "bad_row"
-        self.stats.reject(self.path, reason, f"{clipped(where, 120)}: {error}", count)
+        self.stats.reject(self.path, error.reason or "bad_row", f"{clipped(where, 120)}: {error}", count)
 
 
 @dataclass(kw_only=True)
@@ -81,6 +81,18 @@ def distinct(column: Rows) -> Rows:
     ordered = np.sort(column)
     values: Rows = ordered[run_starts(ordered)]
     return values
+
+
+def look_up(keys: Ints, table_keys: Ints, values: Ints) -> Ints:
+    """For each key the value in the first row that has it, or `UNKNOWN`."""
+    table = Columns(key=table_keys, value=values).where(table_keys != UNKNOWN).sorted_by("key")
+    return table.pick("value", find(table["key"], keys), UNKNOWN)
+
+
+def mapped(column: Ints, convert: Callable[[int], int], dtype: type[np.integer[Any]] = np.int64) -> Rows:
+    """`convert` of each item, called once for each distinct one."""
+    values = distinct(column)
+    return np.array(list(map(convert, values.tolist())), dtype)[np.searchsorted(values, column)]
 
 
 def group_keys(*columns: Rows) -> list[int]:

@@ -4,19 +4,21 @@ import itertools
 
 import numpy as np
 
-from stream_svc.formats.exports.database import Columns, look_up, mapped, selected_rows
 from stream_svc.formats.exports.parts import (
     LINKS,
     Part,
     Source,
     group_keys,
     link_type,
+    look_up,
+    mapped,
     split_call_name,
     without_dispatchers,
 )
 from stream_svc.formats.exports.profiler_tables import ProfilerTables, within
 from stream_svc.model.activity import COLLECTIVES, LinkType
-from stream_svc.model.columns import UNKNOWN, Mask, Rows, run_starts
+from stream_svc.model.arrays import largest_in_runs
+from stream_svc.model.columns import UNKNOWN, Columns, Mask, Rows, run_starts
 from stream_svc.model.job import MAX_RANKS, Group, group_key
 from stream_svc.model.ops import Op
 
@@ -62,22 +64,21 @@ def _group(tables: ProfilerTables, calls: Columns, number: int, source: Source) 
 
 def _timed_members(tables: ProfilerTables, tasks: Columns, calls: Columns) -> Columns:
     """Sub-tasks that name a place, each with its duration and the row of its call. Level 0 names none."""
-    members = selected_rows(tables.members, tables.members["srcRank"] != UNKNOWN)
+    members = tables.members.where(tables.members["srcRank"] != UNKNOWN)
     durations = tasks["endNs"] - tasks["startNs"]
     members["duration"] = look_up(members["globalTaskId"], tasks["globalTaskId"], durations)
     members["call"] = look_up(members["opId"], calls["opId"], np.arange(len(calls["opId"])))
-    return selected_rows(members, (members["duration"] != UNKNOWN) & (members["call"] != UNKNOWN))
+    return members.where((members["duration"] != UNKNOWN) & (members["call"] != UNKNOWN))
 
 
 def _add_peers(rows: Rows, members: Columns, is_wait: Mask) -> None:
     is_remote = (members["dstRank"] != UNKNOWN) & (members["dstRank"] != members["srcRank"])
-    remote = selected_rows(members, is_remote)
+    remote = members.where(is_remote)
     has_one_peer = np.isin(rows["op"][remote["call"]], (Op.SEND, Op.RECEIVE))
     rows["peer"][remote["call"][has_one_peer]] = remote["dstRank"][has_one_peer]
 
-    waits = selected_rows(members, is_remote & is_wait)
-    order = np.lexsort((-waits["duration"], waits["call"]))
-    longest = selected_rows(waits, order[run_starts(waits["call"][order])])
+    waits = members.where(is_remote & is_wait).sorted_by("call")
+    longest = waits.take(largest_in_runs(waits["duration"], run_starts(waits["call"])))
     rows["wait_ns"][longest["call"]] = longest["duration"]
     rows["wait_peer"][longest["call"]] = longest["dstRank"]
 

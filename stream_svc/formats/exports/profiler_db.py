@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_svc.formats.exports.database import Database, look_up, selected_rows
+from stream_svc.formats.exports.database import Database
 from stream_svc.formats.exports.metadata import metadata_from_rows
-from stream_svc.formats.exports.parts import Contents, Part, Source, distinct
+from stream_svc.formats.exports.parts import Contents, Part, Source, distinct, look_up
 from stream_svc.formats.exports.profiler_calls import add_calls
 from stream_svc.formats.exports.profiler_tables import load_tables, within
 from stream_svc.formats.exports.profiler_tasks import step_marks, task_rows
@@ -52,8 +52,8 @@ def parse_profiler_db(database: Database, source: Source) -> Contents:
 
     parts = []
     for device in distinct(np.concatenate([task_devices, call_devices, [usual]])).tolist():
-        tasks = selected_rows(tables.tasks, task_devices == device)
-        calls = selected_rows(tables.calls, call_devices == device)
+        tasks = tables.tasks.where(task_devices == device)
+        calls = tables.calls.where(call_devices == device)
         placed = RankInfo(device=device_number(device), rank=ranks.get(device))
         if device == usual:
             only_rank = RankInfo(rank=next(iter(ranks.values())) if len(ranks) == 1 else None)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.formats.exports.database import Columns, Database, look_up, mapped, selected_rows
-from stream_svc.formats.exports.numbers import MAX_NS
-from stream_svc.formats.exports.parts import Source, distinct
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Strings
+from stream_svc.formats.exports.database import Database
+from stream_svc.formats.exports.parts import Source, distinct, look_up, mapped
+from stream_svc.model.arrays import MAX_TIME
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Strings
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.ops import DATA_TYPES
@@ -71,7 +71,7 @@ def load_tables(database: Database, source: Source) -> ProfilerTables:
         kernels=kernels,
         members=members,
         calls=calls,
-        steps=selected_rows(steps, (steps["id"] >= 0) & _has_span(steps)),
+        steps=steps.where((steps["id"] >= 0) & _has_span(steps)),
         launches=database.integers("CANN_API" if len(steps["id"]) else "", "connectionId", "startNs"),
         names=names,
         first_string=first_string,
@@ -89,7 +89,7 @@ def within(column: Ints, limit: int) -> Ints:
 
 def _has_span(columns: Columns) -> Mask:
     starts, ends = columns["startNs"], columns["endNs"]
-    return (starts > 0) & (starts <= ends) & (ends < MAX_NS)
+    return (starts > 0) & (starts <= ends) & (ends < MAX_TIME)
 
 
 def _timed(database: Database, source: Source, table: str, *names: str) -> Columns:
@@ -99,7 +99,7 @@ def _timed(database: Database, source: Source, table: str, *names: str) -> Colum
         return columns
     error = InputError("its start or end is missing, or it ends before it starts")
     source.reject_row(f"row {valid.argmin() + 1} of {table}", error, int((~valid).sum()))
-    return selected_rows(columns, valid)
+    return columns.where(valid)
 
 
 def _names(database: Database, wanted: Ints) -> dict[int, str]:
@@ -123,4 +123,5 @@ def _enum(database: Database, table: str, usual: dict[int, str], names: dict[int
 def _marked_steps(markers: Columns, names: dict[int, str]) -> Columns:
     """msMonitor has no table of steps, but records the ranges that the framework names `step 12`."""
     matches = [_STEP_MARKER.fullmatch(names.get(number, "")) for number in markers["message"].tolist()]
-    return markers | {"id": np.array([int(match[1]) if match else UNKNOWN for match in matches], np.int64)}
+    ids = np.array([int(match[1]) if match else UNKNOWN for match in matches], np.int64)
+    return Columns(markers, id=ids)

@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 
-from stream_svc.formats.exports.database import Columns, look_up, mapped
-from stream_svc.formats.exports.parts import is_communication_kernel, marks_around
+from stream_svc.formats.exports.parts import is_communication_kernel, look_up, mapped, marks_around
 from stream_svc.formats.exports.profiler_tables import ProfilerTables, within
 from stream_svc.model.activity import NO_CONTEXT, STEP_MARKS, TASKS, TaskClass
-from stream_svc.model.columns import UNKNOWN, Ints, Mask, Rows
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows
 
 _CLASS_OF_TYPE = (
     (re.compile(r"^kernel|^ai_?(core|vec|cpu)|^mix_ai|^dsa", re.I), TaskClass.COMPUTE),
@@ -52,10 +51,7 @@ def step_marks(tables: ProfilerTables, tasks: Columns, calls: Columns) -> Rows:
     twins = look_up(steps["connectionId"], tasks["connectionId"][is_marker], np.flatnonzero(is_marker))
     if (timed := twins != UNKNOWN).any():
         return marks_around(steps["id"][timed], tasks["startNs"][twins[timed]], tasks["endNs"][twins[timed]])
-    work = {
-        name: np.concatenate([tasks[name][~is_marker], calls[name]])
-        for name in ("connectionId", "startNs", "endNs")
-    }
+    work = tasks.only("connectionId", "startNs", "endNs").where(~is_marker).plus(calls)
     launched_ns = look_up(work["connectionId"], tables.launches["connectionId"], tables.launches["startNs"])
     if (launched_ns == UNKNOWN).all():
         launched_ns = work["startNs"]

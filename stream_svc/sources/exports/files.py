@@ -111,9 +111,7 @@ def open_database(path: Path, *, with_journals: bool = True) -> Iterator[Databas
                     shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
                 uri = copy.as_uri()
             connection = stack.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))
-            yield Database(
-                connection, None if journals else stack.enter_context(path.open("rb", buffering=0))
-            )
+            yield Database(connection)
     except (sqlite3.Error, UnicodeError) as error:
         raise InputError(f"it is damaged or was cut short: {error}") from None
     except MemoryError as error:

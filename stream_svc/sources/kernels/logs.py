@@ -47,7 +47,7 @@ class LogReader:
         piece = self._read(poll, final)
         if piece.restarted:  # another run has taken the name
             self._end()
-            self._record_log = RecordLog(ledger=self._record_log.ledger)
+            self._record_log = RecordLog(defects=self._record_log.defects)
         if poll.stats.rejected:
             self._record_log.miss_line()
             self._report.miss_line()
@@ -115,12 +115,12 @@ class LogReader:
         self._report.end()
 
     def _findings(self) -> dict[str, Finding]:
-        ledgers = self._record_log.ledger, self._report.ledger
+        ledgers = self._record_log.defects, self._report.defects
         return {finding.id: finding for ledger in ledgers for finding in findings_in(ledger, self._path)}
 
     def _publish(self, poll: ReadResult) -> None:
-        move_counts(self._record_log.ledger, self._path, poll)
-        move_counts(self._report.ledger, self._path, poll)
+        move_counts(self._record_log.defects, self._path, poll)
+        move_counts(self._report.defects, self._path, poll)
         sent, self._sent = self._sent, self._findings()
         poll.findings = [finding for key, finding in self._sent.items() if sent.get(key) != finding]
 

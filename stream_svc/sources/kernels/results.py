@@ -16,7 +16,7 @@ def findings_in(ledger: DefectLog, path: Path) -> list[Finding]:
 
 
 def move_counts(ledger: DefectLog, path: Path, poll: ReadResult) -> None:
-    news, stats = ledger.take_news(), poll.stats
+    news, stats = ledger.take_counts(), poll.stats
     stats.kernel_errors.update(news.errors)
     stats.kernel_checks.update(news.launches)
     if news.records:

@@ -1,6 +1,6 @@
 import pytest
 
-from stream_svc.formats.exports.numbers import PrecisionError, decimal_mark, plain_number, timestamp_ns
+from stream_svc.formats.exports.numbers import decimal_mark, plain_number, timestamp_ns
 from stream_svc.model.errors import InputError
 
 
@@ -44,5 +44,5 @@ def test_the_mark_comes_from_cells_that_leave_no_doubt():
 def test_a_timestamp_keeps_its_nanoseconds():
     assert timestamp_ns("1764246877147674.501\t") == 1764246877147674501
     assert timestamp_ns("1.764246877147674501E+15") == 1764246877147674501
-    with pytest.raises(PrecisionError):
+    with pytest.raises(InputError, match="lost its precision"):
         timestamp_ns("1,76425E+15")

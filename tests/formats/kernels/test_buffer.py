@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_svc.formats.kernels.sanitizer import layout
-from stream_svc.formats.kernels.sanitizer.buffer import CutError, Slot, read_parts
+from stream_svc.formats.kernels.sanitizer.buffer import Slot, read_parts
 from stream_svc.formats.kernels.sanitizer.layout import GLOBAL_HEAD_BYTES, MIB
 from stream_svc.kernels.instructions import Instruction
 from stream_svc.kernels.online import READ, Region
@@ -80,11 +80,11 @@ def test_syncs_cannot_run_out_of_a_small_slot():
 
 
 def test_lost_records_come_with_the_cache_size_and_silence_unpaired_flags():
-    ledger = check_buffer(recorded(SET, *[SYNC] * 8000))
-    (finding,) = found(ledger)
+    defects = check_buffer(recorded(SET, *[SYNC] * 8000))
+    (finding,) = found(defects)
     assert "--cache-size=3" in finding.action
     assert finding.evidence["lost_records"] == 8000 - (MIB - 65 - 60) // 276
-    assert ledger.launches == {"incomplete": 1}
+    assert defects.launches == {"incomplete": 1}
 
 
 @pytest.mark.parametrize(
@@ -99,15 +99,15 @@ def test_lost_records_come_with_the_cache_size_and_silence_unpaired_flags():
 def test_damage_spoils_only_the_rest_of_its_slot(at, value, cause):
     buffer = recorded(UB_OVERRUN, SET, blocks=(0, 1))
     struct.pack_into("<I", buffer, at, value)
-    ledger = check_buffer(buffer)
-    assert cause in ledger.gaps[0]
-    cores = {finding.evidence["error"]: finding.evidence["cores"] for finding in found(ledger)}
+    defects = check_buffer(buffer)
+    assert cause in defects.gaps[0]
+    cores = {finding.evidence["error"]: finding.evidence["cores"] for finding in found(defects)}
     assert (cores["illegal_write"], cores["unpaired_flag"]) == (["aiv-0", "aiv-1"], ["aiv-1"])
 
 
 def test_a_cut_buffer_yields_what_came_before():
     parts = []
-    with pytest.raises(CutError, match=f"byte {RECORDS_AT + 70}"):
+    with pytest.raises(InputError, match=f"cut short at byte {RECORDS_AT + 70}"):
         parts.extend(read_parts(io.BytesIO(recorded(UB_OVERRUN, SET)[: RECORDS_AT + 70])))
     assert parts[-1].type == "STORE"
 

@@ -102,28 +102,28 @@ def test_devices_that_interleave_keep_their_own_kernels_and_flags():
         flag("WAIT", device=1),
     ]
     stamp = "[2026-01-01 00:00:00] [77] [checker.cpp:441] "
-    ledger = check(*(stamp + line for line in [*lines, "FINISH, 3, deviceId:1", *FINISH]))
-    assert [finding.id for finding in found(ledger)] == ["kernel_error/first/unpaired_flag/0x100"]
-    assert ledger.launches == {"clean": 1, "faulty": 1}
+    defects = check(*(stamp + line for line in [*lines, "FINISH, 3, deviceId:1", *FINISH]))
+    assert [finding.id for finding in found(defects)] == ["kernel_error/first/unpaired_flag/0x100"]
+    assert defects.launches == {"clean": 1, "faulty": 1}
 
 
 @pytest.mark.parametrize("lines", [[summary("k"), flag("SET")], [summary("k")]])
 def test_an_unfinished_kernel_is_neither_clean_nor_blamed(lines):
-    ledger = check(*lines)
-    assert (found(ledger), ledger.launches, len(ledger.gaps)) == ([], {"incomplete": 1}, 1)
+    defects = check(*lines)
+    assert (found(defects), defects.launches, len(defects.gaps)) == ([], {"incomplete": 1}, 1)
 
 
 def test_a_slot_that_is_full_to_the_brim_probably_overflowed():
-    ledger = check(flag("SET"), *[record("MSTX_STUB", "")] * 3798, *FINISH)
-    (finding,) = found(ledger)
+    defects = check(flag("SET"), *[record("MSTX_STUB", "")] * 3798, *FINISH)
+    (finding,) = found(defects)
     assert (finding.evidence["error"], finding.confidence) == ("lost_records", "low")
-    assert ledger.launches == {"incomplete": 1}
+    assert defects.launches == {"incomplete": 1}
 
 
 def test_places_are_bounded_for_each_kind_and_all_are_counted():
-    ledger = check(*(move(ub=2**20, pc=pc) for pc in range(1, 101)), flag("SET"), *FINISH)
-    assert errors(ledger) == ["illegal_write"] * MAX_PLACES + ["unpaired_flag"]
-    assert ledger.errors["illegal_write"] == 100
+    defects = check(*(move(ub=2**20, pc=pc) for pc in range(1, 101)), flag("SET"), *FINISH)
+    assert errors(defects) == ["illegal_write"] * MAX_PLACES + ["unpaired_flag"]
+    assert defects.errors["illegal_write"] == 100
 
 
 @given(

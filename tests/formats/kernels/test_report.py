@@ -76,9 +76,9 @@ def check(text):
     ],
 )
 def test_each_kind_of_finding(text, expected):
-    ledger = check(START + marked(text) + FAULTY)
-    assert [finding.id for finding in found(ledger)] == [f"kernel_error/{expected}"]
-    assert ledger.launches == {"faulty": 1}
+    defects = check(START + marked(text) + FAULTY)
+    assert [finding.id for finding in found(defects)] == [f"kernel_error/{expected}"]
+    assert defects.launches == {"faulty": 1}
 
 
 def test_a_finding_is_filed_once_placed_and_later_lines_only_add_to_it():
@@ -87,7 +87,7 @@ def test_a_finding_is_filed_once_placed_and_later_lines_only_add_to_it():
     for line in marked(text + "|code in pc current 0x77c (serialNo:10)").splitlines():
         report.feed("loss 0.25")
         report.feed(f"12:00:01 \x1b[31m{line}\x1b[0m")
-    (early,) = found(report.ledger)
+    (early,) = found(report.defects)
     (late,) = found(check_lines(report, marked("#0 /opt/tikcpp/copy.h:58:9|#1 add.cpp:18:5")))
     assert early.id == late.id
     assert late.summary == "add: illegal read of size 224 (add.cpp:18:5, aiv-0-3,6 aic-1, device 3)."
@@ -115,10 +115,10 @@ def test_each_leak_is_a_finding():
     ],
 )
 def test_a_clean_verdict_with_lost_records_is_no_pass(line, action):
-    ledger = check(f"{START}[mssanitizer] {line}\n{CLEAN}")
-    (finding,) = found(ledger)
+    defects = check(f"{START}[mssanitizer] {line}\n{CLEAN}")
+    (finding,) = found(defects)
     assert action in finding.action
-    assert (finding.evidence["lost_records"], ledger.launches) == (7, {"incomplete": 1})
+    assert (finding.evidence["lost_records"], defects.launches) == (7, {"incomplete": 1})
 
 
 @pytest.mark.parametrize(
@@ -139,8 +139,8 @@ def test_a_clean_verdict_with_lost_records_is_no_pass(line, action):
     ],
 )
 def test_status_lines(text, expected, launches, gaps):
-    ledger = check(text)
-    assert (errors(ledger), ledger.launches, len(ledger.gaps)) == (expected, launches, gaps)
+    defects = check(text)
+    assert (errors(defects), defects.launches, len(defects.gaps)) == (expected, launches, gaps)
 
 
 def test_other_programs_banners_are_no_report():

@@ -136,8 +136,8 @@ def test_packets_hold_the_same_records_as_their_buffer(samples):
 
 def test_log_and_buffer_show_the_one_unpaired_flag(samples):
     log = check_lines(RecordLog(), (samples / "normal.log").read_text())
-    for ledger in (log, check_buffer(unpacked(samples / "normal.bin.gz"))):
-        (finding,) = found(ledger)
+    for defects in (log, check_buffer(unpacked(samples / "normal.bin.gz"))):
+        (finding,) = found(defects)
         expected = {"error": "unpaired_flag", "cores": ["aiv-1"], "line": 27, "event": 2, "count": 1}
         assert (
             expected | {"source_pipe": "PIPE_MTE3", "target_pipe": "PIPE_MTE2"}
@@ -155,11 +155,11 @@ def test_log_and_buffer_show_the_one_unpaired_flag(samples):
     ],
 )
 def test_a_buffer_gets_its_verdict(samples, name, expected, outcome):
-    ledger = check_buffer(unpacked(samples / f"{name}.bin.gz"))
-    assert (errors(ledger), ledger.launches) == (expected, {outcome: 1})
+    defects = check_buffer(unpacked(samples / f"{name}.bin.gz"))
+    assert (errors(defects), defects.launches) == (expected, {outcome: 1})
 
 
 @pytest.mark.parametrize("name", ["single_block", "mix_c220", "mix_single_c220", "simt_c310"])
 def test_a_log_gets_its_verdict(samples, name):
-    ledger = check_lines(RecordLog(), (samples / f"{name}.log").read_text())
-    assert (errors(ledger), ledger.gaps) == (["simt_error"] * 3 if name == "simt_c310" else [], [])
+    defects = check_lines(RecordLog(), (samples / f"{name}.log").read_text())
+    assert (errors(defects), defects.gaps) == (["simt_error"] * 3 if name == "simt_c310" else [], [])

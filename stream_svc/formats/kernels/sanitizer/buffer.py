@@ -15,6 +15,8 @@ from stream_svc.formats.kernels.sanitizer.records import Record, read_record
 from stream_svc.kernels.online import Region
 from stream_svc.model.errors import InputError
 
+# The reason of an error when the data ends early: it was cut, or is still being written.
+CUT_SHORT = "cut_file"
 RECORD_PACKET = 1001
 _PACKET_HEAD = struct.Struct("<IQ")
 # One read while passing over unused bytes. Reading, unlike seeking, notices where a file ends.
@@ -63,10 +65,6 @@ class Passed(NamedTuple):
 Part = Slot | Thread | Record | Damage | Passed
 
 
-class CutError(InputError):
-    """The data ends early: it was cut, or is still being written."""
-
-
 def is_buffer(head: bytes) -> bool:
     """Whether these first bytes are those of a buffer or of its packets."""
     if _is_packet(head):
@@ -95,7 +93,7 @@ class _Cursor:
         data = self._stream.read(size)
         self.position += len(data)
         if len(data) < size and (data or not may_end):
-            raise CutError(f"the buffer is cut short at byte {self.position}")
+            raise InputError(f"the buffer is cut short at byte {self.position}", CUT_SHORT)
         return data
 
     def skip_to(self, position: int) -> Iterator[Passed]:
@@ -180,9 +178,9 @@ def _records(cursor: _Cursor, counters: Counters, room: int) -> Iterator[Part]:
         while count < counters.written and cursor.position < end:
             yield read_record(take)
             count += 1
-    except CutError:
-        raise
     except InputError as error:
+        if error.reason == CUT_SHORT:
+            raise
         problem = str(error)
     if counters.written_bytes > room:
         problem = f"it claims {counters.written_bytes} written bytes and has room for {room}"

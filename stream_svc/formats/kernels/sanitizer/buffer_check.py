@@ -17,8 +17,8 @@ _RECORDS_SHARE, _THREADS_SHARE = 0.3, 0.1
 
 
 class BufferCheck:
-    def __init__(self, ledger: DefectLog) -> None:
-        self._ledger = ledger
+    def __init__(self, defects: DefectLog) -> None:
+        self._defects = defects
         self._launch: Launch | None = None
         self._memory: list[Span] | None = None
 
@@ -28,22 +28,22 @@ class BufferCheck:
         elif self._launch is None:
             return
         elif isinstance(part, Instruction):
-            self._launch.check(self._ledger, self._core(part.block), part, self._memory)
+            self._launch.check(self._defects, self._core(part.block), part, self._memory)
         elif isinstance(part, ErrorRecord):
             self._report_online(self._launch, part)
         elif isinstance(part, Thread):
             self._report_lost(self._launch, part.counters, thread=part.number)
         elif isinstance(part, Damage):
-            self._ledger.add_gap(f"slot {self._slot.number}: {part.message}")
+            self._defects.add_gap(f"slot {self._slot.number}: {part.message}")
             self._launch.lose_records()
 
     def end(self, problem: str | None = None) -> None:
         if problem:
-            self._ledger.add_gap(problem)
+            self._defects.add_gap(problem)
         if self._launch is not None:
             if problem:
                 self._launch.lose_records()
-            self._launch.end(self._ledger)
+            self._launch.end(self._defects)
         self._launch = None
 
     def _begin_slot(self, slot: Slot) -> None:
@@ -51,7 +51,7 @@ class BufferCheck:
             self.end()
             self._launch = Launch(chip="950" if slot.head.simt else None)
         launch, self._slot = self._launch, slot
-        launch.end_slot(self._ledger)
+        launch.end_slot(self._defects)
         # The host fills the table only on a SIMT chip.
         parameters = (slot.fields["parameters_address"], slot.fields["parameters_size"])
         known = slot.head.simt and slot.regions
@@ -60,7 +60,7 @@ class BufferCheck:
         if slot.fields["fuse_depth"]:
             launch.lose_records()
             message = "a fuse scope was never left, so the records after it were dropped uncounted"
-            launch.report(self._ledger, "open_fuse_scope", "slot", message, core=f"slot-{slot.number}")
+            launch.report(self._defects, "open_fuse_scope", "slot", message, core=f"slot-{slot.number}")
 
     def _core(self, block: int) -> str:
         return f"{name_of(CORE_TYPES, self._slot.fields['core_type'])}-{block}"
@@ -68,11 +68,11 @@ class BufferCheck:
     def _report_online(self, launch: Launch, record: ErrorRecord) -> None:
         instruction, fields = record.instruction, record.instruction.fields
         thread = ",".join(str(fields.get(name, 0)) for name in ("idX", "idY", "idZ"))
-        self._ledger.records += 1
+        self._defects.records += 1
         for error in record.errors:
             kind, text = explain(error)
             launch.report(
-                self._ledger,
+                self._defects,
                 kind,
                 place_of(instruction.line, instruction.pc),
                 f"{instruction.type} of thread ({thread}) {text}",
@@ -93,7 +93,7 @@ class BufferCheck:
         advised = self._cache_needed(counters, in_thread=thread is not None)
         owner = "the slot" if thread is None else f"the area of thread {thread}"
         launch.report(
-            self._ledger,
+            self._defects,
             "lost_records",
             "slot" if thread is None else "thread",
             f"{lost} of {counters.seen} records did not fit {owner} and went unchecked",

@@ -11,6 +11,7 @@ from stream_svc.formats.kernels.sanitizer.records import TAG_BYTES
 from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.launch import Launch
 from stream_svc.kernels.memory import Allocations, ChipFamily
+from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
 
 # Devices of one process. A node has at most 16.
@@ -47,17 +48,17 @@ def is_record_log(head: str) -> bool:
     return False
 
 
-class _Device(msgspec.Struct):
+class DeviceState(Shape):
     chip: ChipFamily | None = None
     launch: Launch | None = None
     core: str | None = None  # of the slot being read
     slot_bytes: int = 0
 
 
-class RecordLog(msgspec.Struct):
-    ledger: DefectLog = msgspec.field(default_factory=DefectLog)
+class RecordLog(Shape):
+    defects: DefectLog = msgspec.field(default_factory=DefectLog, name="ledger")
     allocations: Allocations = msgspec.field(default_factory=Allocations)
-    devices: dict[int, _Device] = {}
+    devices: dict[int, DeviceState] = {}
     announced: list[str] = []  # kernels whose records have not begun; a summary does not name its device
     last_kernel: str | None = None
     begun: bool = False
@@ -80,17 +81,17 @@ class RecordLog(msgspec.Struct):
     def end(self) -> None:
         for number, device in self.devices.items():
             if device.launch is not None:
-                self.ledger.add_gap(
+                self.defects.add_gap(
                     f"the log ends inside kernel {device.launch.kernel or '?'} on device {number}"
                 )
                 device.launch.lose_records()
-                device.launch.end(self.ledger)
+                device.launch.end(self.defects)
                 device.launch = None
         if self.announced:
-            self.ledger.add_gap(
+            self.defects.add_gap(
                 f"kernel {self.announced[-1]} was launched, and the log has none of its records"
             )
-            self.ledger.end_launch(faulty=False, complete=False)
+            self.defects.end_launch(faulty=False, complete=False)
             self.announced = []
 
     def _read(self, text: str) -> None:
@@ -109,11 +110,11 @@ class RecordLog(msgspec.Struct):
         elif (self.begun and _RECORD_START.match(text)) or _RECORD_MIDDLE.search(text):
             raise ValueError("it is not a whole record")
 
-    def _device(self, number: int) -> _Device:
+    def _device(self, number: int) -> DeviceState:
         if number not in self.devices:
             if len(self.devices) >= MAX_DEVICES:
                 raise ValueError(f"it names one device more than {MAX_DEVICES}")
-            self.devices[number] = _Device()
+            self.devices[number] = DeviceState()
         return self.devices[number]
 
     def _host_event(self, fields: dict[str, str]) -> None:
@@ -130,7 +131,7 @@ class RecordLog(msgspec.Struct):
         device = self._device(int(number))
         if name in ("KERNEL_FINISH", "FINISH"):
             if device.launch is not None:
-                device.launch.end(self.ledger)
+                device.launch.end(self.defects)
             device.launch, device.slot_bytes = None, 0
             return
         launch = device.launch = device.launch or self._begin_launch(int(number), device, int(serial))
@@ -146,28 +147,28 @@ class RecordLog(msgspec.Struct):
         if name in BY_NAME:
             device.slot_bytes += TAG_BYTES + BY_NAME[name].size
         instruction = read_instruction(name, int(block or 0), text)
-        launch.check(self.ledger, core, instruction, self.allocations.spans())
+        launch.check(self.defects, core, instruction, self.allocations.spans())
 
-    def _begin_launch(self, number: int, device: _Device, serial: int) -> Launch:
+    def _begin_launch(self, number: int, device: DeviceState, serial: int) -> Launch:
         # Each device has one launch at a time, so any older announcement came to nothing.
         del self.announced[: -len(self.devices)]
         if self.announced:
             self.last_kernel = self.announced.pop(0)
         launch = Launch(kernel=self.last_kernel, device=number, chip=device.chip)
         if not self.begun and serial > MAX_FIRST_SERIAL:
-            self.ledger.add_gap("the log's beginning is missing, so bounds in device memory are not checked")
+            self.defects.add_gap("the log's beginning is missing, so bounds in device memory are not checked")
             self.allocations.missed_any = True
             launch.lose_records()
         self.begun = True
         return launch
 
-    def _end_slot(self, device: _Device, launch: Launch) -> None:
+    def _end_slot(self, device: DeviceState, launch: Launch) -> None:
         """The log has no counters. Stopping just short of a whole MiB is the only sign of overflow."""
         cache_mib, used = divmod(device.slot_bytes, MIB)
         if MARGIN_BYTES < MIB - used <= _FULL_WITHIN_BYTES:
             launch.lose_records()
             launch.report(
-                self.ledger,
+                self.defects,
                 "lost_records",
                 "slot",
                 f"its records fill {cache_mib + 1} MiB to the brim, so later ones were probably dropped",
@@ -175,18 +176,18 @@ class RecordLog(msgspec.Struct):
                 certain=False,
                 cache_size=2 * (cache_mib + 1),
             )
-        launch.end_slot(self.ledger)
+        launch.end_slot(self.defects)
         device.slot_bytes = 0
 
     def _online_error(self, launch: Launch, core: str, fields: dict[str, str], text: str) -> None:
-        self.ledger.records += 1
+        self.defects.records += 1
         instruction = clipped(fields.get("type", "SIMT"), 32)
         thread = re.search(r"threadId:\((\d{1,5},\d{1,5},\d{1,5})\)", text)
         space = clipped(fields["space"], 32) if "space" in fields else None
         address = f"{number_field(fields, 'addr'):#x}" if "addr" in fields else None
         target = f" at {address} on {space}" if address else ""
         launch.report(
-            self.ledger,
+            self.defects,
             "simt_error",
             instruction,
             f"the device's own check failed for {instruction}{target}",

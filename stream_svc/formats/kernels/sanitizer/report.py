@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_svc.kernels.defects import Defect, DefectLog, ErrorKind
+from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
 
 # Lines kept of one finding: two call stacks.
@@ -75,15 +76,15 @@ def is_report(head: str) -> bool:
     return bool(re.search(r"(?m)(?:^|\s)\[mssanitizer\] ", head)) or any(_KIND.search(t[2]) for t in titles)
 
 
-class _Running(msgspec.Struct):
+class RunningKernel(Shape):
     kernel: str
     faulty: bool = False
     complete: bool = True
 
 
-class ReportParser(msgspec.Struct):
-    ledger: DefectLog = msgspec.field(default_factory=DefectLog)
-    running: list[_Running] = []
+class ReportParser(Shape):
+    defects: DefectLog = msgspec.field(default_factory=DefectLog, name="ledger")
+    running: list[RunningKernel] = []
     lines: list[str] = []  # of the open finding, title first
     severity: str = ""
     filed: bool = False
@@ -104,8 +105,8 @@ class ReportParser(msgspec.Struct):
     def end(self) -> None:
         self._close()
         for launch in self.running:
-            self.ledger.add_gap(f"the report ends before the check of kernel {launch.kernel} finished")
-            self.ledger.end_launch(faulty=launch.faulty, complete=False)
+            self.defects.add_gap(f"the report ends before the check of kernel {launch.kernel} finished")
+            self.defects.end_launch(faulty=launch.faulty, complete=False)
         self.running = []
 
     def _finding_line(self, text: str) -> None:
@@ -124,7 +125,7 @@ class ReportParser(msgspec.Struct):
         elif 0 < len(self.lines) < MAX_FINDING_LINES:
             self.lines.append(text)
             if self.filed:
-                self.ledger.amend(self._defect())
+                self.defects.amend(self._defect())
             elif self._is_placed():
                 self._file()
 
@@ -168,7 +169,7 @@ class ReportParser(msgspec.Struct):
         return self.running[-1].kernel if self.running else None
 
     def _add(self, defect: Defect) -> None:
-        self.ledger.add(defect)
+        self.defects.add(defect)
         # Where launches of one kernel overlap, or none has its name, any of them may be the one.
         for launch in [each for each in self.running if each.kernel == defect.kernel] or self.running:
             if defect.error == "lost_records":
@@ -195,7 +196,7 @@ class ReportParser(msgspec.Struct):
                 Defect(error="register_not_reset", kernel=kernel, place=name, message=message, core=core)
             )
         elif _UNCHECKED.search(text):
-            self.ledger.add_gap(f"the tool says: {text}")
+            self.defects.add_gap(f"the tool says: {text}")
             if idle := _IDLE.match(text):
                 self._start(idle[1])
             self.miss_line()
@@ -205,20 +206,20 @@ class ReportParser(msgspec.Struct):
 
     def _start(self, kernel: str) -> None:
         self._close()
-        self.running.append(_Running(clipped(kernel.strip('"'))))
+        self.running.append(RunningKernel(clipped(kernel.strip('"'))))
         if len(self.running) > MAX_RUNNING:
-            self.ledger.end_launch(faulty=self.running.pop(0).faulty, complete=False)
+            self.defects.end_launch(faulty=self.running.pop(0).faulty, complete=False)
 
     def _finish(self, kernel: str, *, has_errors: bool) -> None:
         launch = next((each for each in self.running if each.kernel == kernel), None)
         if launch is None:
-            launch = _Running(kernel, faulty=bool(self.ledger.entries))
+            launch = RunningKernel(kernel, faulty=bool(self.defects.entries))
         else:
             self.running.remove(launch)
         if has_errors and not launch.faulty:
             message = "the tool counted errors that this file does not show"
-            self.ledger.add(Defect(error="other", kernel=kernel, place="unplaced", message=message))
-        self.ledger.end_launch(faulty=has_errors, complete=launch.complete)
+            self.defects.add(Defect(error="other", kernel=kernel, place="unplaced", message=message))
+        self.defects.end_launch(faulty=has_errors, complete=launch.complete)
 
 
 def _kind(title: str) -> ErrorKind:

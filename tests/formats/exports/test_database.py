@@ -1,0 +1,33 @@
+import sqlite3
+
+import pytest
+
+from stream_svc.formats.exports import database
+from stream_svc.formats.exports.database import Database
+from stream_svc.model.errors import InputError
+
+
+def holding(*values):
+    connection = sqlite3.connect(":memory:")
+    connection.execute("CREATE TABLE t (start_ns)")
+    connection.executemany("INSERT INTO t VALUES (?)", [(value,) for value in values])
+    return Database(connection)
+
+
+def test_integers_keep_all_64_bits_and_what_is_missing_is_unknown():
+    columns = holding(2**63 - 1, -(2**63), None, 2.5, "12").integers("T", "startNs", "absent")
+    assert columns["startNs"].tolist() == [2**63 - 1, -(2**63), -1, 2, 12]
+    assert columns["absent"].tolist() == [-1] * 5
+    assert holding().integers("t", "startNs").size == holding(1).integers("absent", "startNs").size == 0
+
+
+@pytest.mark.parametrize("values", [(), ("",), ("a,b", "前向"), ("a\x1fb", "c")])
+def test_texts_come_back_whatever_they_hold(values):
+    assert tuple(holding(*values).texts("t", "startNs")) == values
+
+
+def test_a_table_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(database, "MAX_TABLE_ROWS", 2)
+    assert holding(1, 2).integers("t", "startNs").size == 2
+    with pytest.raises(InputError, match="limit of 2 rows"):
+        holding(1, 2, 3).integers("t", "startNs")
