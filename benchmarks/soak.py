@@ -154,7 +154,7 @@ class Service:
 
     def _open(self):
         self._store = Store(self._settings.state_dir, "run")
-        self.pipeline = self._store.restore(lambda store: Pipeline(self._settings, store))
+        self.pipeline = Pipeline(self._settings, self._store)
 
     def restart(self):
         self.close()

@@ -89,7 +89,7 @@ class _Reraise(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         arguments = record.args if isinstance(record.args, tuple) else ()
         for error in (record.exc_info and record.exc_info[1], *arguments):
-            if isinstance(error, Exception) and type(error).__name__ not in ("InputError", "DamagedState"):
+            if isinstance(error, Exception) and type(error).__name__ != "InputError":
                 raise error
 
 

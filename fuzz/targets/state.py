@@ -7,6 +7,7 @@ from pathlib import Path
 from fuzz.case import Case, folder_of, refusing, written_by
 from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import CALLS
+from stream_svc.state.parts import LOST
 from stream_svc.state.store import DATABASE, Store
 
 _VALUE = pack_state({"sequence": 3, "names": ["a"], "calls": CALLS.rows(2), "seq": CALLS.rows(2)["seq"]})
@@ -24,6 +25,7 @@ def _resume(data: bytes) -> None:
 
 def _use(folder: Path) -> None:
     with contextlib.closing(Store(folder, "sidecar")) as store:
-        saved = store.restore(lambda opened: opened.read(but="owner"))
-        assert set(saved.values()) <= {_VALUE}, "a damaged value was taken for sound"
+        saved = store.read("job/")
+        sound = {value for value in saved.values() if not value.startswith(LOST)}
+        assert sound <= {_VALUE}, "a damaged value was taken for sound"
         store.commit({f"job/{number}": _VALUE for number in range(5)})

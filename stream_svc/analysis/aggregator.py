@@ -2,15 +2,13 @@
 
 import logging
 
-from msgspec.structs import asdict
-
-from stream_svc.analysis.job_analysis import JobAnalysis
+from stream_svc.analysis.job_analysis import JobAnalysis, JobAnalysisState
 from stream_svc.analysis.report.result import JobResult, result_of
 from stream_svc.analysis.validation import validate
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.state import Shape, State, load_state
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import Summary
 
 __all__ = ["Aggregator", "JobResult"]
@@ -26,8 +24,7 @@ LONGEST_STALL_S = 24 * 3600
 
 
 class AggregatorState(Shape):
-    # Each is read as a `JobAnalysisState` only when it is needed, so that a bad one costs no other job.
-    jobs: dict[str, State]
+    jobs: dict[str, JobAnalysisState]
     expired: dict[str, float]
 
 
@@ -37,7 +34,7 @@ class Aggregator:
         self._jobs: dict[str, JobAnalysis] = {}
         self._up_until_s: dict[str, float] = {}
         self._expired = BoundedDict[str, float](MAX_EXPIRED)  # the time of each job's last data
-        self._saved: dict[str, State] = {}  # of jobs that have not been heard of since a restart
+        self._saved: dict[str, JobAnalysisState] = {}  # of jobs that have not been heard of since a restart
         self._saved_since_s: dict[str, float] = {}
 
     def ingest(self, summary: Summary, now_s: float) -> None:
@@ -49,18 +46,11 @@ class Aggregator:
                 return
             if len(self._jobs) >= MAX_JOBS:
                 raise InputError(f"more than {MAX_JOBS} jobs")
-            job = self._jobs[summary.job] = self._open_job(summary.job, now_s)
+            job = self._jobs[summary.job] = JobAnalysis(summary.job, self._options, now_s, live=self._live)
+            if summary.job in self._saved:
+                job.load(self._saved.pop(summary.job))
         self.node_alive(summary.node, True, now_s)
         job.ingest(summary, now_s)
-
-    def _open_job(self, name: str, now_s: float) -> JobAnalysis:
-        job = JobAnalysis(name, self._options, now_s, live=self._live)
-        if name in self._saved:
-            try:
-                load_state(job, self._saved.pop(name))
-            except InputError as error:
-                log.warning("job %s begins anew, without its earlier totals: %s", name, error)
-        return job
 
     def node_alive(self, node: str, alive: bool, now_s: float) -> None:
         if node in self._up_until_s or len(self._up_until_s) < MAX_NODES:
@@ -83,7 +73,7 @@ class Aggregator:
                 if not self._live:
                     raise
                 log.exception("job %s could not be evaluated, and begins anew", job.name)
-                self._saved[job.name] = asdict(self._jobs.pop(job.name).save())
+                self._saved[job.name] = self._jobs.pop(job.name).save()
                 continue
             if not self._expire(job, result, now_s):
                 results.append(result)
@@ -114,7 +104,7 @@ class Aggregator:
 
     def save(self) -> AggregatorState:
         """The totals that no sender can repeat."""
-        jobs = self._saved | {name: asdict(job.save()) for name, job in self._jobs.items()}
+        jobs = self._saved | {name: job.save() for name, job in self._jobs.items()}
         return AggregatorState(jobs, self._expired)
 
     def load(self, state: AggregatorState) -> None:

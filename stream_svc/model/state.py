@@ -1,5 +1,7 @@
 """Saved state: each part declares a `Shape`, which is stored as MessagePack.
 
+msgspec turns shapes into plain values and back, and msgpack turns those into bytes and back.
+
 A later release must load what an earlier one saved. Adding a field with a default, or a column, is safe.
 Any other change needs a step in `state/upgrades`.
 """
@@ -9,6 +11,7 @@ import io
 import typing
 from typing import Any, TypeVar
 
+import msgpack
 import msgspec
 import numpy as np
 
@@ -48,9 +51,13 @@ def as_shape(state: Any, shape: type[_Loaded]) -> _Loaded:
         raise InputError(f"saved state of an unknown shape: {error}") from error
 
 
+def shape_of(part: Any) -> Any:
+    """The shape that a part declares, as the parameter `state` of its `load`."""
+    return typing.get_type_hints(part.load).get("state", State)
+
+
 def load_state(part: Any, state: State) -> None:
-    """Gives `part.load` the shape that its parameter `state` declares."""
-    part.load(as_shape(state, typing.get_type_hints(part.load).get("state", State)))
+    part.load(as_shape(state, shape_of(part)))
 
 
 def _by_name(table: Table, value: Any) -> Any:
@@ -70,34 +77,38 @@ def _as_arrays(kind: Any, value: Any) -> Any:
 
 
 def pack_state(state: Shape | State) -> bytes:
-    return msgspec.msgpack.encode(state, enc_hook=_pack_value)
+    plain = msgspec.to_builtins(state, builtin_types=(bytes, bytearray, np.ndarray), enc_hook=_as_number)
+    packed: bytes = msgpack.packb(plain, default=_pack_array)
+    return packed
 
 
 def unpack_state(data: bytes) -> State:
     try:
-        return msgspec.msgpack.Decoder(dict[str, Any], ext_hook=_unpack_array).decode(data)
-    except (msgspec.DecodeError, ValueError, EOFError, RecursionError) as error:
-        raise InputError(f"damaged state: {error}") from error
+        state = msgpack.unpackb(data, ext_hook=_unpack_array, strict_map_key=False)
+        return msgspec.convert(state, State)
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
+        raise InputError(f"damaged state: {error!r}") from error
 
 
-def _pack_value(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        buffer = io.BytesIO()
-        np.save(buffer, value, allow_pickle=False)
-        return msgspec.msgpack.Ext(_NPY_EXTENSION, buffer.getvalue())
-    if isinstance(value, np.generic):
-        return value.item()
-    # The error by which msgspec expects a hook to refuse a type.
-    raise NotImplementedError(f"cannot save a {type(value).__name__}")
+def _as_number(value: Any) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"cannot save a {type(value).__name__}")
+    return value.item()
 
 
-def _unpack_array(_code: int, data: memoryview) -> Any:
+def _pack_array(array: Any) -> Any:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return msgpack.ExtType(_NPY_EXTENSION, buffer.getvalue())
+
+
+def _unpack_array(_code: int, data: bytes) -> Any:
     """`np.load` would allocate whatever the header claims, before it finds the data missing."""
     stream = io.BytesIO(data)
     try:
         np.lib.format.read_magic(stream)
         shape, by_column, dtype = np.lib.format.read_array_header_1_0(stream)
-        values = np.frombuffer(data[stream.tell() :], dtype)
+        values = np.frombuffer(data, dtype, offset=stream.tell())
         return values.reshape(shape, order="F" if by_column else "C").copy()
     except Exception as error:  # the header is Python source, which can be wrong in any way
         raise ValueError(f"an array is unreadable: {error}") from error

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import IN_FLIGHT, Activity
+from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import Summary
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
@@ -20,8 +23,8 @@ from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import InputUpdate, Watcher
-from stream_svc.state.store import Changes, section
-from stream_svc.state.upgrades import upgraded, version_of
+from stream_svc.state.parts import LOST, STATE_LOST, load_part, loss_notice, pack_part, unpack_part
+from stream_svc.state.store import Changes, Store
 from stream_svc.transport.broker import Broker
 
 log = logging.getLogger(__name__)
@@ -31,6 +34,11 @@ MAX_JOBS = 64
 # After a stop, what has been written meanwhile is still read for this long.
 LAST_READ_S = 1.0
 
+_JOB_BEGINS_ANEW = (
+    "reading goes on and nothing counts twice, but its groups, its unfinished calls and what was not yet "
+    "summarised are lost"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class NodeSettings:
@@ -39,6 +47,13 @@ class NodeSettings:
     node: str
     naming: JobNaming = field(default_factory=JobNaming)
     rank_map: Mapping[str, int] = field(default_factory=dict)
+
+
+class NodeJobState(Shape):
+    sender: str
+    epoch: int
+    sequence: int
+    news_s: float
 
 
 @dataclass(kw_only=True)
@@ -52,10 +67,15 @@ class NodeJob:
     calls: int = 0
     may_be_stuck: bool = False
 
+    def save(self) -> NodeJobState:
+        return NodeJobState(self.sender, self.epoch, self.sequence, self.news_s)
+
 
 class Node:
-    def __init__(self, settings: NodeSettings, state_dir: Path | None) -> None:
-        naming = settings.naming
+    def __init__(self, settings: NodeSettings, store: Store | None) -> None:
+        """It goes on from what `store` holds."""
+        self._store = store or Store(None, "")
+        naming, state_dir = settings.naming, self._store.folder
         options = ReadOptions(
             rank_map=settings.rank_map,
             node=settings.node,
@@ -67,11 +87,11 @@ class Node:
         self._feeds |= {source.name: source for source in self._subscribed}
         self.jobs: dict[str, NodeJob] = {}
         self._settings = settings
-        self._is_stored = state_dir is not None
         self._job_of_input: dict[str, str] = {}
         self._changed_jobs: set[str] = set()
         self._last_epoch = 0
         self._log_once = LogOnce(log)
+        self._load(self._store)
 
     @property
     def busy(self) -> bool:
@@ -106,6 +126,7 @@ class Node:
     def _take(self, news: InputUpdate, now_s: float) -> None:
         for notice in news.poll.stats.notices:
             self._log_once.notice(notice)
+            self._store.load_failures += notice.reason == STATE_LOST
         for name, reading in self._by_job(news).items():
             job = self.jobs.get(name) or self._open_job(name, now_s)
             self._add(job, reading, news, now_s)
@@ -128,7 +149,7 @@ class Node:
     def take_changes(self) -> Changes:
         """What must be stored, all at once, to go on from here."""
         changes: Changes = {}
-        if not self._is_stored:
+        if self._store.folder is None:
             self._discard_changes()
             return changes
         for prefix, feed in self._feeds.items():
@@ -139,7 +160,10 @@ class Node:
                 changes[f"{prefix}/{key}"] = state
                 changes[f"job_of/{key}"] = owner.encode() if owner else None
         for name in self._changed_jobs:
-            changes[f"job/{name}"] = _save_job(self.jobs[name]) if name in self.jobs else None
+            changes[f"job/{name}"] = changes[f"summariser/{name}"] = None
+            if job := self.jobs.get(name):
+                changes[f"job/{name}"] = pack_part("node job", job.save, f"job {name}")
+                changes[f"summariser/{name}"] = pack_part("summariser", job.summariser.save, f"job {name}")
         self._changed_jobs.clear()
         return changes
 
@@ -152,12 +176,31 @@ class Node:
             key: job for key, job in self._job_of_input.items() if any(key in feed for feed in feeds)
         }
 
-    def load(self, saved: Mapping[str, bytes]) -> None:
+    def _load(self, store: Store) -> None:
         for prefix, feed in self._feeds.items():
-            feed.load(section(saved, f"{prefix}/"))
-        self._job_of_input = {key: name.decode() for key, name in section(saved, "job_of/").items()}
-        self.jobs = {name: _load_job(name, state) for name, state in section(saved, "job/").items()}
-        self._last_epoch = max((job.epoch for job in self.jobs.values()), default=0)
+            feed.load(store.read(f"{prefix}/"))
+        owners = store.read("job_of/")
+        self._job_of_input = {key: name.decode() for key, name in owners.items() if not name.startswith(LOST)}
+        lost = {}
+        for name, value in store.read("job/").items():
+            try:
+                state = unpack_part("node job", value, NodeJobState)
+                self._last_epoch = max(self._last_epoch, state.epoch)
+                summariser = Summariser(name, state.sender, state.epoch)
+                load_part(
+                    "summariser", store.get(f"summariser/{name}") or LOST + b"it is missing", summariser
+                )
+                self.jobs[name] = NodeJob(summariser=summariser, **msgspec.structs.asdict(state))
+            except InputError as error:
+                lost[name] = loss_notice(f"job {name} on {self._settings.node}", error, _JOB_BEGINS_ANEW)
+        # The aggregator adds up a sender's epochs, and the inputs keep their places: nothing counts twice.
+        for name, notice in lost.items():
+            self._store.load_failures += 1
+            self._log_once.notice(notice)
+            self._open_job(name, time.time()).summariser.add(
+                Reading(stats=ReadStats(notices=[notice])), time.time()
+            )
+            self._changed_jobs.add(name)
 
     def _by_job(self, news: InputUpdate) -> dict[str, Reading]:
         poll, naming = news.poll, self._settings.naming
@@ -212,21 +255,3 @@ def _counts_anything(stats: ReadStats) -> bool:
 def _may_be_stuck(activity: Activity) -> bool:
     unfinished = (activity.collectives["end_ns"] == IN_FLIGHT).any()
     return bool(unfinished or activity.is_dump or activity.exit or activity.stack)
-
-
-def _save_job(job: NodeJob) -> bytes:
-    fields = {"sender": job.sender, "epoch": job.epoch, "sequence": job.sequence, "news_s": job.news_s}
-    return pack_state({**fields, "summariser": job.summariser.save(), "version": version_of("summariser")})
-
-
-def _load_job(name: str, saved: bytes) -> NodeJob:
-    state = unpack_state(saved)
-    summariser = Summariser(name, state["sender"], state["epoch"])
-    load_state(summariser, upgraded("summariser", state["summariser"], state.get("version", 1)))
-    return NodeJob(
-        summariser=summariser,
-        sender=state["sender"],
-        epoch=state["epoch"],
-        sequence=state["sequence"],
-        news_s=state["news_s"],
-    )

@@ -50,7 +50,12 @@ class OwnMetrics(Collector):
         self.counter("reconnects", "Connections to the broker after the first.", lambda: link.reconnects)
 
     def describe_store(self, store: Store) -> None:
-        self.counter("state_write_failures", "Failed attempts to store the state.", lambda: store.failures)
+        self.counter(
+            "state_write_failures", "Failed attempts to store the state.", lambda: store.write_failures
+        )
+        self.counter(
+            "state_load_failures", "Saved states that could not be loaded.", lambda: store.load_failures
+        )
 
     def collect(self) -> Iterator[Metric]:
         return (family() for family in self._families)

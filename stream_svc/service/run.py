@@ -32,10 +32,8 @@ class Pipeline:
     """The blocking part of `run`."""
 
     def __init__(self, settings: RunSettings, store: Store) -> None:
-        saved = store.read()
-        self.node = Node(settings.node, store.folder)
-        self.node.load(saved)
-        self.cluster = WindowPublisher(settings.analysis, store, saved)
+        self.node = Node(settings.node, store)
+        self.cluster = WindowPublisher(settings.analysis, store)
         self._window_s = settings.analysis.window_s
         self._due_s = time.monotonic() + self._window_s
         self._has_evaluated = False
@@ -101,7 +99,7 @@ async def serve(
         contextlib.closing(Store(settings.state_dir, "run")) as store,
         contextlib.closing(Worker()) as worker,
     ):
-        pipeline: Pipeline = await worker(store.restore, lambda store: Pipeline(settings, store))
+        pipeline: Pipeline = await worker(Pipeline, settings, store)
         metrics = OwnMetrics("stream_svc_")
         metrics.describe_node(pipeline.node)
         pipeline.cluster.describe(metrics)

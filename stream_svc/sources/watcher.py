@@ -11,12 +11,11 @@ from urllib.parse import quote, unquote_to_bytes
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
-from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
 from stream_svc.sources.walker import Walker
-from stream_svc.state.upgrades import upgraded, version_of
+from stream_svc.state.parts import STATE_LOST, load_part, loss_notice, pack_part
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +32,9 @@ YIELD_S = 10.0
 TIERS = ((32, 32), (None, 32))
 # Guards against a reader that is told that its input is complete and neither advances nor finishes.
 MAX_IDLE_FINAL_POLLS = 100
+
+# Stored for an input from which nothing more will come.
+_FINISHED = b"finished"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _Input:
     kind: InputKind
     claim: Claim
     found_s: float
-    saved: bytes | None  # to be loaded when it is opened
+    saved: bytes | None  # from before a restart; it holds until the reader has advanced
     reader: Reader | None = None
     behind_bytes: int = 0
     position_ns: int | None = None
@@ -139,7 +141,7 @@ class Watcher:
     def take_changes(self) -> dict[str, bytes | None]:
         """The state of each input that has advanced since the last call; None for one that is forgotten."""
         changed, self._changed = self._changed, set()
-        return {key: self._save(self._inputs[key]) if key in self._inputs else None for key in changed}
+        return {key: _save(self._inputs[key]) if key in self._inputs else None for key in changed}
 
     def discard_changes(self) -> None:
         """In place of `take_changes`, where nothing is stored."""
@@ -236,31 +238,36 @@ class Watcher:
             yield InputUpdate(input.key, input.claim.path, poll)
 
     def _read(self, input: _Input, final: bool) -> ReadResult:
+        if input.saved == _FINISHED:
+            return ReadResult(finished=True)
         try:
             if input.reader is None:
-                saved = unpack_state(input.saved) if input.saved else {}
-                input.saved = None
-                if saved.get("finished"):
-                    return ReadResult(finished=True)
                 input.reader = input.claim.open(self._options)
-                if saved:
-                    load_state(
-                        input.reader, upgraded(input.kind.name, saved["reader"], saved.get("version", 1))
-                    )
-            return input.reader.poll(final=final)
+                if input.saved is not None:
+                    load_part(input.kind.name, input.saved, input.reader)
+            poll = input.reader.poll(final=final)
         except Exception as error:  # a failure spoils only its own input
             log.debug("%s: reading", input.claim.path, exc_info=True)
-            return _failure(input, error)
+            if input.saved is None or _is_fault_of_file(error):
+                return _failure(input, error)
+            # Only the state knew what is new, and counting twice is better than ignoring a live job.
+            input.saved = input.reader = None
+            poll = self._read(input, final)
+            consequence = "it is read again from its start, so what was read before may count twice"
+            poll.stats.notices.append(loss_notice(display_path(input.claim.path), error, consequence))
+        if poll.finished or poll.behind_bytes or _has_news(poll):
+            input.saved = None
+        return poll
 
-    def _save(self, input: _Input) -> bytes:
-        if input.reader is not None:
-            try:
-                return pack_state({"reader": input.reader.save(), "version": version_of(input.kind.name)})
-            except Exception as error:  # reading it again would count its records twice
-                log.error(
-                    "%s: will not be resumed after a restart: %r", display_path(input.claim.path), error
-                )
-        return pack_state({"finished": True})
+
+def _save(input: _Input) -> bytes | None:
+    if input.reader is not None:
+        return pack_part(input.kind.name, input.reader.save, display_path(input.claim.path))
+    return input.saved or (_FINISHED if input.finished else None)
+
+
+def _is_fault_of_file(error: Exception) -> bool:
+    return isinstance(error, OSError) or (isinstance(error, InputError) and error.reason != STATE_LOST)
 
 
 def _has_news(poll: ReadResult) -> bool:

@@ -1,5 +1,6 @@
 """A service's state folder: one SQLite table of named values, changed in atomic batches."""
 
+import contextlib
 import fcntl
 import logging
 import os
@@ -7,29 +8,27 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from stream_svc.model.errors import InputError
+from stream_svc.state.parts import LOST
+from stream_svc.state.upgrades.folder import from_version_1
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+# Raise it in each release that saves anything differently, so that earlier ones refuse the folder.
+FORMAT_VERSION = 2
 DATABASE = "state.db"
 # Damaged states that are kept for inspection.
 MAX_SET_ASIDE = 3
 
 Changes = dict[str, bytes | None]  # None deletes
-Restored = TypeVar("Restored")
 
 _SCHEMA = "CREATE TABLE state (key TEXT PRIMARY KEY, crc INTEGER NOT NULL, value BLOB NOT NULL)"
+_SELECT = "SELECT key, crc, value FROM state WHERE key"
 _OWNER = "owner"
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-
-
-class DamagedState(Exception):
-    pass
 
 
 class Store:
@@ -37,31 +36,28 @@ class Store:
 
     def __init__(self, folder: Path | None, owner: str) -> None:
         self.folder = folder
-        self.failures = 0
-        self._owner = owner
+        self.write_failures = 0
+        self.load_failures = 0  # those who cannot load a value add to it
+        self._owner = owner.encode()
         self._unstored: Changes = {}
         self._mutex = threading.Lock()
-        self._db: sqlite3.Connection | None = None
-        self._lock_file = _lock(folder) if folder else None
+        with contextlib.ExitStack() as self._resources:
+            if folder is not None:
+                self._resources.callback(os.close, _lock(folder))
+            if damage := self._open():
+                self._set_aside(damage)
+                self._open()
+            self._resources = self._resources.pop_all()
 
     @property
     def failing(self) -> bool:
         """The last commit was not stored."""
         return bool(self._unstored)
 
-    def restore(self, build: Callable[["Store"], Restored]) -> Restored:
-        """Open the state and build from it. If it is damaged, set it aside and build from nothing."""
-        try:
-            self._open()
-            return _built(build, self)
-        except DamagedState as damage:
-            self._set_aside(damage)
-        self._open()
-        return build(self)
-
-    def read(self, *, but: str = "") -> dict[str, bytes]:
-        """All values, but for those whose keys begin with `but`."""
-        return dict(map(_checked, self._query("SELECT * FROM state WHERE key NOT GLOB ?", but and but + "*")))
+    def read(self, prefix: str) -> dict[str, bytes]:
+        """The values whose keys begin so, by the rest of their keys. A damaged one begins with `LOST`."""
+        rows = map(self._checked, self._query(f"{_SELECT} GLOB ?", prefix + "*"))
+        return {key.removeprefix(prefix): value for key, value in rows}
 
     def sizes(self, prefix: str) -> dict[str, int]:
         """In the order of their keys."""
@@ -70,19 +66,20 @@ class Store:
         )
 
     def get(self, key: str) -> bytes | None:
-        rows = self._query("SELECT * FROM state WHERE key = ?", key)
-        return _checked(rows[0])[1] if rows else None
+        rows = self._query(f"{_SELECT} = ?", key)
+        return self._checked(rows[0])[1] if rows else None
 
     def commit(self, changes: Changes) -> bool:
         """Store all or nothing. Changes that fail, as on a full disk, are part of the next commit."""
         with self._mutex:
             was_failing = self.failing
             batch = self._unstored | changes
+            self.write_failures += any(value and value.startswith(LOST) for value in changes.values())
             try:
                 self._write(batch)
             except sqlite3.Error as error:
                 self._unstored = batch
-                self.failures += 1
+                self.write_failures += 1
                 if not was_failing:
                     log.error("%s: cannot store the state, and will keep trying: %s", self.folder, error)
                 return False
@@ -93,38 +90,44 @@ class Store:
 
     def close(self) -> None:
         with self._mutex:
-            if self._db is not None:
-                self._db.close()
-            if self._lock_file is not None:
-                os.close(self._lock_file)
+            self._resources.close()
 
     def _query(self, query: str, *values: str) -> list[Any]:
-        assert self._db is not None
         with self._mutex:
             return self._db.execute(query, values).fetchall()
 
     def _write(self, batch: Changes) -> None:
-        assert self._db is not None
         with self._db:
             gone = [(key,) for key, value in batch.items() if value is None]
             self._db.executemany("DELETE FROM state WHERE key = ?", gone)
             rows = ((key, _crc(key, value), value) for key, value in batch.items() if value is not None)
             self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", rows)
 
-    def _open(self) -> None:
+    def _checked(self, row: tuple[str, int, bytes]) -> tuple[str, bytes]:
+        """SQLite checks its own structure, but not the bytes of a value."""
+        key, crc, value = row
+        if isinstance(key, str) and isinstance(value, bytes) and _crc(key, value) == crc:
+            return key, value
+        log.error("%s: the stored value of %r is damaged", self.folder, key)
+        return str(key), LOST + b"its checksum is wrong"
+
+    def _open(self) -> str | None:
+        """Gives the damage, if the database as a whole cannot be used."""
         try:
             self._db = sqlite3.connect(
                 self.folder / DATABASE if self.folder else ":memory:", check_same_thread=False
             )
-            self._prepare(self._db)
+            self._resources.callback(self._db.close)
+            self._db.text_factory = lambda text: text.decode(errors="replace")  # a key may be damaged too
+            return self._prepare(self._db)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF in _DAMAGE_CODES:
-                raise DamagedState(error) from error
+                return str(error)
             raise InputError(f"{self.folder}: cannot be used for state: {error}") from error
         except (UnicodeDecodeError, MemoryError) as error:  # the latter for a record of absurd length
-            raise DamagedState(repr(error)) from error
+            return repr(error)
 
-    def _prepare(self, db: sqlite3.Connection) -> None:
+    def _prepare(self, db: sqlite3.Connection) -> str | None:
         # With an exclusive lock the log needs no shared memory, so the folder may be on a network disk.
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         [version] = db.execute("PRAGMA user_version").fetchone()
@@ -133,24 +136,30 @@ class Store:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")
-        if version == 0:
-            db.executescript(f"BEGIN; {_SCHEMA}; PRAGMA user_version = {FORMAT_VERSION};")
-            self._write({_OWNER: self._owner.encode()})
         if (problem := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise DamagedState(problem)
+            return str(problem)
+        if db.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
+            db.execute("REINDEX")  # a damaged key, which would hide others from the index
+        # An upgrade and its version are stored together, or not at all.
+        db.execute("BEGIN")
+        if version == 0:
+            db.execute(_SCHEMA)
         owner = self.get(_OWNER)
-        if owner is None:
-            raise DamagedState("it names no owner")
-        if owner.decode() != self._owner:
+        if owner is not None and owner != self._owner and not owner.startswith(LOST):
             raise InputError(
-                f"{self.folder}: holds the state of `{owner.decode()}`, not of `{self._owner}`; "
+                f"{self.folder}: holds the state of `{owner.decode()}`, not of `{self._owner.decode()}`; "
                 "give each service its own --state-dir"
             )
+        changes = from_version_1(self.read("")) if version == 1 else {}
+        if version != FORMAT_VERSION:
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._write(changes if owner == self._owner else changes | {_OWNER: self._owner})
+        return None
 
-    def _set_aside(self, damage: DamagedState) -> None:
+    def _set_aside(self, damage: str) -> None:
         assert self.folder is not None
-        if self._db is not None:
-            self._db.close()
+        self._db.close()
+        self.load_failures += 1
         aside = self.folder / f"damaged-{time.time_ns()}"
         try:
             aside.mkdir()
@@ -163,33 +172,15 @@ class Store:
         except OSError as error:
             raise InputError(f"{self.folder}: is damaged and cannot be set aside: {error}") from error
         log.error(
-            "%s: damaged state (%s) was set aside in %s; starting anew", self.folder, damage, aside.name
+            "%s: damaged state (%s) was set aside in %s; files are read again, and may count twice",
+            self.folder,
+            damage,
+            aside.name,
         )
-
-
-def section(values: Mapping[str, bytes], prefix: str) -> dict[str, bytes]:
-    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
-
-
-def _built(build: Callable[[Store], Restored], store: Store) -> Restored:
-    try:
-        return build(store)
-    except Exception as error:  # whatever cannot be loaded would fail again at every start
-        if store.folder is None:
-            raise
-        raise DamagedState(repr(error)) from error
 
 
 def _crc(key: str, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key.encode()))
-
-
-def _checked(row: tuple[str, int, bytes]) -> tuple[str, bytes]:
-    """SQLite checks its own structure, but not the bytes of a value."""
-    key, crc, value = row
-    if not isinstance(key, str) or not isinstance(value, bytes) or _crc(key, value) != crc:
-        raise DamagedState(f"wrong checksum of {key!r}")
-    return key, value
 
 
 def _lock(folder: Path) -> int:

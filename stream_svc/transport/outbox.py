@@ -1,6 +1,8 @@
 """Summaries that wait for the broker, stored together with the state that produced them."""
 
+import contextlib
 import logging
+import re
 import sqlite3
 import threading
 import time
@@ -8,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stream_svc.state.store import Changes, DamagedState, Store
+from stream_svc.state.parts import LOST
+from stream_svc.state.store import Changes, Store
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +19,7 @@ PREFIX = "outbox/"
 # What a stored message costs beyond its payload; it also bounds their number.
 OVERHEAD_BYTES = 512
 
+_KEY = re.compile(PREFIX + "(?P<number>[0-9a-f]{16})/(?P<job>.*)", re.DOTALL)
 _WHY = {
     "outbox_full": "the outbox is full",
     "no_aggregator": "no aggregator is subscribed",
@@ -46,15 +50,19 @@ class Outbox:
         self._store = store
         self._limit_bytes = limit_bytes
         self._entries: dict[int, OutboxEntry] = {}
-        for key, size in store.sizes(PREFIX).items():
-            number, _, job = key.removeprefix(PREFIX).partition("/")
-            self._entries[int(number, 16)] = OutboxEntry(int(number, 16), job, size + OVERHEAD_BYTES)
-        self._next_number = max(self._entries, default=0) + 1
-        self.bytes = sum(entry.size for entry in self._entries.values())
         self._unstored: list[OutboxEntry] = []
-        self._removed: list[OutboxEntry] = []
+        self._removed: list[str] = []  # keys, to be deleted with the next commit
         self._said: set[str] = set()
         self._mutex = threading.RLock()
+        for key, size in store.sizes(PREFIX).items():
+            if match := _KEY.fullmatch(str(key)):
+                number = int(match["number"], 16)
+                self._entries[number] = OutboxEntry(number, match["job"], size + OVERHEAD_BYTES)
+            else:
+                self._removed.append(key)
+                self.count_shed("damaged")
+        self._next_number = max(self._entries, default=0) + 1
+        self.bytes = sum(entry.size for entry in self._entries.values())
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -70,7 +78,7 @@ class Outbox:
         with self._mutex:
             while self._entries and self.bytes + needed > self._limit_bytes:
                 self.give_up(next(iter(self._entries.values())), "outbox_full")
-            changes |= {entry.key: None for entry in self._removed}
+            changes |= dict.fromkeys(self._removed)
             self._removed.clear()
         if not self._store.commit(changes):
             return False
@@ -86,12 +94,13 @@ class Outbox:
             return list(self._entries.values())
 
     def payload(self, entry: OutboxEntry) -> bytes | None:
-        """None if it has been shed meanwhile."""
-        try:
-            return self._store.get(entry.key) if entry.number in self._entries else None
-        except (DamagedState, sqlite3.Error):
-            self.give_up(entry, "damaged")
-            return None
+        """None if it has been shed meanwhile, or is damaged."""
+        with contextlib.suppress(sqlite3.Error):
+            payload = self._store.get(entry.key) if entry.number in self._entries else None
+            if payload is not None and not payload.startswith(LOST):
+                return payload
+        self.give_up(entry, "damaged")
+        return None
 
     def delivered(self, entry: OutboxEntry) -> None:
         self._remove(entry)
@@ -112,5 +121,5 @@ class Outbox:
             if self._entries.pop(entry.number, None) is None:
                 return False
             self.bytes -= entry.size
-            self._removed.append(entry)
+            self._removed.append(entry.key)
             return True

@@ -44,14 +44,14 @@ JOINED = ("bus_bytes_total", "transfer_seconds_total", "waited_for_seconds_total
 @contextlib.contextmanager
 def sidecar():
     with contextlib.closing(Store(HERE / "sidecar", "sidecar --node node0")) as store:
-        yield store.restore(lambda store: SidecarWorker(NODE, store, window_s=5, outbox_bytes=1 << 24))
+        yield SidecarWorker(NODE, store, window_s=5, outbox_bytes=1 << 24)
 
 
 @contextlib.contextmanager
 def run():
     settings = RunSettings(node=NODE, listen=Address("", 0), analysis=ANALYSIS)
     with contextlib.closing(Store(HERE / "run", "run")) as store:
-        yield store.restore(lambda store: Pipeline(settings, store))
+        yield Pipeline(settings, store)
 
 
 def grow_files(stage):

@@ -11,13 +11,16 @@ import contextlib
 import json
 import random
 import shutil
+import sqlite3
 import sys
 import tempfile
 import time
 import zipfile
 import zlib
 from pathlib import Path
+from urllib.parse import quote
 
+import msgpack
 import msgspec
 
 from stream_svc.analysis.node.summariser import Summariser
@@ -90,9 +93,9 @@ def contents(name, payload):
 
 
 def inflated(payload):
-    value = msgspec.msgpack.decode(payload)
+    value = msgpack.unpackb(payload)
     parts = value.keys() & {"details", "tables"}
-    return value | {part: msgspec.msgpack.decode(zlib.decompress(value[part])) for part in parts}
+    return value | {part: msgpack.unpackb(zlib.decompress(value[part])) for part in parts}
 
 
 def make_schema():
@@ -130,7 +133,7 @@ def node_settings(source):
 def sidecar(name):
     with contextlib.closing(Store(Path(name, "sidecar"), "sidecar --node node0")) as store:
         settings = node_settings(HERE / name / "live")
-        yield store.restore(lambda store: SidecarWorker(settings, store, window_s=5, outbox_bytes=1 << 20))
+        yield SidecarWorker(settings, store, window_s=5, outbox_bytes=1 << 20)
 
 
 @contextlib.contextmanager
@@ -140,7 +143,16 @@ def run(name):
         node=node_settings(HERE / name / "live"), listen=Address("", 0), analysis=AnalysisOptions()
     )
     with contextlib.closing(Store(Path(name, "run"), "run")) as store:
-        yield store.restore(lambda store: Pipeline(settings, store))
+        yield Pipeline(settings, store)
+
+
+def move_state(folder, made_in):
+    """An input's key holds its real path. Plain SQLite leaves the folder at its version."""
+    with contextlib.closing(sqlite3.connect(folder / DATABASE)) as db, db:
+        for key, value in db.execute("SELECT key, value FROM state").fetchall():
+            moved = key.replace(quote(made_in), quote(str(Path.cwd())))
+            crc = zlib.crc32(value, zlib.crc32(moved.encode()))
+            db.execute("UPDATE state SET key = ?, crc = ? WHERE key = ?", (moved, crc, key))
 
 
 def make_state():

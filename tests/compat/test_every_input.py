@@ -7,18 +7,15 @@ import contextlib
 import json
 import logging
 import logging.handlers
-import sqlite3
 import tarfile
 import time
-import zlib
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
-from urllib.parse import quote
 
 import pytest
 
-from tests.compat import every_input
+from tests.compat import every_input, make
 
 JOBS = [
     "capture", "capture-aicpu", "capture-v6-no-ranks", "events", "events-gzip", "msmonitor",
@@ -29,16 +26,12 @@ SERVICES = ["sidecar", "run"]
 
 
 def unpack():
-    """Into the working folder. An input's key holds its real path, so the keys are moved along."""
+    """Into the working folder."""
     with tarfile.open(every_input.ARCHIVE) as archive:
         archive.extractall(filter="data")
     facts = json.loads(Path("facts.json").read_text())
     for service in SERVICES:
-        with contextlib.closing(sqlite3.connect(f"{service}/state.db")) as db, db:
-            for key, value in db.execute("SELECT key, value FROM state").fetchall():
-                moved = key.replace(quote(facts["folder"]), quote(str(Path.cwd())))
-                crc = zlib.crc32(value, zlib.crc32(moved.encode()))
-                db.execute("UPDATE state SET key = ?, crc = ? WHERE key = ?", (moved, crc, key))
+        make.move_state(Path(service), facts["folder"])
     every_input.grow_files("first")
     return facts
 

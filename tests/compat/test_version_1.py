@@ -1,20 +1,18 @@
 """What version 1 sent and stored must stay readable. If one of these fails, mend the code, not the files."""
 
-import contextlib
 import json
 import shutil
 import zipfile
 import zlib
 from pathlib import Path
-from urllib.parse import quote
 
+import msgpack
 import msgspec
 import pytest
 
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.analyze import analyze
-from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
 from stream_svc.transport.topics import Kind, NodeTopic
@@ -51,6 +49,18 @@ def test_a_golden_message_decodes_and_encodes_again(name):
     assert within(make.inflated(payload), make.inflated(again))
 
 
+@pytest.mark.parametrize("name", make.SHAPES)
+def test_the_msgpack_library_reads_and_writes_the_same_messages(name):
+    """Another producer needs nothing but that library and zlib."""
+    payload, expected = golden(name), json.loads((make.PROTO / "golden" / f"{name}.json").read_text())
+    value = make.inflated(payload)
+    plain = {key: item for key, item in value.items() if key != "tables"}
+    assert msgspec.to_builtins(plain) == {key: expected[key] for key in expected.keys() - {"tables"}}
+    parts = {part: zlib.compress(msgpack.packb(value[part])) for part in value.keys() & {"details", "tables"}}
+    assert make.contents(name, msgpack.packb(value | parts)) == expected
+    assert msgpack.packb(msgpack.unpackb(payload)) == payload
+
+
 def test_the_published_schema_is_the_code_s():
     for name, value in make.schemas().items():
         assert json.loads((make.PROTO / name).read_text()) == json.loads(json.dumps(value)), name
@@ -64,21 +74,21 @@ def test_the_contract_s_example_of_a_column():
 
 
 @pytest.fixture(params=make.FORMS)
-def form(request, tmp_path, monkeypatch):
+def form(request, tmp_path, monkeypatch, caplog):
     """Unpacks the states, and lets the files that they had half read grow to their end."""
     monkeypatch.chdir(tmp_path)
     with zipfile.ZipFile(make.STATE_ARCHIVE) as archive:
         archive.extractall()
     name = request.param
     shutil.copytree(Path(name, "whole"), Path(name, "live"))
-    old, new = quote(Path("made-in.txt").read_text()), quote(str(Path.cwd()))
-    for folder, owner in [("sidecar", "sidecar --node node0"), ("run", "run")]:
-        with contextlib.closing(Store(Path(name, folder), owner)) as store:
-            moved = {key: value for key, value in store.restore(Store.read).items() if old in key}
-            assert moved
-            store.commit(dict.fromkeys(moved) | {key.replace(old, new): moved[key] for key in moved})
+    for service in ("sidecar", "run"):
+        make.move_state(Path(name, service), Path("made-in.txt").read_text())
     yield name
-    assert not list(tmp_path.rglob("damaged-*"))
+    assert [
+        record
+        for record in caplog.get_records("call")
+        if "state" in record.getMessage().replace(str(tmp_path), "")
+    ] == []
 
 
 def expected_outcome(form):

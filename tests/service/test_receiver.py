@@ -63,7 +63,7 @@ def message(kind, payload):
 
 class Receiver:
     def __init__(self):
-        self._inbox, self._cluster = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""), {})
+        self._inbox, self._cluster = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""))
         self._intake = SummaryReceiver(self._cluster, self._inbox, TOPICS, window_s=0)
 
     def window(self, *arriving):

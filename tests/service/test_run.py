@@ -117,7 +117,7 @@ def test_an_expired_job_comes_back_whole_with_new_data(tmp_path):
 
     node = NodeSettings(paths=(tmp_path,), node="n")
     settings = RunSettings(node=node, listen=None, analysis=AnalysisOptions(expire_s=0))
-    pipeline = Pipeline(settings, Store(None, "run").restore(lambda store: store))
+    pipeline = Pipeline(settings, Store(None, "run"))
     write(*({"kind": kind, "rank": rank} for kind in ("rank", "exit") for rank in range(2)))
     assert ranks_seen() == [2]
     eventually(lambda: ranks_seen() == [], "the job to expire")

@@ -168,6 +168,41 @@ def test_a_restored_watcher_neither_loses_nor_repeats(tmp_path):
     assert bench.tick(3).watcher.take_changes() == {}
 
 
+def restarted(folder, saved):
+    bench = Bench(folder)
+    bench.watcher.load(saved)
+    return bench.tick()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [lambda reader: {"renamed": 1}, lambda reader: {"taken": "fails only in a poll"}, lambda reader: 1 / 0],
+    ids=["unknown shape", "unusable", "not saved"],
+)
+def test_an_input_whose_state_is_lost_says_so_and_is_followed_from_its_start(tmp_path, monkeypatch, save):
+    write(tmp_path / "a", "#rich 1")
+    with monkeypatch.context() as patch:
+        patch.setattr(NumberReader, "save", save)
+        saved = Bench(tmp_path).tick().watcher.take_changes()
+    write(tmp_path / "a", " 2")
+    bench = restarted(tmp_path, saved)
+    assert (bench.numbers, bench.reasons) == ([1, 2], ["state_lost"])
+    write(tmp_path / "a", " 3")
+    bench = restarted(tmp_path, bench.watcher.take_changes())
+    assert (bench.numbers, bench.reasons) == ([3], [])
+
+
+def test_a_file_that_is_unreadable_at_a_restart_keeps_its_place(tmp_path, monkeypatch):
+    write(tmp_path / "a", "#rich 1")
+    saved = Bench(tmp_path).tick().watcher.take_changes()
+    write(tmp_path / "a", " 2")
+    with monkeypatch.context() as patch:
+        patch.setattr(NumberReader, "poll", lambda reader, final: tmp_path.read_text())
+        bench = restarted(tmp_path, saved)
+    assert bench.reasons == ["unreadable"]
+    assert restarted(tmp_path, bench.watcher.take_changes()).numbers == [2]
+
+
 def test_a_rich_backlog_delays_a_poor_input_but_does_not_starve_it(tmp_path):
     write(tmp_path / "big", "#rich" + " 9" * 3000)
     write(tmp_path / "small", "#poor 1 2")

@@ -4,14 +4,14 @@ import sqlite3
 import pytest
 
 from stream_svc.model.errors import InputError
-from stream_svc.state.store import DATABASE, MAX_SET_ASIDE, Store
+from stream_svc.state.parts import LOST
+from stream_svc.state.store import DATABASE, FORMAT_VERSION, MAX_SET_ASIDE, Store
 from stream_svc.transport.outbox import OVERHEAD_BYTES, Outbox
 
 
 @contextlib.contextmanager
 def opened(folder, owner="run"):
     with contextlib.closing(Store(folder, owner)) as store:
-        store.restore(Store.read)
         yield store
 
 
@@ -19,7 +19,7 @@ def test_values_outlive_the_process(tmp_path):
     with opened(tmp_path / "new/state") as store:
         assert store.commit({"a": b"1", "b": b"2", "空": b""}) and store.commit({"a": None})
     with opened(tmp_path / "new/state") as store:
-        assert store.read(but="owner") == {"b": b"2", "空": b""}
+        assert store.read("") == {"owner": b"run", "b": b"2", "空": b""}
 
 
 def test_a_second_process_and_another_service_are_refused(tmp_path):
@@ -31,21 +31,17 @@ def test_a_second_process_and_another_service_are_refused(tmp_path):
 
 def test_the_state_of_a_later_release_is_refused_and_left_alone(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / DATABASE)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
     before = (tmp_path / DATABASE).read_bytes()
-    with pytest.raises(InputError, match="version 2"), opened(tmp_path):
+    with pytest.raises(InputError, match=f"version {FORMAT_VERSION + 1}"), opened(tmp_path):
         pass
     assert (tmp_path / DATABASE).read_bytes() == before
 
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda data: b"junk" * 2000,
-        lambda data: data[:5000],
-        lambda data: data.replace(b"precious", b"precioUs"),
-    ],
-    ids=["overwritten", "cut", "one bit"],
+    [lambda data: b"junk" * 2000, lambda data: data[:5000]],
+    ids=["overwritten", "cut"],
 )
 def test_damaged_state_is_set_aside_with_a_message(tmp_path, caplog, damage):
     for _ in range(MAX_SET_ASIDE + 1):
@@ -53,16 +49,23 @@ def test_damaged_state_is_set_aside_with_a_message(tmp_path, caplog, damage):
             assert store.get("a") is None
             store.commit({"a": b"precious"})
         (tmp_path / DATABASE).write_bytes(damage((tmp_path / DATABASE).read_bytes()))
-    with opened(tmp_path):
+    with opened(tmp_path) as store:
+        assert store.load_failures == 1
         assert len(list(tmp_path.glob(f"damaged-*/{DATABASE}"))) == MAX_SET_ASIDE
     assert "set aside" in caplog.text
 
 
-def test_state_that_does_not_load_is_set_aside(tmp_path):
-    with opened(tmp_path) as store:
-        store.commit({"count": b"many"})
-    with contextlib.closing(Store(tmp_path, "run")) as store:
-        assert store.restore(lambda store: int(store.get("count") or 0)) == 0
+@pytest.mark.parametrize("text", [b"precious", b"the owner", b"0001/a", b"first message"])
+def test_one_wrong_byte_costs_one_value(tmp_path, text):
+    with opened(tmp_path, "the owner") as store:
+        Outbox(store, 1 << 20).commit({"a": b"precious"}, [("a", b"first message"), ("b", b"second")])
+    data = (tmp_path / DATABASE).read_bytes()
+    (tmp_path / DATABASE).write_bytes(data.replace(text, b"\xff" + text[1:]))
+    with opened(tmp_path, "the owner") as store:
+        outbox = Outbox(store, 1 << 20)
+        assert ("b", b"second") in payloads(outbox)
+        assert store.get("a").startswith(LOST if text == b"precious" else b"precious")
+        assert outbox.shed["damaged"] == (text in (b"0001/a", b"first message"))
 
 
 def payloads(outbox):

@@ -128,9 +128,7 @@ async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
         contextlib.closing(Store(settings.state_dir, "aggregate")) as store,
         contextlib.closing(Worker()) as worker,
     ):
-        cluster = await worker(
-            store.restore, lambda store: WindowPublisher(settings.analysis, store, store.read())
-        )
+        cluster = await worker(WindowPublisher, settings.analysis, store)
         service = _Service(settings, cluster, worker)
         async with listening(make_app(service.latest, service.metrics().render), settings.listen):
             await alongside(service.work(stop), service.link.keep(service.use))

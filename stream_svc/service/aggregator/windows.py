@@ -3,37 +3,84 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping
+from functools import partial
 
-from stream_svc.analysis.aggregator import Aggregator, JobResult
+from stream_svc.analysis.aggregator import Aggregator, AggregatorState, JobResult
+from stream_svc.analysis.job_analysis import JobAnalysisState
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.read_stats import Notice
+from stream_svc.model.state import Shape
 from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import Publication, publish
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
+from stream_svc.state.parts import loss_notice, pack_part, unpack_part
 from stream_svc.state.store import Changes, Store
 
 log = logging.getLogger(__name__)
 
-_STATE_KEY = "aggregator"
+_TOTALS, _EXPIRED = "totals/", "expired_jobs"
+
+
+class ExpiredJobsState(Shape):
+    last_data_s: dict[str, float] = {}
 
 
 class WindowPublisher:
     """`latest` may be read from any thread; all else belongs to the worker."""
 
-    def __init__(self, options: AnalysisOptions, store: Store, saved: Mapping[str, bytes]) -> None:
+    def __init__(self, options: AnalysisOptions, store: Store) -> None:
         self.aggregator = Aggregator(options, live=True)
         self.latest: Publication | None = None
         self.results: list[JobResult] = []
         self.dropped: Counter[str] = Counter()
         self._store = store
-        self._stored = saved.get(_STATE_KEY)
+        self._stored: dict[str, bytes] = {}
+        self._losses: dict[str, Notice] = {}  # by job, until it expires
         self._evaluation_s = 0.0
         self._log_once = LogOnce(log)
-        if self._stored is not None:
-            load_state(self.aggregator, unpack_state(self._stored))
+        self._load()
+
+    def _load(self) -> None:
+        state = AggregatorState(jobs={}, expired={})
+        for job, value in self._store.read(_TOTALS).items():
+            self._stored[_TOTALS + job] = value
+            try:
+                state.jobs[job] = unpack_part("job analysis", value, JobAnalysisState)
+            except InputError as error:
+                consequence = "its totals are those that its sidecars still have, and its waits begin at 0"
+                self._losses[job] = self._lost(
+                    loss_notice(f"job {job} in the aggregator", error, consequence)
+                )
+        try:
+            if expired := self._store.get(_EXPIRED):
+                state.expired = unpack_part("expired jobs", expired, ExpiredJobsState).last_data_s
+        except InputError as error:
+            self._lost(loss_notice("the aggregator", error, "jobs that had expired may be shown once more"))
+        self.aggregator.load(state)
+
+    def _lost(self, notice: Notice) -> Notice:
+        self._store.load_failures += 1
+        self._log_once.notice(notice)
+        return notice
+
+    def _changes(self) -> Changes:
+        state, before = self.aggregator.save(), self._stored
+        self._stored = {
+            _TOTALS + job: pack_part("job analysis", partial(state.jobs.get, job), f"job {job}")
+            for job in state.jobs
+        }
+        self._stored[_EXPIRED] = pack_part("expired jobs", partial(ExpiredJobsState, state.expired), _EXPIRED)
+        keys = before.keys() | self._stored.keys()
+        return {key: self._stored.get(key) for key in keys if self._stored.get(key) != before.get(key)}
+
+    def _add_losses(self, before: list[JobResult]) -> None:
+        reports = {result.report.job: result.report for result in self.results}
+        for job in {result.report.job for result in before} - reports.keys():
+            self._losses.pop(job, None)
+        for job in self._losses.keys() & reports.keys():
+            reports[job].notices.append(self._losses[job])
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         try:
@@ -52,16 +99,15 @@ class WindowPublisher:
         """False if it gave no results. Totals are stored first, so that none dips after a crash."""
         started_s = time.monotonic()
         try:
-            self.results = self.aggregator.evaluate(now_s)
+            before, self.results = self.results, self.aggregator.evaluate(now_s)
+            self._add_losses(before)
             publication = publish(self.results)
         except Exception as error:  # serving the last verdict as if it were current would mislead
             log.debug("evaluating", exc_info=True)
             self._log_once.log(type(error).__name__, f"no results in this window: {error!r}", logging.ERROR)
             publication = None
         if self._store.folder is not None:
-            state = pack_state(self.aggregator.save())
-            self._store.commit(other_changes | ({} if state == self._stored else {_STATE_KEY: state}))
-            self._stored = state
+            self._store.commit(other_changes | self._changes())
         self.latest = publication
         self._evaluation_s = time.monotonic() - started_s
         return publication is not None

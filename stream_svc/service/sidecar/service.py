@@ -39,13 +39,11 @@ async def serve(settings: SidecarSettings, stop: asyncio.Event) -> None:
         contextlib.closing(Store(settings.state_dir, f"sidecar --node {name}")) as store,
         contextlib.closing(Worker()) as worker,
     ):
-
-        def build(store: Store) -> SidecarWorker:
-            return SidecarWorker(
+        shipper = await worker(
+            lambda: SidecarWorker(
                 settings.node, store, window_s=settings.window_s, outbox_bytes=settings.outbox_bytes
             )
-
-        shipper = await worker(store.restore, build)
+        )
         courier = Publisher(shipper, settings.broker, name, settings.window_s)
         delivered = asyncio.Event()
 

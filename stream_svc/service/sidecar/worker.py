@@ -14,8 +14,8 @@ import msgspec
 from stream_svc.model.summary import CALLS, Summary
 from stream_svc.service.node import Node, NodeJob, NodeSettings
 from stream_svc.sources.watcher import TICK_S
-from stream_svc.state.store import Changes, Store, section
-from stream_svc.transport import outbox, topics
+from stream_svc.state.store import Changes, Store
+from stream_svc.transport import topics
 from stream_svc.transport.codec import encode_summary
 from stream_svc.transport.messages import Hello, Request, Unusable
 from stream_svc.transport.outbox import Outbox
@@ -44,16 +44,14 @@ class SidecarWorker:
     """The event loop may read `positions`, pop `snapshots` and append to `orders`."""
 
     def __init__(self, settings: NodeSettings, store: Store, *, window_s: float, outbox_bytes: int) -> None:
-        saved = store.read(but=outbox.PREFIX)
-        self.node = Node(settings, store.folder)
-        self.node.load(saved)
+        self.node = Node(settings, store)
         self.outbox = Outbox(store, outbox_bytes)
         self.orders: deque[Hello | Request] = deque(maxlen=MAX_ORDERS)
         self.snapshots: dict[str, bytes] = {}
         self.positions: dict[str, Position] = {}  # as stored, of the jobs that have not expired
         self._store = store
         self._window_s = window_s
-        self._expired = set(section(saved, "expired/"))
+        self._expired = set(store.read("expired/"))
         self._changes: Changes = {}
         self._wanted_s: dict[str, float] = {}
         self._snapped: dict[str, tuple[int, float]] = {}  # the sequence and time of the last snapshot

@@ -1,9 +1,11 @@
 """An `mqtt://` source: events and chunks of raw captures that any producer publishes."""
 
 import asyncio
+import contextlib
 import hashlib
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +13,15 @@ from pathlib import Path
 import msgspec
 
 from stream_svc.formats.lines.events import EventParser
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.capture.reader import KIND as CAPTURES
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import ReadOptions, ReadResult
 from stream_svc.sources.watcher import ROUND_S, InputUpdate, Watcher
-from stream_svc.state.store import section
+from stream_svc.state.parts import load_part, loss_notice, pack_part
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
@@ -48,8 +50,11 @@ class MqttSource:
         # The files are rebuilt here, but their processes run elsewhere.
         spooled = replace(options, node=None, job_of=self._job_of)
         self._watcher = Watcher([folder], [CAPTURES], spooled, live=True)
-        self._parsers: dict[_Sender, EventParser] = {}
         self._changed: set[_Sender] = set()
+        self._parsers = BoundedDict[_Sender, EventParser](
+            MAX_SENDERS, on_evict=lambda sender, _: self._changed.add(sender)
+        )
+        self._stats: defaultdict[_Sender | None, ReadStats] = defaultdict(ReadStats)  # for the next round
         self.link = BrokerLink(
             broker,
             filters=[broker.topics.records(broker.node)],
@@ -73,12 +78,11 @@ class MqttSource:
         self._watcher.hurry()
 
     def round(self) -> Iterator[InputUpdate]:
-        tallies = self._take_messages()
-        for sender in tallies.keys() | {
-            sender for sender, each in self._parsers.items() if each.buffer.held_rows
-        }:
-            poll = ReadResult(stats=tallies.get(sender) or ReadStats())
-            if sender in self._parsers:
+        self._take_messages()
+        holding = {sender for sender, parser in self._parsers.items() if parser.buffer.held_rows}
+        for sender in self._stats.keys() | holding:
+            poll = ReadResult(stats=self._stats.pop(sender, ReadStats()))
+            if sender and sender in self._parsers:
                 reading = self._parsers[sender].release(now_ns=time.time_ns())
                 poll.activities, poll.groups = reading.activities, reading.groups
                 self._changed.add(sender)
@@ -91,7 +95,7 @@ class MqttSource:
         for sender in self._changed:
             parser = self._parsers.get(sender)
             changes[_EVENTS + msgspec.json.encode(sender).decode()] = (
-                pack_state(parser.save()) if parser else None
+                pack_part("mqtt events", parser.save, self._origin(sender)) if parser else None
             )
         self._changed.clear()
         return changes
@@ -105,30 +109,36 @@ class MqttSource:
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         self._watcher.load({key: state for key, state in saved.items() if not key.startswith(_EVENTS)})
-        for sender, state in section(saved, _EVENTS).items():
-            load_state(self._parser(msgspec.json.decode(sender, type=_Sender)), unpack_state(state))
+        for key in saved:
+            with contextlib.suppress(msgspec.DecodeError):  # a capture's key, or one that is damaged
+                self._load_parser(msgspec.json.decode(key.removeprefix(_EVENTS), type=_Sender), saved[key])
 
-    def _take_messages(self) -> dict[_Sender | None, ReadStats]:
-        tallies: dict[_Sender | None, ReadStats] = {}
+    def _load_parser(self, sender: _Sender, state: bytes) -> None:
+        try:
+            load_part("mqtt events", state, self._parser(sender))
+        except InputError as error:
+            del self._parsers[sender]
+            self._changed.add(sender)
+            consequence = "events that were held back are lost, as is what `rank` and `group` events had said"
+            self._stats[sender].notices.append(loss_notice(self._origin(sender), error, consequence))
+
+    def _take_messages(self) -> None:
         if dropped := self._inbox.take_dropped():
             cause = "messages come faster than they can be read"
-            tallies.setdefault(None, ReadStats()).reject(str(self._broker), "overload", cause, dropped)
+            self._stats[None].reject(str(self._broker), "overload", cause, dropped)
         deadline_s = time.monotonic() + ROUND_S
         for message in self._inbox.drain():
             sender = None
             try:
                 node, job, levels = self._broker.topics.parse_records_topic(message.topic)
                 sender = node, job
-                self._take(message, sender, levels, tallies.setdefault(sender, ReadStats()))
+                self._take(message, sender, levels, self._stats[sender])
             except Exception as error:  # one message must not end the service
                 reason = "unreadable" if isinstance(error, OSError) else "bad_message"
                 cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
-                tallies.setdefault(sender, ReadStats()).reject(
-                    display_path(message.topic), reason, display_path(cause)
-                )
+                self._stats[sender].reject(display_path(message.topic), reason, display_path(cause))
             if time.monotonic() > deadline_s:
                 break
-        return tallies
 
     def _take(self, message: Message, sender: _Sender, levels: list[str], stats: ReadStats) -> None:
         if not message.payload:
@@ -150,13 +160,12 @@ class MqttSource:
             self._parser(sender).feed_packed(topic, message.payload, stats)
 
     def _parser(self, sender: _Sender) -> EventParser:
-        parser = self._parsers.pop(sender, None) or EventParser(f"{self._broker} {sender[0]}")
-        if len(self._parsers) >= MAX_SENDERS:
-            oldest = next(iter(self._parsers))
-            del self._parsers[oldest]
-            self._changed.add(oldest)
-        self._parsers[sender] = parser
+        parser = self._parsers.get(sender) or EventParser(self._origin(sender))
+        self._parsers.renew(sender, parser)
         return parser
+
+    def _origin(self, sender: _Sender) -> str:
+        return f"{self._broker} {sender[0]}"
 
     def _job_of(self, path: Path) -> str | None:
         sender = self._spool.sender_of(path)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import State
 
-# A reader's part has the name of its kind of input.
+# A reader's part has the name of its kind of input. tests/compat/shapes.py lists the others.
 UPGRADES: dict[str, tuple[Callable[[State], State], ...]] = {}
 
 
