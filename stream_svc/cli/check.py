@@ -11,7 +11,7 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.text import printable
-from stream_svc.sources.kernels.files import GraphPoll
+from stream_svc.sources.kernels.files import GraphResult
 from stream_svc.sources.kernels.recognise import KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
@@ -59,7 +59,7 @@ def _check(paths: tuple[Path, ...]) -> CheckReport:
             # Two inputs of one run find the same fault, and may not be equally sure of it.
             if finding.confidence == "high" or findings.get(finding.id, finding).confidence == "low":
                 findings[finding.id] = finding
-        if isinstance(news.poll, GraphPoll):
+        if isinstance(news.poll, GraphResult):
             functions += news.poll.functions
     warning = _first_warning(stats.notices)
     if not findings and not stats.kernel_checks:

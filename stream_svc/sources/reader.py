@@ -20,7 +20,7 @@ class ReadOptions:
 @dataclass(kw_only=True)
 class ReadResult(Reading):
     behind_bytes: int = 0  # on disk and not yet read; above 0, poll again at once
-    position_ns: int | None = None  # how far the data has been read, so that ranks can be kept abreast
+    position_ns: int | None = None  # how far the data has been read, so that ranks can advance together
     finished: bool = False  # nothing more will come
 
 
@@ -71,11 +71,11 @@ class Claim:
 
 @dataclass(frozen=True, kw_only=True)
 class InputKind:
-    """The walker offers every folder under a source to each kind, the richest first.
+    """The walker offers every folder under a source to each kind, by falling priority.
 
     It descends into all folders, claimed or not, so that kinds can lie inside each other.
     """
 
     name: str
-    priority: int  # where two inputs hold the same run, the richer is read first, and counts
+    priority: int  # where two inputs hold the same run, the higher is read first, and counts
     claim: Callable[[Folder], Iterable[Claim]]

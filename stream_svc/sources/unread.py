@@ -1,11 +1,12 @@
 """Why a file, or all that the user named, gave nothing."""
 
 import re
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from stream_svc.formats.text import why_not_text
 from stream_svc.model.read_stats import ReadStats
+from stream_svc.sources.files.content import cause_of, read_head, unpack_head
 
 # Such a file may be an input that was saved anew, so it is reported even where it lies beside others.
 REPACKED_SUFFIXES = (".gz", ".zip", ".xls", ".xlsx")
@@ -20,17 +21,18 @@ _EVENT_KEYS = re.compile(
 
 def why_unclaimed(path: str) -> str:
     try:
-        with open(path, "rb") as file:
-            head = file.read(_HEAD_BYTES)
+        packed = read_head(path, _HEAD_BYTES)
     except OSError as error:
-        return f"cannot be read: {error.strerror}"
-    if not head:
+        return cause_of(error)
+    if not packed:
         return "the file is empty"
-    packed, head = head, _gunzipped(head)
+    head = unpack_head(packed, _HEAD_BYTES)
     if path.lower().endswith((".xlsx", ".xls")):
         return "a workbook is not read; save the sheet as CSV"
     if head.startswith(_ARCHIVE_MARKS) or head[_TAR_MARK] == b"ustar":
         return "an archive is not read; unpack it first"
+    if cause := why_not_text(head):
+        return cause
     if _EVENT_KEYS.search(head):
         return "not event lines: each must be one JSON object alone, with a known `kind` and a `rank`"
     if head != packed:
@@ -47,10 +49,3 @@ def nothing_readable(paths: Sequence[Path], problems: ReadStats) -> str:
             f"nothing readable in {', '.join(map(str, paths))}: no records of a format that stream-svc reads"
         )
     return f"nothing readable: {causes[0]}" + (f" (and {len(causes) - 1} more)" if len(causes) > 1 else "")
-
-
-def _gunzipped(head: bytes) -> bytes:
-    try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, _HEAD_BYTES)
-    except zlib.error:
-        return head

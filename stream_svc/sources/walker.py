@@ -3,14 +3,14 @@
 import logging
 import os
 import stat
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
-from stream_svc.sources.files.listing import CLOCK_TICK_S
+from stream_svc.sources.files.content import cause_of
+from stream_svc.sources.files.listing import FolderEntries, FolderLister, Stamp, stamp_of
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, Folder, InputKind
@@ -30,28 +30,39 @@ MAX_FOLDERS = 200_000
 # Unrecognised files that are named in the report; a checkpoint folder can hold thousands.
 MAX_SKIPPED_NOTES = 20
 
-Stamp = tuple[int, int, int]
+
+@dataclass(eq=False, slots=True)
+class _WatchedFolder:
+    path: str
+    parent: "_WatchedFolder | None" = None
+    real: str = ""  # the path without links
+    depth: int = 0
+    only: frozenset[str] | None = None  # the files that the user named, there yet or not
+    covered: bool = False  # it lies inside an input
+    lister: FolderLister = field(init=False)
+    listing: Folder | None = None
+    offered_s: float = 0.0
+    folders: dict[str, "_WatchedFolder"] = field(default_factory=dict)
+    growing: dict[str, "_GrowingFile"] = field(default_factory=dict)
+    claims: dict[tuple[str, Path], tuple[str, ...]] = field(default_factory=dict)  # the names each covers
+    noticed: set[str] = field(default_factory=set)  # the paths and reasons that were reported
+    dropped: bool = False
+
+    def __post_init__(self) -> None:
+        self.lister = FolderLister(self.path, self.only)
+
+    @property
+    def claimed_names(self) -> set[str]:
+        return {name for covers in self.claims.values() for name in covers}
 
 
 @dataclass(eq=False, slots=True)
-class _Watched:
-    """A folder, or an unclaimed file of `parent`."""
+class _GrowingFile:
+    """No kind has claimed it, but one may once more is written. That would not change its folder's stamp."""
 
     path: str
-    parent: "_Watched | None" = None
-    real: str = ""
-    depth: int = 0
-    is_file: bool = False
-    covered: bool = False  # it lies inside an input
-    only: frozenset[str] | None = None  # the files that the user named, there yet or not
-    stamp: Stamp | None = None
-    listing: Folder | None = None
-    offered_s: float = 0.0
-    folders: dict[str, "_Watched"] = field(default_factory=dict)
-    growing: dict[str, "_Watched"] = field(default_factory=dict)
-    claims: dict[tuple[str, Path], tuple[str, ...]] = field(default_factory=dict)
-    noticed: set[str] = field(default_factory=set)
-    dropped: bool = False
+    parent: _WatchedFolder
+    stamp: Stamp
 
 
 @dataclass
@@ -69,11 +80,11 @@ class Walker:
             self._source_names[folder].add(name)
         self._kinds = sorted(kinds, key=lambda kind: -kind.priority)
         self._live = live
-        self._rota: PollSchedule[_Watched] = PollSchedule(TIERS, _priority)
-        self._by_real_path: dict[str, _Watched] = {}
-        self._named_in: dict[str, _Watched] = {}
-        self._new: deque[_Watched] = deque()
-        self._new_links: deque[_Watched] = deque()
+        self._schedule: PollSchedule[_WatchedFolder | _GrowingFile] = PollSchedule(TIERS, _priority)
+        self._by_real_path: dict[str, _WatchedFolder] = {}
+        self._named_in: dict[str, _WatchedFolder] = {}
+        self._new: deque[_WatchedFolder] = deque()
+        self._new_links: deque[_WatchedFolder] = deque()
         self._sources_noticed: set[str] = set()
         self._skipped_notes = 0
         self._walked = False
@@ -82,8 +93,11 @@ class Walker:
     def walk(self, now_s: float) -> WalkResult:
         """Everything the first time; later, what has changed among the folders whose turn it is."""
         self._awaited = [source for source in self._awaited if not self._add_source(source)]
-        for watched in self._rota.turn(now_s):
-            self._check(watched, now_s)
+        for watched in self._schedule.turn(now_s):
+            if isinstance(watched, _GrowingFile):
+                self._check_file(watched, now_s)
+            else:
+                self._check_folder(watched, now_s)
         # Links come last, so that a folder is known by its own name where it has one under the sources.
         while self._new or self._new_links:
             self._enter((self._new or self._new_links).popleft(), now_s)
@@ -98,14 +112,14 @@ class Walker:
             self._notice_source(source, f"{error.strerror}{'; waiting for it' if self._live else ''}")
             return False
         if stat.S_ISDIR(mode):
-            self._new.append(_Watched(source, real=os.path.realpath(source)))
+            self._new.append(_WatchedFolder(source, real=os.path.realpath(source)))
         elif stat.S_ISREG(mode):
             folder, name = os.path.split(source)
             if folder not in self._named_in:
                 only = frozenset({name, *self._source_names[folder]})
-                self._named_in[folder] = _Watched(folder, only=only)
+                self._named_in[folder] = _WatchedFolder(folder, only=only)
                 self._new_links.append(self._named_in[folder])
-            self._named_in[folder].stamp = None
+            self._named_in[folder].lister.is_current = False
         else:
             self._notice_source(source, "neither a regular file nor a folder; save it to a file first")
             return False
@@ -119,7 +133,7 @@ class Walker:
             )
             self._changes.stats.notices.append(notice)
 
-    def _enter(self, folder: _Watched, now_s: float) -> None:
+    def _enter(self, folder: _WatchedFolder, now_s: float) -> None:
         if folder.dropped or folder.real in self._by_real_path:
             return
         if len(self._by_real_path) >= MAX_FOLDERS:
@@ -128,49 +142,48 @@ class Walker:
             return
         if folder.only is None:
             self._by_real_path[folder.real] = folder
-        self._rota.add(folder)
-        self._check(folder, now_s)
+        self._schedule.add(folder)
+        self._check_folder(folder, now_s)
 
-    def _check(self, watched: _Watched, now_s: float) -> None:
-        if watched.dropped:
+    def _check_folder(self, folder: _WatchedFolder, now_s: float) -> None:
+        if folder.dropped:
             return
+        was_current = folder.lister.is_current
         try:
-            status = os.stat(watched.path)
-            stamp = (status.st_ctime_ns, status.st_size, status.st_ino)
-            if stamp == watched.stamp:
-                return
-            if self._walked and watched.stamp is not None:
-                self._rota.warm(watched, now_s)
-            if watched.is_file:
-                self._offer_grown(watched, stamp, now_s)
-                return
-            settled = abs(time.time() - status.st_ctime) > CLOCK_TICK_S
-            watched.stamp = stamp if settled else None
-            self._list(watched, now_s)
+            entries = folder.lister.list_if_changed()
         except (FileNotFoundError, NotADirectoryError):
-            self._lose(watched)
+            self._lose(folder)
         except OSError as error:
-            watched.stamp = None
-            self._reject(watched, "unreadable", f"cannot be read: {error.strerror}")
+            self._reject(folder, "unreadable", cause_of(error))
+        else:
+            if entries is not None:
+                if was_current:
+                    self._schedule.warm(folder, now_s)
+                self._update(folder, entries, now_s)
 
-    def _offer_grown(self, file: _Watched, stamp: Stamp, now_s: float) -> None:
-        assert file.parent is not None and file.stamp is not None
-        if file.stamp[1] < SMALL_FILE_BYTES or now_s - file.parent.offered_s >= LARGE_FILE_OFFER_S:
-            self._offer(file.parent, now_s)
+    def _check_file(self, file: _GrowingFile, now_s: float) -> None:
+        if (stamp := stamp_of(file.path)) == file.stamp:
+            return
+        folder, name = file.parent, os.path.basename(file.path)
+        if folder.dropped or folder.growing.get(name) is not file:
+            return  # claimed or dropped earlier in this turn
+        if stamp is None:
+            self._schedule.discard(folder.growing.pop(name))
+            _list_again(folder)
+            return
+        self._schedule.warm(file, now_s)
+        if file.stamp.size < SMALL_FILE_BYTES or now_s - folder.offered_s >= LARGE_FILE_OFFER_S:
+            self._offer(folder, now_s)
             file.stamp = stamp
 
-    def _list(self, folder: _Watched, now_s: float) -> None:
-        if folder.only is None:
-            files, folders = _scan(folder.path)
-        else:
-            files = sorted(name for name in folder.only if os.path.isfile(os.path.join(folder.path, name)))
-            folders = {}
+    def _update(self, folder: _WatchedFolder, entries: FolderEntries, now_s: float) -> None:
+        files, folders = sorted(entries.files), dict(sorted(entries.folders.items()))
         listing = Folder(Path(folder.path), tuple(files), tuple(folders), folder.only)
         if listing == folder.listing:
             return
         folder.listing = listing
         if self._walked:
-            self._rota.warm(folder, now_s)
+            self._schedule.warm(folder, now_s)
         self._release(folder, present={*files, *folders})
         for name in folder.folders.keys() - folders.keys():
             self._drop(folder.folders.pop(name))
@@ -179,17 +192,17 @@ class Walker:
                 self._add_folder(folder, name, is_link)
         self._offer(folder, now_s)
 
-    def _add_folder(self, parent: _Watched, name: str, is_link: bool) -> None:
+    def _add_folder(self, parent: _WatchedFolder, name: str, is_link: bool) -> None:
         path = os.path.join(parent.path, name)
         real = os.path.realpath(path) if is_link else os.path.join(parent.real, name)
-        child = parent.folders[name] = _Watched(path, parent, real, parent.depth + 1)
+        child = parent.folders[name] = _WatchedFolder(path, parent, real, parent.depth + 1)
         if is_link and Path(parent.real).is_relative_to(real):
             message = "a link to a folder above it; not followed"
             self._changes.stats.notices.append(Notice(display_path(path), "symlink_loop", message, "advice"))
         else:
             (self._new_links if is_link else self._new).append(child)
 
-    def _offer(self, folder: _Watched, now_s: float) -> None:
+    def _offer(self, folder: _WatchedFolder, now_s: float) -> None:
         listing = folder.listing
         assert listing is not None
         folder.offered_s = now_s
@@ -203,7 +216,7 @@ class Walker:
                 if known is None:
                     self._changes.found.append((kind, claim))
                 folder.claims[kind.name, claim.path] = tuple({*claim.covers, *(known or ())})
-        covered = {name for covers in folder.claims.values() for name in covers}
+        covered = folder.claimed_names
         for name, child in folder.folders.items():
             child.covered = folder.covered or name in covered
         self._watch_growth(folder, {name: stamps[name] for name in stamps.keys() - covered}, now_s)
@@ -213,48 +226,40 @@ class Walker:
         elif not self._live:
             self._note_skipped(folder, (name for name in unclaimed if name.endswith(REPACKED_SUFFIXES)))
 
-    def _kinds_for(self, folder: _Watched) -> list[InputKind]:
+    def _kinds_for(self, folder: _WatchedFolder) -> list[InputKind]:
         """The kind whose input the folder is part of goes first, so that no other opens its every file."""
         name, claims = os.path.basename(folder.path), folder.parent.claims if folder.parent else {}
         owners = {kind for (kind, _), covers in claims.items() if name in covers}
         return sorted(self._kinds, key=lambda kind: kind.name not in owners)
 
-    def _claims(self, kind: InputKind, listing: Folder, folder: _Watched) -> Iterator[Claim]:
+    def _claims(self, kind: InputKind, listing: Folder, folder: _WatchedFolder) -> Iterator[Claim]:
         try:
             yield from kind.claim(listing)
         except Exception as error:  # one folder must not stop the others
             log.debug("%s: looking for %s", folder.path, kind.name, exc_info=True)
             self._reject(folder, "unreadable", f"cannot be searched for {kind.name}: {error}")
 
-    def _stamp_unclaimed(self, folder: _Watched, listing: Folder) -> dict[str, Stamp]:
-        covered = {name for covers in folder.claims.values() for name in covers}
+    def _stamp_unclaimed(self, folder: _WatchedFolder, listing: Folder) -> dict[str, Stamp]:
         stamps = {}
-        for name in listing.files:
-            if name in covered:
-                continue
-            try:
-                status = os.stat(os.path.join(folder.path, name))
-            except OSError:
-                continue  # just removed; the next listing will lack it
-            if not listing.whole or status.st_size == 0 or time.time() - status.st_ctime < GROWING_S:
-                stamps[name] = (status.st_ctime_ns, status.st_size, status.st_ino)
+        for name in set(listing.files) - folder.claimed_names:
+            stamp = stamp_of(os.path.join(folder.path, name))
+            if stamp and (not listing.whole or stamp.size == 0 or stamp.age_s < GROWING_S):
+                stamps[name] = stamp
         return stamps
 
-    def _watch_growth(self, folder: _Watched, stamps: dict[str, Stamp], now_s: float) -> None:
+    def _watch_growth(self, folder: _WatchedFolder, stamps: dict[str, Stamp], now_s: float) -> None:
         for name in folder.growing.keys() - stamps.keys():
-            self._drop(folder.growing.pop(name))
+            self._schedule.discard(folder.growing.pop(name))
         for name, stamp in stamps.items():
-            file = folder.growing.get(name)
-            if file is None:
-                path = os.path.join(folder.path, name)
-                file = _Watched(path, folder, depth=folder.depth, is_file=True, covered=folder.covered)
-                folder.growing[name] = file
-                self._rota.add(file)
-            if self._walked and file.stamp != stamp:
-                self._rota.warm(file, now_s)
+            if is_new := name not in folder.growing:
+                folder.growing[name] = _GrowingFile(os.path.join(folder.path, name), folder, stamp)
+                self._schedule.add(folder.growing[name])
+            file = folder.growing[name]
+            if self._walked and (is_new or file.stamp != stamp):
+                self._schedule.warm(file, now_s)
             file.stamp = stamp
 
-    def _note_skipped(self, folder: _Watched, names: Iterable[str]) -> None:
+    def _note_skipped(self, folder: _WatchedFolder, names: Iterable[str]) -> None:
         stats = self._changes.stats
         for name in names:
             path = os.path.join(folder.path, name)
@@ -268,7 +273,7 @@ class Walker:
             if folder.only is not None:
                 stats.notices.append(Notice(display_path(path), "unrecognised", cause))
 
-    def _release(self, folder: _Watched, present: set[str]) -> None:
+    def _release(self, folder: _WatchedFolder, present: set[str]) -> None:
         for (kind, path), covers in list(folder.claims.items()):
             folder.claims[kind, path] = tuple(present.intersection(covers))
             # Several folders may claim one input, which lasts as long as its own path does.
@@ -277,53 +282,44 @@ class Walker:
                 del folder.claims[kind, path]
                 self._changes.vanished.append((kind, path))
 
-    def _lose(self, watched: _Watched) -> None:
-        self._drop(watched)
-        parent, name = watched.parent, os.path.basename(watched.path)
-        if parent is not None:
-            (parent.growing if watched.is_file else parent.folders).pop(name, None)
-            parent.stamp = None
-            if not watched.is_file:
-                parent.listing = None  # it may be back by the next listing, which would then look unchanged
-        elif watched.only is None:
-            self._awaited.append(watched.path)
+    def _lose(self, folder: _WatchedFolder) -> None:
+        self._drop(folder)
+        if folder.parent is not None:
+            folder.parent.folders.pop(os.path.basename(folder.path), None)
+            _list_again(folder.parent)
+        elif folder.only is None:
+            self._awaited.append(folder.path)
         else:
-            del self._named_in[watched.path]
-            named = (os.path.join(watched.path, name) for name in watched.only)
+            del self._named_in[folder.path]
+            named = (os.path.join(folder.path, name) for name in folder.only)
             self._awaited = list(dict.fromkeys((*self._awaited, *named)))
 
-    def _drop(self, top: _Watched) -> None:
+    def _drop(self, top: _WatchedFolder) -> None:
         stack = [top]
         while stack:
-            watched = stack.pop()
-            watched.dropped = True
-            self._rota.discard(watched)
-            self._release(watched, present=set())
-            if self._by_real_path.get(watched.real) is watched:
-                del self._by_real_path[watched.real]
-            stack += [*watched.folders.values(), *watched.growing.values()]
+            folder = stack.pop()
+            folder.dropped = True
+            self._schedule.discard(folder)
+            for file in folder.growing.values():
+                self._schedule.discard(file)
+            self._release(folder, present=set())
+            if self._by_real_path.get(folder.real) is folder:
+                del self._by_real_path[folder.real]
+            stack += folder.folders.values()
 
-    def _reject(self, watched: _Watched, reason: str, message: str) -> None:
-        if reason not in watched.noticed:
-            watched.noticed.add(reason)
-            self._changes.stats.reject(display_path(watched.path), reason, display_path(message))
-
-
-def _priority(watched: _Watched) -> tuple[bool, bool, int]:
-    has_content = watched.is_file and watched.stamp is not None and watched.stamp[1] > 0
-    return watched.covered, has_content, watched.depth
+    def _reject(self, folder: _WatchedFolder, reason: str, message: str) -> None:
+        if reason not in folder.noticed:
+            folder.noticed.add(reason)
+            self._changes.stats.reject(display_path(folder.path), reason, display_path(message))
 
 
-def _scan(path: str) -> tuple[list[str], dict[str, bool]]:
-    """The regular files, and the folders with whether each is a link. A pipe would block a read."""
-    files, folders = [], {}
-    with os.scandir(path) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            try:
-                if entry.is_dir():
-                    folders[entry.name] = entry.is_symlink()
-                elif entry.is_file():
-                    files.append(entry.name)
-            except OSError:
-                continue  # a link that leads to itself
-    return files, folders
+def _list_again(folder: _WatchedFolder) -> None:
+    """What has gone may be back by the next listing, which must not then be taken for unchanged."""
+    folder.lister.is_current, folder.listing = False, None
+
+
+def _priority(watched: _WatchedFolder | _GrowingFile) -> tuple[bool, bool, int]:
+    """Lowest first. New inputs seldom appear inside others, and a file with content has had its chance."""
+    if isinstance(watched, _GrowingFile):
+        return watched.parent.covered, watched.stamp.size > 0, watched.parent.depth
+    return watched.covered, False, watched.depth

@@ -87,3 +87,12 @@ def test_help_lists_every_command_without_loading_numpy():
     ).stdout.split()
     assert set(COMMANDS) <= set(words)
     assert "numpy" not in words
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_a_settings_file_is_read_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "events.jsonl").write_text('{"kind": "exit", "rank": 0}\n')
+    config = tmp_path / "settings.toml"
+    config.write_bytes('# 设置\r\njob = "训练"\r\n'.encode(encoding))
+    result = CliRunner().invoke(main, ["analyze", str(tmp_path / "events.jsonl"), "--config", str(config)])
+    assert "训练" in result.stdout

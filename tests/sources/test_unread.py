@@ -35,3 +35,12 @@ def test_a_gzipped_export_is_reported_though_its_neighbours_are_read(tmp_path):
     [note] = [note for note in read_all(tmp_path).stats.inputs if note.state == "skipped"]
     assert note.path.endswith("kernel_details.csv.gz")
     assert "unpack it" in note.detail
+
+
+def test_utf16_without_a_mark_is_refused_with_its_cause(tmp_path):
+    (tmp_path / "0.jsonl").write_text(jsonl(step_events(0, 0)))
+    (tmp_path / "1.jsonl").write_text(jsonl(step_events(1, 0)), "utf-16-le")
+    stats = read_all(tmp_path).stats
+    assert stats.rejected == {"bad_file": 1}
+    assert "byte order mark" in stats.notices[0].message
+    assert "byte order mark" in why_unclaimed(str(tmp_path / "1.jsonl"))

@@ -5,6 +5,7 @@ import pytest
 
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources import walker, watcher
+from stream_svc.sources.files import listing
 from stream_svc.sources.reader import Claim, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.watcher import Watcher
 
@@ -108,7 +109,7 @@ def test_a_source_may_appear_later(tmp_path, source):
 
 
 def test_an_unclaimed_file_is_offered_again_when_it_grows(tmp_path, monkeypatch):
-    monkeypatch.setattr(walker, "CLOCK_TICK_S", 0)
+    monkeypatch.setattr(listing, "CLOCK_TICK_S", 0)
     write(tmp_path / "a", "#ri")
     bench = Bench(tmp_path).tick(100)
     write(tmp_path / "a", "ch 7")
@@ -214,7 +215,7 @@ def test_a_rich_backlog_delays_a_poor_input_but_does_not_starve_it(tmp_path):
 
 def test_idle_work_is_bounded_and_every_folder_gets_its_turn(tmp_path, monkeypatch):
     monkeypatch.setattr(walker, "TIERS", ((2, 2), (None, 5)))
-    monkeypatch.setattr(walker, "CLOCK_TICK_S", 0)
+    monkeypatch.setattr(listing, "CLOCK_TICK_S", 0)
     for number in range(50):
         (tmp_path / f"{number:02}").mkdir()
     bench = Bench(tmp_path).tick()

@@ -9,8 +9,10 @@ from stream_svc.formats.lines.parser import LineParser
 from stream_svc.model.errors import InputError
 
 
-def line_parsers(path: str, rank_map: Mapping[str, int], node: str | None) -> list[LineParser]:
-    return [EventParser(f"{path}#events"), MsMonitorParser(f"{path}#msmonitor", rank_map, node)]
+def line_parsers(
+    path: str, rank_map: Mapping[str, int], node: str | None
+) -> tuple[EventParser, MsMonitorParser]:
+    return EventParser(f"{path}#events"), MsMonitorParser(f"{path}#msmonitor", rank_map, node)
 
 
 def format_of_line(line: bytes) -> type[LineParser] | None:

@@ -34,12 +34,13 @@ class Stamp(NamedTuple):
 def stamp_of(path: str | Path) -> Stamp | None:
     """None if the file is gone or out of reach."""
     try:
-        return _stamp(path)
+        return read_stamp(path)
     except OSError:
         return None
 
 
-def _stamp(path: str | Path) -> Stamp:
+def read_stamp(path: str | Path) -> Stamp:
+    """Raises OSError."""
     status = os.stat(path)
     return Stamp(status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
 
@@ -79,10 +80,12 @@ class FolderLister:
 
     def list_if_changed(self, *, final: bool = False) -> FolderEntries | None:
         """The entries may be the same as last time. With `final`, nobody is writing. Raises OSError."""
-        stamp = _stamp(self._path)
-        if self.is_current and stamp == self.stamp:
+        was_current, self.is_current = self.is_current, False  # and stays so after an error
+        stamp = read_stamp(self._path)
+        if was_current and stamp == self.stamp:
+            self.is_current = True
             return None
-        self.stamp, self.is_current = stamp, False
+        self.stamp = stamp
         entries = list_folder(self._path) if self._only is None else self._find(self._only)
         self.is_current = final or abs(stamp.age_s) > CLOCK_TICK_S
         return entries

@@ -16,8 +16,9 @@ import msgspec
 from bs4.dammit import EncodingDetector
 
 from stream_svc.model.read_stats import Notice, ReadStats
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.sources.files.content import BOMB_MESSAGE, GZIP_MAGIC, GZIP_WBITS, cause_of, is_bomb
+from stream_svc.sources.files.listing import Stamp, read_stamp
 from stream_svc.sources.files.names import display_path
 
 # Twice a line that lists every rank of the largest job.
@@ -27,7 +28,6 @@ PIECE_BYTES = 512 << 10
 
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
 _BOM_BYTES = 4  # of the longest byte order mark
-_Signature = tuple[int, int, int]  # inode, size, and time of the last change
 
 
 @dataclass(frozen=True)
@@ -38,36 +38,43 @@ class TailChunk:
     restarted: bool = False  # the file was cut short or replaced, and this is the start of the new one
 
 
-class _Place(msgspec.Struct):
+class TailPlace(Shape):
     """How far a file has been read."""
 
     offset: int = 0  # in the file
-    head: bytes = b""
+    head: bytes = b""  # the first bytes of the file
     mark: bytes = b""  # the bytes before `offset`
     position: int = 0  # unpacked bytes taken
     member_offset: int = 0  # where the current gzip member begins, in the file
     member_position: int = 0  # and in the unpacked bytes
     encoding: str | None = None
-    undecoded: bytes = b""
+    undecoded: bytes = b""  # the beginning of a character
     partial: bytes = b""  # a line whose end has not come
     overlong: bool = False  # the rest of the current line is being dropped
     line: int = 1
     damaged: bool = False
 
 
-class LineTail:
-    def __init__(self, path: Path, *, is_whole: Callable[[bytes], bool] | None = None) -> None:
-        """`is_whole` tells that a last line is complete without its newline. Set `path` after a rename."""
-        self.path = path
-        self.inode: int | None = None  # by which `follow_rotation` finds the file
-        self._is_whole = is_whole
-        self._start(_Place())
+class TailState(Shape):
+    place: TailPlace
+    inode: int | None
+    drained: Stamp | None
 
-    def _start(self, place: _Place) -> None:
+
+class LineTail:
+    def __init__(
+        self, path: Path, inode: int | None = None, *, is_whole: Callable[[bytes], bool] | None = None
+    ) -> None:
+        """`inode` is for `follow_rotation`. `is_whole` tells that a last line needs no newline."""
+        self.path, self.inode = path, inode
+        self._is_whole = is_whole
+        self._start(TailPlace())
+
+    def _start(self, place: TailPlace) -> None:
         self._place = place
         self._inflater: zlib._Decompress | None = None
         self._unpacked = place.position  # lower while unpacking anew what was taken before
-        self._drained: _Signature | None = None  # when it had no more to give
+        self._drained: Stamp | None = None  # of the file, when it had no more to give
 
     @property
     def position(self) -> int:
@@ -79,24 +86,21 @@ class LineTail:
         """It stands within a line or a gzip member, which only a `final` read gives up on."""
         return bool(self._place.partial or self._place.undecoded or self._inflater)
 
-    def has_news(self) -> bool:
-        """Whether a read may give something, at the cost of one `stat`."""
-        try:
-            return self._signature() != self._drained
-        except OSError:
-            return False
+    def may_have_more(self, stamp: Stamp) -> bool:
+        """Whether a read may give something, now that the file has this stamp."""
+        return stamp != self._drained
 
     def read(self, stats: ReadStats, *, final: bool = False, max_bytes: int = PIECE_BYTES) -> TailChunk:
         """The next lines. With `final`, a last line needs no newline. Trouble goes into the stats."""
         data, behind, restarted = b"", 0, False
         try:
-            signature = self._signature()
-            if signature != self._drained:
-                self._drained = signature
+            stamp = read_stamp(self.path)
+            if stamp != self._drained:
+                self._drained = stamp
                 with self.path.open("rb") as file:
                     restarted = self._restart_if_replaced(file, stats)
-                    data, behind = self._take(file, signature[1], max_bytes, stats)
-                self._drained = None if behind else signature
+                    data, behind = self._take(file, stamp.size, max_bytes, stats)
+                self._drained = None if behind else stamp
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -136,29 +140,25 @@ class LineTail:
         )
         self._unpacked = 0
 
-    def save(self) -> State:
-        return msgspec.structs.asdict(self._place) | {"drained": None if self._inflater else self._drained}
+    def save(self) -> TailState:
+        return TailState(copy.copy(self._place), self.inode, None if self._inflater else self._drained)
 
-    def load(self, state: State) -> None:
-        place = msgspec.convert(state, _Place)
+    def load(self, state: TailState) -> None:
+        place = state.place
         self._start(place)
-        self._drained = msgspec.convert(state.get("drained"), _Signature | None)
+        self.inode, self._drained = state.inode, state.drained
         if place.head.startswith(GZIP_MAGIC) or not place.head:
             # zlib cannot save its window, so the current member is unpacked again.
             if place.offset != place.member_offset:
                 place.offset, place.mark = place.member_offset, b""
             self._unpacked = place.member_position
 
-    def _signature(self) -> _Signature:
-        status = self.path.stat()
-        return status.st_ino, status.st_size, status.st_ctime_ns
-
     def _restart_if_replaced(self, file: BinaryIO, stats: ReadStats) -> bool:
         replaced = not self._matches(file)
         if replaced:
             message = "was cut short or replaced, and is read again from its start"
             stats.notices.append(Notice(display_path(self.path), "file_replaced", message))
-            self._start(_Place())
+            self._start(TailPlace())
         file.seek(0)
         self._place.head = file.read(_MARK_BYTES)
         return replaced

@@ -3,15 +3,16 @@
 import re
 from pathlib import Path
 
-import msgspec
-
 from stream_svc.formats.kernels.sanitizer.record_log import RecordLog
 from stream_svc.formats.kernels.sanitizer.report import ReportParser
+from stream_svc.formats.text import to_utf8
 from stream_svc.model.findings import Finding
-from stream_svc.model.read_stats import InputNote
-from stream_svc.model.state import State
+from stream_svc.model.read_stats import InputNote, ReadStats
+from stream_svc.model.state import Shape
+from stream_svc.sources.files.listing import stamp_of
 from stream_svc.sources.files.names import display_path
-from stream_svc.sources.files.tail import LineTail, TailChunk
+from stream_svc.sources.files.rotation import follow_rotation
+from stream_svc.sources.files.tail import LineTail, TailState
 from stream_svc.sources.kernels.results import findings_in, move_counts
 from stream_svc.sources.reader import ReadResult
 
@@ -21,74 +22,67 @@ ROTATED = re.compile(r"\.old\.(\d{1,9})$")
 LINE_END_CHARS = 4096
 
 
-class _Saved(msgspec.Struct):
-    tail: State
-    inode: int | None
+class SanitizerLogState(Shape):
+    tail: TailState
     record_log: RecordLog
     report: ReportParser
 
 
-class LogReader:
+class SanitizerLogReader:
     """Every line is offered to both parsers, so a file may hold either form, or both."""
 
     def __init__(self, path: Path, *, with_rotated: bool = False) -> None:
         self._path, self._with_rotated = path, with_rotated
-        self._tail = LineTail(self._files()[0])
-        self._inode: int | None = None  # of the file being read, by which it is found after a rename
+        self._tail = _tail_of(self._files()[0])
         self._record_log, self._report = RecordLog(), ReportParser()
         self._sent: dict[str, Finding] = {}
         self._noted = False
 
     def poll(self, *, final: bool) -> ReadResult:
-        poll = ReadResult()
+        result = ReadResult()
         if not self._noted:
             self._noted = True
-            poll.stats.inputs.append(InputNote(display_path(self._path), "kernels", detail="sanitizer log"))
-        piece = self._read(poll, final)
-        if piece.restarted:  # another run has taken the name
+            result.stats.inputs.append(InputNote(display_path(self._path), "kernels", detail="sanitizer log"))
+        if self._with_rotated:
+            self._follow_rotation()
+        chunk = self._tail.read(result.stats, final=final or self._tail.path != self._path)
+        if chunk.restarted:  # another run has taken the name
             self._end()
             self._record_log = RecordLog(defects=self._record_log.defects)
-        if poll.stats.rejected:
+        if result.stats.rejected:
             self._record_log.miss_line()
             self._report.miss_line()
-        for number, line in enumerate(piece.text.decode(errors="replace").split("\n"), piece.first_line):
-            self._feed(line, number, poll)
-        poll.behind_bytes = piece.behind_bytes or self._advance_past_rotated()
-        poll.finished = final and not poll.behind_bytes
-        if poll.finished:
+        for number, line in enumerate(chunk.text.split(b"\n"), chunk.first_line):
+            self._feed(to_utf8(line).decode(), number, result.stats)
+        result.behind_bytes = chunk.behind_bytes or self._advance_past_rotated()
+        result.finished = final and not result.behind_bytes
+        if result.finished:
             self._end()
-        if piece.text or piece.restarted or poll.finished:
-            self._publish(poll)
-        return poll
+        if chunk.text or chunk.restarted or result.finished:
+            self._publish(result)
+        return result
 
-    def save(self) -> State:
-        saved: State = msgspec.to_builtins(
-            _Saved(self._tail.save(), self._inode, self._record_log, self._report), builtin_types=[bytes]
-        )
-        return saved
+    def save(self) -> SanitizerLogState:
+        return SanitizerLogState(self._tail.save(), self._record_log, self._report)
 
-    def load(self, state: State) -> None:
-        saved = msgspec.convert(state, _Saved)
+    def load(self, state: SanitizerLogState) -> None:
         self._tail = LineTail(self._path)
-        self._tail.load(saved.tail)
-        self._inode, self._record_log, self._report = saved.inode, saved.record_log, saved.report
+        self._tail.load(state.tail)
+        self._record_log, self._report = state.record_log, state.report
         self._sent = self._findings()
 
-    def _read(self, poll: ReadResult, final: bool) -> TailChunk:
-        if self._with_rotated:
-            if self._inode is not None and _inode(self._tail.path) != self._inode:
-                renamed = (path for path in self._files() if _inode(path) == self._inode)
-                self._tail.path = next(renamed, self._path)
-            self._inode = _inode(self._tail.path)
-        return self._tail.read(poll.stats, final=final or self._tail.path != self._path)
+    def _follow_rotation(self) -> None:
+        if _inode(self._tail.path) != self._tail.inode:
+            inodes = {path.name: inode for path in self._files() if (inode := _inode(path)) is not None}
+            if None in follow_rotation({self._tail.path.name: self._tail}, inodes).values():
+                self._tail.path, self._tail.inode = self._path, _inode(self._path)
 
     def _advance_past_rotated(self) -> int:
         """At the end of a rotated file, turn to the next. Gives a positive number if it did."""
         files = [] if self._tail.path == self._path else self._files()
         if self._tail.path not in files:
             return 0
-        self._tail = LineTail(files[files.index(self._tail.path) + 1])
-        self._inode = _inode(self._tail.path)
+        self._tail = _tail_of(files[files.index(self._tail.path) + 1])
         return 1
 
     def _files(self) -> list[Path]:
@@ -97,36 +91,34 @@ class LogReader:
         ages = {path: int(match[1]) for path in neighbours if (match := ROTATED.search(path.name))}
         return [*sorted(ages, key=lambda path: -ages[path]), self._path]
 
-    def _feed(self, line: str, number: int, poll: ReadResult) -> None:
+    def _feed(self, line: str, number: int, stats: ReadStats) -> None:
         if len(line) > 2 * LINE_END_CHARS:
             line = line[:LINE_END_CHARS] + line[-LINE_END_CHARS:]
         self._report.feed(line)
         try:
             self._record_log.feed(line)
         except ValueError as error:
-            poll.stats.reject(
-                display_path(self._tail.path),
-                "bad_record",
-                display_path(f"line {number} is skipped: {error}"),
-            )
+            message = display_path(f"line {number} is skipped: {error}")
+            stats.reject(display_path(self._tail.path), "bad_record", message)
 
     def _end(self) -> None:
         self._record_log.end()
         self._report.end()
 
     def _findings(self) -> dict[str, Finding]:
-        ledgers = self._record_log.defects, self._report.defects
-        return {finding.id: finding for ledger in ledgers for finding in findings_in(ledger, self._path)}
+        logs = self._record_log.defects, self._report.defects
+        return {finding.id: finding for defects in logs for finding in findings_in(defects, self._path)}
 
-    def _publish(self, poll: ReadResult) -> None:
-        move_counts(self._record_log.defects, self._path, poll)
-        move_counts(self._report.defects, self._path, poll)
+    def _publish(self, result: ReadResult) -> None:
+        move_counts(self._record_log.defects, self._path, result.stats)
+        move_counts(self._report.defects, self._path, result.stats)
         sent, self._sent = self._sent, self._findings()
-        poll.findings = [finding for key, finding in self._sent.items() if sent.get(key) != finding]
+        result.findings = [finding for key, finding in self._sent.items() if sent.get(key) != finding]
+
+
+def _tail_of(path: Path) -> LineTail:
+    return LineTail(path, _inode(path))
 
 
 def _inode(path: Path) -> int | None:
-    try:
-        return path.stat().st_ino
-    except OSError:
-        return None
+    return stamp.inode if (stamp := stamp_of(path)) else None

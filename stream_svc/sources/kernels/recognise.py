@@ -1,9 +1,7 @@
 """Recognises what the kernel checks read: sanitizer logs, reports and buffers, and PyPTO's graph dumps."""
 
 import re
-import zlib
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path
 
 from stream_svc.formats.kernels.pypto import is_graph_dump, is_other_pass, is_pass_dump
@@ -11,16 +9,15 @@ from stream_svc.formats.kernels.sanitizer.buffer import is_buffer
 from stream_svc.formats.kernels.sanitizer.record_log import is_record_log
 from stream_svc.formats.kernels.sanitizer.report import is_report
 from stream_svc.formats.text import decode_text
-from stream_svc.sources.kernels.files import GZIP_MAGIC, BufferReader, GraphReader
-from stream_svc.sources.kernels.logs import ROTATED, LogReader
+from stream_svc.sources.files.content import recognise_head
+from stream_svc.sources.kernels.files import BufferReader, GraphReader
+from stream_svc.sources.kernels.logs import ROTATED, SanitizerLogReader
 from stream_svc.sources.reader import Claim, Folder, InputKind, Reader
 
 # What is read of any file to recognise it.
 HEAD_BYTES = 16 << 10
 # The same for a log, where a build's or a launcher's output may come before the tool's first line.
 LOG_HEAD_BYTES = 4 << 20
-# Files whose verdict is remembered, since a folder is offered again whenever it changes.
-MAX_REMEMBERED = 16_384
 
 _LOG_SUFFIXES = (".log", ".txt", ".out", ".log.gz")
 # Manuals and scripts quote the tool's output.
@@ -32,14 +29,14 @@ _Opener = Callable[[Path], Reader]
 
 def _claims(folder: Folder) -> Iterator[Claim]:
     rotated: dict[str, list[str]] = {}
-    for name in folder.files:
+    for name in folder.lasting_files:
         base = ROTATED.sub("", name)
         if folder.whole and _RECORD_LOG_NAME.fullmatch(base):
             rotated.setdefault(base, []).append(name)
         elif opener := _recognise(folder.path / name, named=not folder.whole):
             yield _claim(folder.path / name, opener, [name])
     for base, names in rotated.items():
-        yield _claim(folder.path / base, lambda path: LogReader(path, with_rotated=True), names)
+        yield _claim(folder.path / base, lambda path: SanitizerLogReader(path, with_rotated=True), names)
 
 
 def _claim(path: Path, opener: _Opener, covers: list[str]) -> Claim:
@@ -53,29 +50,21 @@ def _recognise(path: Path, *, named: bool) -> _Opener | None:
         return GraphReader
     limit = LOG_HEAD_BYTES if named or path.name.endswith(_LOG_SUFFIXES) else HEAD_BYTES
     try:
-        status = path.stat()
-        # A log that grows past the limit keeps its head.
-        changed_ns = status.st_ctime_ns if status.st_size < LOG_HEAD_BYTES else 0
-        return _by_content(path, limit, (status.st_ino, min(status.st_size, limit), changed_ns))
+        return recognise_head(path, limit, _by_content)
     except PermissionError:
         # It may be a report. Its reader will say that it cannot be read, so that nobody takes it for clean.
-        return LogReader if path.suffix == ".log" else None
-    except (OSError, zlib.error):
+        return SanitizerLogReader if path.suffix == ".log" else None
+    except OSError:
         return None
 
 
-@lru_cache(MAX_REMEMBERED)
-def _by_content(path: Path, limit: int, _version: tuple[int, int, int]) -> _Opener | None:
-    with path.open("rb") as file:
-        head = file.read(limit)
-    if head.startswith(GZIP_MAGIC):
-        head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, limit)
+def _by_content(head: bytes) -> _Opener | None:
     if is_buffer(head):
         return BufferReader
     text = decode_text(head)
     if is_graph_dump(text[:HEAD_BYTES]):
         return GraphReader
-    return LogReader if is_record_log(text[:HEAD_BYTES]) or is_report(text) else None
+    return SanitizerLogReader if is_record_log(text[:HEAD_BYTES]) or is_report(text) else None
 
 
 # These files hold no timings, so they compete with no other kind.

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from stream_svc.formats.lines.formats import format_of_line
 from stream_svc.formats.lines.parser import LineParser
+from stream_svc.formats.text import why_not_text
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import ReadStats
+from stream_svc.sources.files.listing import Stamp, stamp_of
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
 
@@ -27,32 +29,34 @@ def recognise(path: Path, stats: ReadStats) -> tuple[type[LineParser] | None, bo
     limit = MAX_LINE_BYTES if LINES_NAME.search(path.name) else HEAD_BYTES
     tail = LineTail(path)
     for _ in range(limit // HEAD_BYTES):
-        piece = tail.read(stats, final=True, max_bytes=HEAD_BYTES)
-        for line in piece.text.split(b"\n"):
+        chunk = tail.read(stats, final=True, max_bytes=HEAD_BYTES)
+        if chunk.first_line == 1 and (cause := why_not_text(chunk.text)):
+            stats.reject(display_path(path), "bad_file", cause)
+            break
+        for line in chunk.text.split(b"\n"):
             if found := format_of_line(line):
                 return found, False
-        if not piece.behind_bytes:
+        if not chunk.behind_bytes:
             return None, True
     return None, False
 
 
 @dataclass(eq=False)
 class LineFile:
-    """A second tail runs ahead of the first, and notes the earliest time in each piece."""
+    """A second tail runs ahead of the one that is parsed, and notes the earliest time in each chunk."""
 
     tail: LineTail
-    inode: int
     parser: LineParser | None = None
-    foreign: bool = False  # for good: it holds something else
+    is_foreign: bool = False  # it holds something else, and is not looked at again
     written_ns: int = 0
     size: int = 0
-    sniffed_size: int = -1
+    recognised_size: int = -1  # its size when its format was last looked for
     behind_bytes: int = 0
-    unsurveyed_bytes: int = 0
-    floor_ns: int = MAX_TIME  # no unread line starts earlier
+    unscanned_bytes: int = 0  # that the second tail has yet to reach
+    earliest_ns: int = MAX_TIME  # no unread line starts earlier
     _ahead: LineTail | None = None
-    _surveyed: bool = True
-    _pieces: deque[tuple[int, int]] = field(default_factory=deque)  # unread: where each ends, its earliest
+    _scanned: bool = True
+    _chunks: deque[tuple[int, int]] = field(default_factory=deque)  # unread: where each ends, its earliest
 
     @property
     def source(self) -> str:
@@ -63,38 +67,39 @@ class LineFile:
         return self._ahead is not None
 
     @property
-    def needs_survey(self) -> bool:
+    def needs_scan(self) -> bool:
         ahead = self._ahead
-        return bool(ahead and not self._surveyed and ahead.position - self.tail.position < LOOKAHEAD_BYTES)
+        return bool(ahead and not self._scanned and ahead.position - self.tail.position < LOOKAHEAD_BYTES)
 
-    def look_for_news(self) -> None:
-        if (self._ahead or self.tail).has_news():
-            self._ahead, self._surveyed = self._ahead or self.tail.fork(), False
+    def notice_growth(self, stamp: Stamp | None) -> None:
+        """Become busy if the file may have unread lines."""
+        if stamp and (self._ahead or self.tail).may_have_more(stamp):
+            self._ahead, self._scanned = self._ahead or self.tail.fork(), False
             self.behind_bytes = self.behind_bytes or max(1, self.size - self.tail.position)
 
-    def survey(self, max_bytes: int, *, final: bool) -> int:
-        """Look one piece further ahead. Returns the bytes looked at."""
+    def scan(self, max_bytes: int, *, final: bool) -> int:
+        """Look one chunk further ahead. Returns the bytes looked at."""
         assert self._ahead and self.parser
-        piece = self._ahead.read(ReadStats(), final=final, max_bytes=max_bytes)
-        earliest = self.parser.earliest_start(piece.text)
-        self._pieces.append((self._ahead.position, earliest))
-        self.floor_ns = min(self.floor_ns, earliest)
-        self._surveyed, self.unsurveyed_bytes = not piece.behind_bytes, piece.behind_bytes
-        return len(piece.text) or max_bytes * bool(piece.behind_bytes)
+        chunk = self._ahead.read(ReadStats(), final=final, max_bytes=max_bytes)
+        earliest = self.parser.earliest_start(chunk.text)
+        self._chunks.append((self._ahead.position, earliest))
+        self.earliest_ns = min(self.earliest_ns, earliest)
+        self._scanned, self.unscanned_bytes = not chunk.behind_bytes, chunk.behind_bytes
+        return len(chunk.text) or max_bytes * bool(chunk.behind_bytes)
 
     def read(self, stats: ReadStats, max_bytes: int, *, final: bool) -> TailChunk:
-        piece = self.tail.read(stats, final=final, max_bytes=max_bytes)
-        self.behind_bytes = piece.behind_bytes
-        while self._pieces and self._pieces[0][0] <= self.tail.position:
-            self._pieces.popleft()
-        self.floor_ns = min((earliest for _, earliest in self._pieces), default=MAX_TIME)
-        if piece.restarted or not piece.behind_bytes or not self._pieces:
-            self.drop_survey()
-            if piece.behind_bytes:
-                self.look_for_news()
-        return piece
+        chunk = self.tail.read(stats, final=final, max_bytes=max_bytes)
+        self.behind_bytes = chunk.behind_bytes
+        while self._chunks and self._chunks[0][0] <= self.tail.position:
+            self._chunks.popleft()
+        self.earliest_ns = min((earliest for _, earliest in self._chunks), default=MAX_TIME)
+        if chunk.restarted or not chunk.behind_bytes or not self._chunks:
+            self.drop_scan()
+            if chunk.behind_bytes:
+                self.notice_growth(stamp_of(self.tail.path))
+        return chunk
 
-    def drop_survey(self) -> None:
-        self._ahead, self._surveyed, self.floor_ns = None, True, MAX_TIME
-        self.unsurveyed_bytes = 0
-        self._pieces.clear()
+    def drop_scan(self) -> None:
+        self._ahead, self._scanned, self.earliest_ns = None, True, MAX_TIME
+        self.unscanned_bytes = 0
+        self._chunks.clear()

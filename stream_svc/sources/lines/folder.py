@@ -10,15 +10,17 @@ from pathlib import Path
 from stream_svc.formats.lines.json_lines import is_object
 from stream_svc.formats.lines.parser import LineParser
 from stream_svc.model.read_stats import InputNote, ReadStats
-from stream_svc.model.state import State
-from stream_svc.sources.files.listing import CLOCK_TICK_S
+from stream_svc.model.state import Shape
+from stream_svc.sources.files.content import cause_of
+from stream_svc.sources.files.listing import FolderLister, stamp_of
 from stream_svc.sources.files.names import display_path
-from stream_svc.sources.files.tail import LineTail
+from stream_svc.sources.files.rotation import follow_rotation
+from stream_svc.sources.files.tail import LineTail, TailState
 from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
 
 # A day of msMonitor's rotation on a node. Each costs about a kilobyte of memory.
 MAX_FILES = 200_000
-# A file that was last written this long ago takes turns with the others like it, so many in a look.
+# Files that were last written this long ago are checked in turns, only so many in each look.
 COLD_NS = 60 * 10**9
 COLD_FILES_A_LOOK = 64
 
@@ -26,12 +28,18 @@ COLD_FILES_A_LOOK = 64
 _COPY_MARK = re.compile(r"(( -)? ?(copy|副本)( ?\(?\d+\)?)?| ?\(\d+\))(?=\.)", re.IGNORECASE)
 
 
+class LineFileState(Shape):
+    name: bytes  # since it need not be UTF-8
+    format: str
+    tail: TailState
+
+
 class LineFolder:
     def __init__(self, path: Path, only: Collection[str] | None, parsers: Sequence[LineParser]) -> None:
         self._path, self._only = path, only
         self._parsers = {parser.name: parser for parser in parsers}
         self.files: dict[str, LineFile] = {}
-        self._listed_ns: int | None = None
+        self._lister = FolderLister(path)
         self._cold_turn = 0
 
     def look(self, stats: ReadStats, *, thorough: bool) -> None:
@@ -50,25 +58,25 @@ class LineFolder:
         self._cold_turn += COLD_FILES_A_LOOK
 
     def _check(self, file: LineFile, stats: ReadStats) -> None:
-        if file.foreign:
+        if file.is_foreign or not (stamp := stamp_of(file.tail.path)):
             return
-        try:
-            status = file.tail.path.stat()
-        except OSError:
-            return
-        file.size, file.written_ns = status.st_size, status.st_mtime_ns
-        if file.parser is None and file.size != file.sniffed_size:
-            file.sniffed_size = file.size
-            if original := self._original_of(file):
-                stats.inputs.append(
-                    InputNote(file.source, "lines", "skipped", f"a copy of {display_path(original)}")
-                )
-                return
-            format, undecided = recognise(file.tail.path, ReadStats())
-            file.parser = self._parsers[format.name] if format else None
-            file.foreign = not (format or undecided)
+        file.size, file.written_ns = stamp.size, stamp.written_ns
+        if file.parser is None and file.size != file.recognised_size:
+            self._recognise(file, stats)
         if file.parser:
-            file.look_for_news()
+            file.notice_growth(stamp)
+
+    def _recognise(self, file: LineFile, stats: ReadStats) -> None:
+        file.recognised_size = file.size
+        if original := self._original_of(file):
+            stats.inputs.append(_skipped(file, f"a copy of {display_path(original)}"))
+            return
+        trouble = ReadStats()
+        format, undecided = recognise(file.tail.path, trouble)
+        file.parser = self._parsers[format.name] if format else None
+        file.is_foreign = not (format or undecided)
+        if file.is_foreign and LINES_NAME.search(file.tail.path.name):
+            stats.add(trouble)
 
     def _original_of(self, file: LineFile) -> str | None:
         path = file.tail.path
@@ -87,26 +95,24 @@ class LineFolder:
             if file.parser is None and LINES_NAME.search(name) and not self._original_of(file):
                 trouble = ReadStats()
                 recognise(file.tail.path, trouble)
-                stats.add(trouble)
+                if not file.is_foreign:  # else it was reported when that was found
+                    stats.add(trouble)
                 cause = (
                     "no line is an event line or an msMonitor record" if file.size else "the file is empty"
                 )
                 cause = trouble.notices[0].message if trouble.notices else cause
-                stats.inputs.append(InputNote(file.source, "lines", "skipped", cause))
+                stats.inputs.append(_skipped(file, cause))
 
     def _list(self, stats: ReadStats) -> None:
         try:
-            changed_ns = self._path.stat().st_ctime_ns
-            if changed_ns == self._listed_ns:
+            if (entries := self._lister.list_if_changed()) is None:
                 return
-            with os.scandir(self._path) as entries:
-                inodes = {entry.name: entry.inode() for entry in entries if _is_file(entry)}
+            inodes = entries.files
         except FileNotFoundError:
-            changed_ns, inodes = 0, {}
+            inodes = {}
         except OSError as error:
-            stats.reject(display_path(self._path), "unreadable", f"cannot be read: {error.strerror}")
+            stats.reject(display_path(self._path), "unreadable", cause_of(error))
             return
-        self._listed_ns = changed_ns if abs(time.time() - changed_ns / 1e9) > CLOCK_TICK_S else None
         self._follow_moves(inodes, stats)
         for name in sorted(inodes.keys() - self.files.keys()):
             wanted = TEXT_NAME.search(name) if self._only is None else name in self._only
@@ -117,65 +123,45 @@ class LineFolder:
                     display_path(self._path), "too_many_files", f"only {MAX_FILES} files of lines are read"
                 )
                 return
-            self.files[name] = LineFile(LineTail(self._path / name, is_whole=is_object), inodes[name])
+            self.files[name] = LineFile(LineTail(self._path / name, inodes[name], is_whole=is_object))
 
     def _follow_moves(self, inodes: dict[str, int], stats: ReadStats) -> None:
-        names = {inode: name for name, inode in inodes.items()}
-        displaced = {name: file for name, file in self.files.items() if inodes.get(name) != file.inode}
-        for name in displaced:
-            del self.files[name]
-        moved, stayed = [], []
+        moves = follow_rotation({name: file.tail for name, file in self.files.items()}, inodes)
+        displaced = {name: self.files.pop(name) for name in moves}
+        renames = []
         for name, file in displaced.items():
-            file.drop_survey()
-            file.written_ns = 0
-            # A deleted file's inode is soon given to a new one.
-            if (target := names.get(file.inode)) and file.tail.is_in(self._path / target):
-                moved.append((file, file.source))
-                file.tail.path = self._path / target
-                self.files[target] = file
-            else:
-                stayed.append((name, file))
-        for name, file in stayed:
-            if not file.parser or name in self.files:
+            if file.parser is None:
+                continue  # whatever is there now is recognised anew
+            source, target = display_path(self._path / name), moves[name]
+            if target is None:
+                file.parser.forget(source)
+                if file.behind_bytes and name not in inodes:
+                    stats.reject(source, "file_lost", "was deleted before all of it was read")
                 continue
-            if name in inodes:  # replaced: the tail tells whether by a longer copy
-                file.inode, self.files[name] = inodes[name], file
-            elif (packed := name + ".gz") in inodes and packed not in self.files:
-                moved.append((file, file.source))
-                file.tail.continue_in(self._path / packed)
-                file.inode, self.files[packed] = inodes[packed], file
-            else:
-                file.parser.forget(file.source)
-                if file.behind_bytes:
-                    stats.reject(file.source, "file_lost", "was deleted before all of it was read")
-        # In two passes, since one file may have taken the name of another.
-        for file, source in moved:
-            if file.parser:
-                file.parser.rename(source, file.source + "\0")
-        for file, _ in moved:
-            if file.parser:
-                file.parser.rename(file.source + "\0", file.source)
+            file.drop_scan()
+            file.written_ns, self.files[target] = 0, file
+            if target != name:
+                renames.append((file.parser, source, file.source))
+        # By way of a name that no file has, since one file may have taken the name of another.
+        for parser, old, new in renames:
+            parser.rename(old, new + "\0")
+        for parser, _, new in renames:
+            parser.rename(new + "\0", new)
 
-    def save(self) -> State:
-        return {
-            "files": [
-                {"name": os.fsencode(name), "inode": file.inode, "format": file.parser.name}
-                | file.tail.save()
-                for name, file in self.files.items()
-                if file.parser
-            ]
-        }
+    def save(self) -> list[LineFileState]:
+        return [
+            LineFileState(os.fsencode(name), file.parser.name, file.tail.save())
+            for name, file in self.files.items()
+            if file.parser
+        ]
 
-    def load(self, state: State) -> None:
-        for saved in state["files"]:
-            name = os.fsdecode(saved["name"])
+    def load(self, state: list[LineFileState]) -> None:
+        for saved in state:
+            name = os.fsdecode(saved.name)
             tail = LineTail(self._path / name, is_whole=is_object)
-            tail.load(saved)
-            self.files[name] = LineFile(tail, saved["inode"], self._parsers[saved["format"]])
+            tail.load(saved.tail)
+            self.files[name] = LineFile(tail, self._parsers[saved.format])
 
 
-def _is_file(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_file()
-    except OSError:  # a link that leads to itself
-        return False
+def _skipped(file: LineFile, cause: str) -> InputNote:
+    return InputNote(file.source, "lines", "skipped", cause)

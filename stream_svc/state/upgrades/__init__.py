@@ -8,9 +8,14 @@ from collections.abc import Callable
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.state import State
+from stream_svc.state.upgrades import files
 
 # A reader's part has the name of its kind of input. tests/compat/shapes.py lists the others.
-UPGRADES: dict[str, tuple[Callable[[State], State], ...]] = {}
+UPGRADES: dict[str, tuple[Callable[[State], State], ...]] = {
+    "documents": (files.rename_done,),
+    "kernels": (files.nest_log_tail,),
+    "lines": (files.nest_line_tails,),
+}
 
 
 def version_of(part: str) -> int:

@@ -8,7 +8,7 @@ from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import Op
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
 from tests.support.lines import (
@@ -80,7 +80,7 @@ def test_live_through_rotation_disorder_and_restarts(tmp_path):
             file_in(tmp_path, step // 3 - 2).unlink(missing_ok=True)
             reader = LinesReader(tmp_path, ReadOptions())
             if saved:
-                reader.load(unpack_state(saved))
+                load_state(reader, unpack_state(saved))
             readings.append(catch_up(reader))
             saved = pack_state(reader.save())
     reading = merged(readings)

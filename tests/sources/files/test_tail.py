@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail
 
 LINES = [f"行 {number} {'x' * (number % 7)}" for number in range(40)]
@@ -17,6 +17,7 @@ FORMS = {
     "cr": TEXT.replace("\n", "\r").encode(),
     "no last newline": TEXT.encode()[:-1],
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-32": TEXT.encode("utf-32"),
     "gzip": gzip.compress(TEXT.encode()),
     "members": gzip.compress(TEXT.encode()[:101]) + gzip.compress(TEXT.encode()[101:]) + b"\0" * 9,
 }
@@ -33,7 +34,7 @@ def drain(tail, stats=None, **options):
 
 def restored(tail):
     other = LineTail(tail.path)
-    other.load(unpack_state(pack_state(tail.save())))
+    load_state(other, unpack_state(pack_state(tail.save())))
     return other
 
 

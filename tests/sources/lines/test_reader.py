@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from stream_svc.model.job import group_key
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.lines import reader as lines
 from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
@@ -144,7 +144,7 @@ def test_any_arrangement_comes_out_in_order_through_restarts(tmp_path, clean, sm
     while not (polls and polls[-1].finished):
         reader = LinesReader(tmp_path, ReadOptions())
         if saved:
-            reader.load(unpack_state(saved))
+            load_state(reader, unpack_state(saved))
         polls.append(reader.poll(final=True))
         saved = pack_state(reader.save())
     reading = merged(polls)
@@ -267,7 +267,7 @@ def test_a_thousand_rotated_files(tmp_path):
 
 
 def test_the_producer_in_the_manual_is_read(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/inputs.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/inputs.md").read_text()
     [producer] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(producer.splitlines()) <= 10
     subprocess.run([sys.executable, "-c", producer], cwd=tmp_path, env={"RANK": "5"}, check=True)

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from stream_svc.model.ops import Op
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.sources.files import whole
 from stream_svc.sources.reader import Folder, ReadOptions
 from stream_svc.sources.traces import reader as documents
 from tests.support.lines import EPOCH, merged, read_all, rows
@@ -51,7 +52,7 @@ def test_a_file_is_read_once_it_is_whole_and_again_when_rewritten(tmp_path):
     path.write_bytes(dump(1))
     [first] = look(reader).activities
     restored = claim.open(ReadOptions())
-    restored.load(unpack_state(pack_state(reader.save())))
+    load_state(restored, unpack_state(pack_state(reader.save())))
     assert not look(restored).activities
     path.write_bytes(dump(2))
     [second] = look(restored).activities
@@ -59,7 +60,7 @@ def test_a_file_is_read_once_it_is_whole_and_again_when_rewritten(tmp_path):
 
 
 def test_a_file_that_stays_cut_is_reported_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "PATIENCE_S", 0)
+    monkeypatch.setattr(whole, "PATIENCE_S", 0)
     (tmp_path / "t.json").write_bytes(TRACE_HEAD + b'{"ph": "X"}')
     stats = look(claims(tmp_path)[0].open(ReadOptions())).stats
     assert [notice.message for notice in stats.notices] == ["the trace is cut short"]

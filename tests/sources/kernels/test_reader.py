@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.simulator.kernels import FAULTS, write_canary
+from stream_svc.sources.files import whole
 from stream_svc.sources.kernels import files as kernel_files
 from stream_svc.sources.kernels.recognise import KIND
 from stream_svc.sources.reader import Folder, ReadOptions
@@ -28,16 +29,17 @@ class Follower:
         self.findings, self.stats = {}, ReadStats()
 
     def look(self, final=False, restart=True):
+        polls = 0
         while True:
-            poll = self.reader.poll(final=final)
-            self.findings |= {finding.id: finding for finding in poll.findings}
-            self.stats.add(poll.stats)
-            if not poll.behind_bytes:
+            result, polls = self.reader.poll(final=final), polls + 1
+            self.findings |= {finding.id: finding for finding in result.findings}
+            self.stats.add(result.stats)
+            if result.finished or (polls > 1 and not result.behind_bytes):  # a whole file must first settle
                 break
         if restart:
             state = unpack_state(pack_state(self.reader.save()))
             self.reader = self.claim.open(ReadOptions())
-            self.reader.load(state)
+            load_state(self.reader, state)
         return self
 
 
@@ -49,14 +51,14 @@ def canary(tmp_path):
 @pytest.mark.parametrize("form", ["record_log", "report"])
 def test_a_growing_log_gives_the_same_result_before_it_ends(canary, form):
     path = getattr(canary, form)
-    whole, data = Follower(path).look(final=True), path.read_bytes()
+    at_once, data = Follower(path).look(final=True), path.read_bytes()
     live = Follower(path)
     for size in [*range(0, len(data), 23), len(data)]:
         path.write_bytes(data[:size])
         live.look()
         assert live.findings.keys() <= {WRITE, FLAG}
     assert live.findings.keys() == {WRITE, FLAG}
-    assert live.findings == whole.findings
+    assert live.findings == at_once.findings
     assert live.stats.kernel_errors == {"illegal_write": 1, "unpaired_flag": 1}
     assert (live.stats.kernel_checks, live.stats.notices) == ({"faulty": 1}, [])
 
@@ -104,7 +106,7 @@ def test_a_half_written_file_is_retried_and_counted_once(canary, form, error):
 
 
 def test_a_dump_that_stays_broken_is_reported_once_and_may_still_be_mended(canary, monkeypatch):
-    monkeypatch.setattr(kernel_files, "PATIENCE_S", 0)
+    monkeypatch.setattr(whole, "PATIENCE_S", 0)
     data = canary.graph.read_bytes()
     canary.graph.write_bytes(data[:100])
     follower = Follower(canary.graph).look().look()
