@@ -63,3 +63,9 @@ def load_json(data: bytes) -> Any:
         raise InputError(f"not valid JSON: {cause}") from None
     except ValueError:
         raise InputError("not valid JSON: a number has thousands of digits") from None
+
+
+def load_json_object(data: bytes) -> dict[str, Any]:
+    if not isinstance(document := load_json(data), dict):
+        raise InputError("expected a JSON object")
+    return document

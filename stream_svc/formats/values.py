@@ -6,6 +6,7 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import clipped
@@ -39,6 +40,12 @@ def whole_number(value: Any, below: int) -> int | None:
     """A number from 0 up to `below`, which is at most 2**53."""
     result = number(value)
     return int(result) if result is not None and result.is_integer() and 0 <= result < below else None
+
+
+def number_or_unknown(value: Any, below: int) -> int:
+    """A whole number, for a column."""
+    result = whole_number(value, below)
+    return UNKNOWN if result is None else result
 
 
 def rank_number(value: Any) -> int | None:

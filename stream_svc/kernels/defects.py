@@ -104,9 +104,9 @@ class DefectLog(Shape):
         self.launches[outcome] = self.launches.get(outcome, 0) + 1
 
 
-def _outweighs(defect: Defect, shown: Defect) -> bool:
+def _outweighs(defect: Defect, example: Defect) -> bool:
     """Show a certain case over a doubtful one, and the cache size that is enough for every slot."""
-    weights = [(each.certain, each.details.get("cache_size", 0)) for each in (defect, shown)]
+    weights = [(each.certain, each.details.get("cache_size", 0)) for each in (defect, example)]
     return weights[0] > weights[1]
 
 

@@ -36,7 +36,7 @@ class PendingFlag(NamedTuple):
         return f"{self.core} {self.source_pipe} {self.target_pipe} {self.event}"
 
 
-class Launch(Shape, kw_only=True):
+class KernelLaunch(Shape, kw_only=True):
     """One run of a kernel. Feed it a slot's records in order, end the slot, and go on to the next."""
 
     kernel: str | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_svc.formats.text import decode_text, load_json
+from stream_svc.formats.text import decode_text, load_json_object
 from stream_svc.model.columns import Ints
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
@@ -101,7 +101,7 @@ def check_supported(platform: int) -> None:
 
 
 def parse_info(data: bytes) -> Info:
-    document = _object(data)
+    document = load_json_object(data)
     rank = _optional(int, document.get("rank_id"))
     hostname = document.get("hostname")
     return Info(
@@ -116,7 +116,7 @@ def parse_info(data: bytes) -> Info:
 
 def parse_start_info(data: bytes) -> tuple[int, int]:
     """When collection began: in Unix ns, and in ns of the host's raw monotonic clock."""
-    document = _object(data)
+    document = load_json_object(data)
     return _integer(document, "collectionTimeBegin") * 1000, _integer(document, "clockMonotonicRaw")
 
 
@@ -133,7 +133,7 @@ def parse_device_start(data: bytes) -> int:
 
 def parse_detailed(data: bytes) -> bool:
     """From `sample.json`."""
-    document = _object(data)
+    document = load_json_object(data)
     return str(document.get("prof_level") or document.get("profLevel")).endswith(("1", "2", "3"))
 
 
@@ -152,13 +152,6 @@ def host_clock(info: Info, start: tuple[int, int], host_start: tuple[int, int, i
 def _anchor_ns(info: Info, start: tuple[int, int], host_start: tuple[int, int, int]) -> int:
     monotonic_ns, _, latency = host_start
     return monotonic_ns + round(latency * 1000 / (info.host_mhz or 1000)) + start[0] - start[1]
-
-
-def _object(data: bytes) -> dict[str, Any]:
-    document = load_json(data)
-    if not isinstance(document, dict):
-        raise InputError("expected a JSON object")
-    return document
 
 
 def _log_lines(data: bytes) -> dict[str, str]:

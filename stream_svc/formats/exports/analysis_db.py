@@ -7,11 +7,11 @@ import msgspec
 
 from stream_svc.formats.exports import step_trace
 from stream_svc.formats.exports.builder import Builders, PartBuilder, hash_key, is_total, step_number
-from stream_svc.formats.exports.communication import add_matrix_link, mapped_groups
+from stream_svc.formats.exports.communication import mapped_groups
 from stream_svc.formats.exports.database import Database
 from stream_svc.formats.exports.metadata import metadata_from_rows
 from stream_svc.formats.exports.numbers import counter, scaled, timestamp_ns
-from stream_svc.formats.exports.parts import Contents, Source
+from stream_svc.formats.exports.parts import Contents, ParseContext
 from stream_svc.formats.values import device_number, label, rank_number
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 
@@ -22,61 +22,52 @@ _GROUP = ("rankset", "groupname", "groupid", "pgname")
 _Row = dict[str, Any]
 
 
-def parse_analysis_db(database: Database, source: Source) -> Contents:
-    builders = Builders(source.strings)
-    database.each_row(
-        "StepTraceTime",
-        (*step_trace.COLUMNS, *step_trace.OPTIONAL_COLUMNS),
-        source,
-        lambda row: builders[device_number(row["deviceid"])].add_totals(row),
-    )
-    # The other tables name no device.
-    builder = builders[next(iter(builders)) if len(builders) == 1 else None]
-    database.each_row("CommAnalyzerTime", _CALL, source, lambda row: _add_call(lambda: builder, row))
-    database.each_row("CommAnalyzerMatrix", _LINK, source, lambda row: _add_link(lambda _: builder, row))
-    return Contents(builders.by_device())
+def parse_analysis_db(database: Database, context: ParseContext) -> Contents:
+    builders = Builders(context.strings)
+    columns = (*step_trace.COLUMNS, *step_trace.OPTIONAL_COLUMNS)
+    database.each_row("StepTraceTime", columns, context, builders.add_device_totals)
+    main = builders.main()
+    database.each_row("CommAnalyzerTime", _CALL, context, lambda row: _add_call(builders, row, main))
+    database.each_row("CommAnalyzerMatrix", _LINK, context, lambda row: _add_link(builders, row))
+    return Contents(builders.parts())
 
 
-def parse_cluster_db(database: Database, source: Source) -> Contents:
-    builders = Builders(source.strings)
+def parse_cluster_db(database: Database, context: ParseContext) -> Contents:
+    builders = Builders(context.strings, of_cluster=True)
     steps = step_trace.ClusterSteps(builders)
     groups: list[Group] = []
-
-    def add_call(row: _Row) -> None:
-        _add_call(lambda: builders[counter(row["rankid"], MAX_RANKS)], row)
-
-    columns = (*step_trace.CLUSTER_COLUMNS, *step_trace.OPTIONAL_COLUMNS)
-    database.each_row("ClusterStepTraceTime", columns, source, steps.add)
-    database.each_row("ClusterCommunicationTime", _CALL, source, add_call)
-    database.each_row(
-        "ClusterCommunicationMatrix", _LINK, source, lambda row: _add_link(builders.__getitem__, row)
-    )
-    database.each_row(
-        "CommunicationGroupMapping", _GROUP, source, lambda row: groups.extend(mapped_groups(row))
-    )
-    parts = builders.by_rank()
+    tables: dict[str, tuple[tuple[str, ...], Callable[[_Row], None]]] = {
+        "ClusterStepTraceTime": ((*step_trace.CLUSTER_COLUMNS, *step_trace.OPTIONAL_COLUMNS), steps.add),
+        "ClusterCommunicationTime": (_CALL, lambda row: _add_call(builders, row)),
+        "ClusterCommunicationMatrix": (_LINK, lambda row: _add_link(builders, row)),
+        "CommunicationGroupMapping": (_GROUP, lambda row: groups.extend(mapped_groups(row))),
+    }
+    for table, (columns, add) in tables.items():
+        database.each_row(table, columns, context, add)
+    parts = builders.parts()
     job, placements = _job_info(database), _placements(database)
     for part in parts:
         part.info = job.updated(placements.get(part.info.rank, part.info))
     return Contents(parts, groups + steps.stages())
 
 
-def _add_call(builder: Callable[[], PartBuilder], row: _Row) -> None:
+def _add_call(builders: Builders, row: _Row, main: PartBuilder | None = None) -> None:
     name = str(row["hcclopname"])
     if is_total(name):
         return
     start_ns = timestamp_ns(row["starttimestamp"])
     elapsed_ns = scaled(row["elapsedtime"] if row["elapsetime"] is None else row["elapsetime"], 10**6)
-    builder().add_call(
+    builder = main or builders[counter(row["rankid"], MAX_RANKS)]
+    builder.add_call(
         step_number(row["step"]), (start_ns, start_ns + elapsed_ns), name, hash_key(row["groupname"])
     )
 
 
-def _add_link(builder_of: Callable[[int], PartBuilder], row: _Row) -> None:
+def _add_link(builders: Builders, row: _Row) -> None:
     name = str(row["hcclopname"])
     if not is_total(name):
-        ends, amounts = (row["srcrank"], row["dstrank"]), (row["transitsize"], row["transittime"])
-        add_matrix_link(builder_of, name, hash_key(row["groupname"]), ends, row["transporttype"], amounts)
+        traffic = row["transporttype"], row["transitsize"], row["transittime"]
+        builders.add_link(name, hash_key(row["groupname"]), (row["srcrank"], row["dstrank"]), *traffic)
 
 
 def _job_info(database: Database) -> RankInfo:

@@ -1,7 +1,7 @@
 """Collects rows that are read one at a time. Text files and their database twins have the same units."""
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from stream_svc.formats.exports.parts import (
     split_call_name,
     without_dispatchers,
 )
+from stream_svc.formats.values import device_number
 from stream_svc.model.activity import COLLECTIVES, STEP_TOTALS, TASKS, TaskClass
 from stream_svc.model.columns import UNKNOWN, Rows, Strings, Table
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import RankInfo
+from stream_svc.model.job import MAX_RANKS, RankInfo
 from stream_svc.model.ops import parse_op
 from stream_svc.model.text import clipped
 
@@ -49,7 +50,7 @@ def is_total(name: str) -> bool:
     return name.strip().lower().startswith("total")
 
 
-class _Columns:
+class _RowCollector:
     def __init__(self, table: Table, names: tuple[str, ...]) -> None:
         self._table, self._names = table, names
         self.values = array("q")
@@ -67,11 +68,11 @@ class _Columns:
 class PartBuilder:
     def __init__(self, strings: Strings) -> None:
         self._strings = strings
-        self._tasks = _Columns(TASKS, _TASK)
-        self._calls = _Columns(COLLECTIVES, _CALL)
-        self._links = _Columns(LINKS, _LINK)
-        self._rough_links = _Columns(LINKS, _LINK)
-        self._totals = _Columns(STEP_TOTALS, _TOTAL)
+        self._tasks = _RowCollector(TASKS, _TASK)
+        self._calls = _RowCollector(COLLECTIVES, _CALL)
+        self._links = _RowCollector(LINKS, _LINK)
+        self._rough_links = _RowCollector(LINKS, _LINK)
+        self._totals = _RowCollector(STEP_TOTALS, _TOTAL)
         self._steps_totalled: dict[int, tuple[int, ...]] = {}
         self._work = array("q")  # step, start, end
 
@@ -139,16 +140,29 @@ class PartBuilder:
 class Builders(dict[int | None, PartBuilder]):
     """A builder for each device of a rank's file, or for each rank of a cluster's."""
 
-    def __init__(self, strings: Strings) -> None:
-        self._strings = strings
+    def __init__(self, strings: Strings, *, of_cluster: bool = False) -> None:
+        self._strings, self._of_cluster = strings, of_cluster
 
     def __missing__(self, key: int | None) -> PartBuilder:
         return self.setdefault(key, PartBuilder(self._strings))
 
-    def by_device(self) -> list[Part]:
-        return [builder.build(RankInfo(device=device)) for device, builder in self.items()]
+    def add_link(self, name: str, group: int, ends: Iterable[Any], *traffic: Any) -> None:
+        """A cell of a matrix. In a cluster's it belongs to its sender; a rank's names no device."""
+        source, target = (counter(end, 1 << 32) for end in ends)
+        if max(source, target) < MAX_RANKS:  # 4294967295 stands for no peer
+            builder = self[source] if self._of_cluster else self.main()
+            builder.add_link(name, group, (source, target), *traffic)
 
-    def by_rank(self) -> list[Part]:
+    def add_device_totals(self, row: Mapping[str, Any]) -> None:
+        self[device_number(row.get("deviceid"))].add_totals(row)
+
+    def main(self) -> PartBuilder:
+        """For rows of a rank's file that name no device."""
+        return self[next(iter(self)) if len(self) == 1 else None]
+
+    def parts(self) -> list[Part]:
+        if not self._of_cluster:
+            return [builder.build(RankInfo(device=device)) for device, builder in self.items()]
         ranks = sorted(rank for rank in self if rank is not None)
         return [self[rank].build(RankInfo(rank=rank), peers_are_ranks=True) for rank in ranks]
 

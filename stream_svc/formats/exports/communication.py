@@ -6,8 +6,8 @@ from typing import Any
 
 from stream_svc.formats.exports.builder import Builders, PartBuilder, hash_key, is_total, step_number
 from stream_svc.formats.exports.numbers import counter, is_absent, scaled, timestamp_ns
-from stream_svc.formats.exports.parts import Contents, Source, split_call_name
-from stream_svc.formats.text import load_json, to_utf8
+from stream_svc.formats.exports.parts import Contents, ParseContext, split_call_name
+from stream_svc.formats.text import load_json, load_json_object, to_utf8
 from stream_svc.formats.values import fields, label, rank_list
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group
@@ -19,39 +19,33 @@ _TIME_IN_EXPONENT_FORM = re.compile(rb'(\(us\)"\s{0,8}:\s{0,8})(\d[\d.]{0,30}[eE
 _UseEntry = Callable[[int, str, int, dict[str, Any]], None]
 
 
-def parse_communication(data: bytes, source: Source) -> Contents:
-    builders = Builders(source.strings)
-    _each_entry(data, source, lambda *entry: _add_call(builders[None], *entry))
-    return Contents(builders.by_device())
+def parse_communication(data: bytes, context: ParseContext) -> Contents:
+    builders = Builders(context.strings)
+    _each_entry(data, context, lambda *entry: _add_call(builders[None], *entry))
+    return Contents(builders.parts())
 
 
-def parse_matrix(data: bytes, source: Source) -> Contents:
-    builders = Builders(source.strings)
-    _each_entry(data, source, lambda _, *entry: _add_links(lambda _: builders[None], *entry))
-    return Contents(builders.by_device())
-
-
-def parse_cluster_communication(data: bytes, source: Source) -> Contents:
-    builders = Builders(source.strings)
+def parse_cluster_communication(data: bytes, context: ParseContext) -> Contents:
+    builders = Builders(context.strings, of_cluster=True)
 
     def add(step: int, name: str, group: int, by_rank: dict[str, Any]) -> None:
         for rank, entry in by_rank.items():
             try:
                 _add_call(builders[counter(rank, MAX_RANKS)], step, name, group, fields(entry))
             except InputError as error:
-                source.reject_row(f"{name} of rank {rank}", error)
+                context.reject_row(f"{name} of rank {rank}", error)
 
-    groups = _each_entry(data, source, add)
-    return Contents(builders.by_rank(), groups)
-
-
-def parse_cluster_matrix(data: bytes, source: Source) -> Contents:
-    builders = Builders(source.strings)
-    groups = _each_entry(data, source, lambda _, *entry: _add_links(builders.__getitem__, *entry))
-    return Contents(builders.by_rank(), groups)
+    groups = _each_entry(data, context, add)
+    return Contents(builders.parts(), groups)
 
 
-def parse_groups(data: bytes, source: Source) -> Contents:
+def parse_matrix(data: bytes, context: ParseContext, *, of_cluster: bool = False) -> Contents:
+    builders = Builders(context.strings, of_cluster=of_cluster)
+    groups = _each_entry(data, context, lambda _, *entry: _add_links(builders, *entry))
+    return Contents(builders.parts(), groups)
+
+
+def parse_groups(data: bytes, context: ParseContext) -> Contents:
     """`communication_group.json`. Its plain lists of ranks name no communicator, and so join with nothing."""
     document = fields(load_json(data))
     if not {"collective", "p2p"} & document.keys():
@@ -62,7 +56,7 @@ def parse_groups(data: bytes, source: Source) -> Contents:
         try:
             groups += mapped_groups({name.replace("_", ""): item for name, item in fields(entry).items()})
         except InputError as error:
-            source.reject_row(f"group {number}", error)
+            context.reject_row(f"group {number}", error)
     return Contents(groups=groups)
 
 
@@ -78,16 +72,14 @@ def mapped_groups(row: Mapping[str, Any]) -> Iterator[Group]:
     )
 
 
-def _each_entry(data: bytes, source: Source, use: _UseEntry) -> list[Group]:
+def _each_entry(data: bytes, context: ParseContext, use: _UseEntry) -> list[Group]:
     """A rank's file nests by step and section, a cluster's by members and step. Returns those members."""
-    document = load_json(_TIME_IN_EXPONENT_FORM.sub(rb'\1"\2"', to_utf8(data)))
-    if not isinstance(document, dict):
-        raise InputError("expected a JSON object")
+    document = load_json_object(_TIME_IN_EXPONENT_FORM.sub(rb'\1"\2"', to_utf8(data)))
     groups: dict[tuple[int, str], Group] = {}
-    for outer, inner in _objects(document, source):
-        for middle, entries in _objects(inner, source):
+    for outer, inner in _objects(document, context):
+        for middle, entries in _objects(inner, context):
             step, members = (outer, "") if outer.strip().lower().startswith("step") else (middle, outer)
-            for key, entry in _objects(entries, source):
+            for key, entry in _objects(entries, context):
                 if is_total(key):
                     continue
                 name, has_hash, digits = key.partition("@")
@@ -95,19 +87,19 @@ def _each_entry(data: bytes, source: Source, use: _UseEntry) -> list[Group]:
                     group = hash_key(digits) if has_hash else max(split_call_name(name[:256])[2], 0)
                     use(step_number(step), name, group, fields(entry))
                 except InputError as error:
-                    source.reject_row(key, error)
+                    context.reject_row(key, error)
                     continue
                 if members and (group, members) not in groups:
                     groups[group, members] = Group(key=group, ranks=tuple(sorted(rank_list(members))))
     return [group for group in groups.values() if group.ranks]
 
 
-def _objects(parent: dict[str, Any], source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+def _objects(parent: dict[str, Any], context: ParseContext) -> Iterator[tuple[str, dict[str, Any]]]:
     for key, value in parent.items():
         if isinstance(value, dict):
             yield key, value
         elif value not in (None, []):
-            source.reject_row(key, InputError("expected a JSON object"))
+            context.reject_row(key, InputError("expected a JSON object"))
 
 
 def _add_call(builder: PartBuilder, step: int, name: str, group: int, entry: dict[str, Any]) -> None:
@@ -122,28 +114,12 @@ def _add_call(builder: PartBuilder, step: int, name: str, group: int, entry: dic
         builder.add_link(name, group, None, transport, *_amounts(fields(traffic)))
 
 
-def _add_links(
-    builder_of: Callable[[int], PartBuilder], name: str, group: int, links: dict[str, Any]
-) -> None:
+def _add_links(builders: Builders, name: str, group: int, links: dict[str, Any]) -> None:
     for ends, entry in links.items():
-        source, _, target = ends.partition("-")
         traffic = fields(entry)
-        add_matrix_link(
-            builder_of, name, group, (source, target), traffic.get("transport type"), _amounts(traffic)
+        builders.add_link(
+            name, group, ends.partition("-")[::2], traffic.get("transport type"), *_amounts(traffic)
         )
-
-
-def add_matrix_link(
-    builder_of: Callable[[int], PartBuilder],
-    name: str,
-    group: int,
-    ends: tuple[Any, Any],
-    transport: Any,
-    amounts: tuple[Any, Any],
-) -> None:
-    source, target = (counter(end, 1 << 32) for end in ends)
-    if max(source, target) < MAX_RANKS:  # 4294967295 stands for no peer
-        builder_of(source).add_link(name, group, (source, target), transport, *amounts)
 
 
 def _amounts(traffic: dict[str, Any]) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.formats.exports.parts import Source
+from stream_svc.formats.exports.parts import ParseContext
 from stream_svc.formats.exports.sheets import column_name
 from stream_svc.model.columns import UNKNOWN, Columns
 from stream_svc.model.errors import InputError
@@ -62,14 +62,14 @@ class Database:
         return (value for (value,) in self._select(table, text))
 
     def each_row(
-        self, table: str, names: Collection[str], source: Source, use: Callable[[dict[str, Any]], None]
+        self, table: str, names: Collection[str], context: ParseContext, use: Callable[[dict[str, Any]], None]
     ) -> None:
         """A row that `use` refuses is reported, and costs only itself."""
         for number, values in enumerate(self.rows(table, *names), 1):
             try:
                 use(dict(zip(names, values, strict=True)))
             except InputError as error:
-                source.reject_row(f"row {number} of {table}", error)
+                context.reject_row(f"row {number} of {table}", error)
 
     def _stored(self, table: str, names: Collection[str]) -> dict[str, str]:
         """For those of the columns that the table has: their names in SQL."""

@@ -8,13 +8,12 @@ from stream_svc.formats.exports.builder import Builders, step_number
 from stream_svc.formats.exports.numbers import counter, is_absent, scaled, timestamp_ns
 from stream_svc.formats.exports.parts import (
     Contents,
+    ParseContext,
     Part,
-    Source,
     is_communication_kernel,
     split_call_name,
 )
 from stream_svc.formats.exports.sheets import Row, Sheet
-from stream_svc.formats.text import decode_text
 from stream_svc.formats.values import MAX_DEVICES
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
@@ -29,9 +28,9 @@ _OPTIONAL = ("stepid", "deviceid", "acceleratorcore", *_IDS)
 _ROWS_THAT_SHOW_ROUNDING = 12
 
 
-def parse_kernel_details(data: bytes, source: Source) -> Contents:
-    sheet = Sheet(decode_text(data), COLUMNS, _OPTIONAL)
-    builders = Builders(source.strings)
+def parse_kernel_details(data: bytes, context: ParseContext) -> Contents:
+    sheet = Sheet(data, COLUMNS, _OPTIONAL)
+    builders = Builders(context.strings)
 
     def add(row: Row) -> None:
         name, core = row["name"], row.get("acceleratorcore", "").upper()
@@ -50,11 +49,11 @@ def parse_kernel_details(data: bytes, source: Source) -> Contents:
             task_class = TaskClass.COMMUNICATION if communicates else TaskClass.COMPUTE
             builder.add_task(step, span, (name, "" if is_absent(core) else core), ids, task_class)
 
-    sheet.each_row(source, add)
-    parts = builders.by_device()
+    sheet.each_row(context, add)
+    parts = builders.parts()
     if any(map(_was_rounded, parts)):
         message = "start times are rounded to 10 us, as when a spreadsheet saves them; short gaps are lost"
-        source.stats.notices.append(Notice(source.path, "rounded_times", message))
+        context.stats.notices.append(Notice(context.path, "rounded_times", message))
     return Contents(parts)
 
 

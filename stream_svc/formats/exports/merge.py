@@ -27,16 +27,16 @@ _TITLES = {
 _SLACK_NS = 100_000
 
 
-class Merger:
+class PartMerger:
     """Takes files from the richest to the poorest, and keeps a part for each rank or device."""
 
     def __init__(self) -> None:
         self.parts: dict[str, Part] = {}
         self.groups: list[Group] = []
-        self.givers: dict[str, str] = {}  # the file that each table came from first
+        self.taken_from: dict[str, str] = {}  # the file that each table came from first
 
     def has_all(self, tables: Iterable[str]) -> bool:
-        return bool(tables) and all(table in self.givers for table in tables)
+        return bool(tables) and all(table in self.taken_from for table in tables)
 
     def add(self, contents: Contents, file_name: str) -> str:
         """Returns what was taken, in words; nothing if the file added nothing."""
@@ -49,7 +49,7 @@ class Merger:
                 slot = MAIN if part is busiest or part.info.device is None else f"device {part.info.device}"
             for table in _fill(self.parts.setdefault(slot, Part(peers_are_ranks=part.peers_are_ranks)), part):
                 taken[table] += len(getattr(part, table))
-                self.givers.setdefault(table, file_name)
+                self.taken_from.setdefault(table, file_name)
         self.groups += contents.groups
         counts = {_TITLES[table]: count for table, count in taken.items() if _TITLES[table]}
         counts["groups"] = len({group.key for group in contents.groups})

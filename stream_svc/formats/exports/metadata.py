@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from stream_svc.formats.text import load_json
+from stream_svc.formats.text import load_json, load_json_object
 from stream_svc.formats.values import fields, label, rank_list, rank_number, whole_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, LayoutHint, RankInfo, group_key
+from stream_svc.model.ranks import rank_in_name
 from stream_svc.model.text import clipped
 
 # Bytes of one of these files. Each group of 100,000 ranks adds about 1 MB.
@@ -38,12 +39,7 @@ class Metadata:
 
 def parse_metadata(data: bytes) -> Metadata:
     """From the bytes of `profiler_metadata.json`."""
-    return metadata_from(_load_object(data))
-
-
-def parse_profiler_info(data: bytes, file_name: str = "") -> Metadata:
-    """From the bytes of `profiler_info_<rank>.json`."""
-    return profiler_info_from(_load_object(data), file_name)
+    return _metadata(load_json_object(data))
 
 
 def metadata_from_rows(rows: Iterable[tuple[Any, ...]]) -> Metadata:
@@ -52,10 +48,10 @@ def metadata_from_rows(rows: Iterable[tuple[Any, ...]]) -> Metadata:
     for name, value in rows:
         with contextlib.suppress(InputError):  # some values are plain text
             document[name] = load_json(str(value).encode())
-    return metadata_from(document)
+    return _metadata(document)
 
 
-def metadata_from(document: Any) -> Metadata:
+def _metadata(document: Any) -> Metadata:
     members = fields(document)
     arguments = fields(members.get("distributed_args"))
     rank = rank_number(arguments.get("rank"))
@@ -84,10 +80,10 @@ def metadata_from(document: Any) -> Metadata:
     return Metadata(info=info, groups=groups)
 
 
-def profiler_info_from(document: Any, file_name: str) -> Metadata:
-    members = fields(document)
-    named = INFO_NAME.fullmatch(file_name)
-    rank = rank_number(named[1]) if named else None
+def parse_profiler_info(data: bytes, file_name: str = "") -> Metadata:
+    """From the bytes of `profiler_info_<rank>.json`."""
+    members = fields(load_json_object(data))
+    rank = rank_in_name(file_name) if INFO_NAME.fullmatch(file_name) else None
     if rank is None:
         rank = rank_number(members.get("rank_id"))
     settings = fields(fields(members.get("config")).get("experimental_config"))
@@ -100,10 +96,3 @@ def _layout(arguments: dict[str, Any]) -> LayoutHint | None:
     if not (sizes["tp"] and sizes["pp"]):
         return None
     return msgspec.convert({axis: size for axis, size in sizes.items() if size}, LayoutHint)
-
-
-def _load_object(data: bytes) -> dict[str, Any]:
-    document = load_json(data)
-    if not isinstance(document, dict):
-        raise InputError("expected a JSON object")
-    return document

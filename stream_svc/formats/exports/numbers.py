@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Literal
 
+from stream_svc.formats.values import quoted, whole_number
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.errors import InputError
-from stream_svc.model.text import clipped
 
 # Significant digits that an epoch time needs to be right to 10 us. Spreadsheets keep just this many.
 _TIMESTAMP_DIGITS = 15
@@ -52,7 +52,7 @@ def plain_number(value: Any, mark: DecimalMark | None = None) -> str:
         text = text.replace(grouped[1], "")
     text = text.replace(",", ".")
     if not _PLAIN.fullmatch(text):
-        raise InputError(f"{clipped(str(value), 40)!r} is not a number")
+        raise InputError(f"{quoted(value)!r} is not a number")
     return text
 
 
@@ -60,7 +60,7 @@ def scaled(value: Any, scale: int) -> int:
     """A duration or a size in base units."""
     result = float(plain_number(value)) * scale
     if not 0 <= result < MAX_TIME:
-        raise InputError(f"{clipped(str(value), 40)!r} is out of range")
+        raise InputError(f"{quoted(value)!r} is out of range")
     return round(result)
 
 
@@ -82,7 +82,6 @@ def timestamp_ns(microseconds: Any) -> int:
 
 def counter(value: Any, below: int = 1 << 31) -> int:
     """A step, rank or other id, which may be written `13.0`."""
-    result = float(plain_number(value))
-    if not (0 <= result < below and result.is_integer()):
-        raise InputError(f"{clipped(str(value), 40)!r} is not a whole number from 0 to {below - 1}")
-    return int(result)
+    if (result := whole_number(plain_number(value), below)) is None:
+        raise InputError(f"{quoted(value)!r} is not a whole number from 0 to {below - 1}")
+    return result

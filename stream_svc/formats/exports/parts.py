@@ -44,7 +44,7 @@ _COMMUNICATION_KERNEL = re.compile(r"^(hcom|hccl)|^aiv_?(kernel|all|reduce_?sc|b
 
 
 @dataclass
-class Source:
+class ParseContext:
     """Where parsers put their strings and complaints. The files of one export take turns as its `path`."""
 
     path: str

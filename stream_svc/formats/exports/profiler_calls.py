@@ -6,8 +6,8 @@ import numpy as np
 
 from stream_svc.formats.exports.parts import (
     LINKS,
+    ParseContext,
     Part,
-    Source,
     group_keys,
     link_type,
     look_up,
@@ -26,9 +26,11 @@ from stream_svc.model.ops import Op
 _MAX_COUNT = 1 << 40
 
 
-def add_calls(part: Part, tables: ProfilerTables, tasks: Columns, calls: Columns, source: Source) -> None:
-    names, strings = tables.names, source.strings
-    groups = {number: _group(tables, calls, number, source) for number in group_keys(calls["groupName"])}
+def add_calls(
+    part: Part, tables: ProfilerTables, tasks: Columns, calls: Columns, context: ParseContext
+) -> None:
+    names, strings = tables.names, context.strings
+    groups = {number: _group(tables, calls, number, context) for number in group_keys(calls["groupName"])}
     split = list(map(split_call_name, map(names.get, calls["opName"].tolist(), itertools.repeat(""))))
     op_types, ops, _, indexes, runs = zip(*split, strict=True) if split else [()] * 5
     type_numbers = {op_type: strings.number(op_type) for op_type in dict.fromkeys(op_types)}
@@ -52,10 +54,10 @@ def add_calls(part: Part, tables: ProfilerTables, tasks: Columns, calls: Columns
     part.groups += groups.values()
 
 
-def _group(tables: ProfilerTables, calls: Columns, number: int, source: Source) -> Group:
+def _group(tables: ProfilerTables, calls: Columns, number: int, context: ParseContext) -> Group:
     name = tables.names.get(number)
     if name is None:  # the number means nothing outside this file
-        return Group(key=group_key(f"{source.path} {number}"))
+        return Group(key=group_key(f"{context.path} {number}"))
     size = int(within(calls["rankSize"][calls["groupName"] == number], MAX_RANKS + 1).max())
     is_hash = name.isascii() and name.isdigit() and len(name) > 12 and int(name) < 1 << 64
     key = int(name) if is_hash else group_key(name)

@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.formats.exports.database import Database
 from stream_svc.formats.exports.metadata import metadata_from_rows
-from stream_svc.formats.exports.parts import Contents, Part, Source, distinct, look_up
+from stream_svc.formats.exports.parts import Contents, ParseContext, Part, distinct, look_up
 from stream_svc.formats.exports.profiler_calls import add_calls
 from stream_svc.formats.exports.profiler_tables import load_tables, within
 from stream_svc.formats.exports.profiler_tasks import step_marks, task_rows
@@ -29,14 +29,14 @@ def is_finished(database: Database) -> bool:
     return database.has("STRING_IDS")
 
 
-def parse_profiler_db(database: Database, source: Source) -> Contents:
+def parse_profiler_db(database: Database, context: ParseContext) -> Contents:
     if not is_finished(database):
         message = (
             "it has no STRING_IDS, so its calls have no names and cannot be compared with other ranks'; "
             "msMonitor writes that table when it is stopped, and never if it is killed"
         )
-        source.stats.notices.append(Notice(source.path, "unnamed_records", message))
-    tables = load_tables(database, source)
+        context.stats.notices.append(Notice(context.path, "unnamed_records", message))
+    tables = load_tables(database, context)
     metadata = metadata_from_rows(database.rows("META_DATA", "name", "value"))
     ranks = {
         device_number(device): rank_number(rank)
@@ -64,7 +64,7 @@ def parse_profiler_db(database: Database, source: Source) -> Contents:
             tasks=task_rows(tables, tasks),
             step_marks=step_marks(tables, tasks, calls),
         )
-        add_calls(part, tables, tasks, calls, source)
+        add_calls(part, tables, tasks, calls, context)
         parts.append(part)
     return Contents(parts)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_svc.formats.exports.database import Database
-from stream_svc.formats.exports.parts import Source, distinct, look_up, mapped
+from stream_svc.formats.exports.parts import ParseContext, distinct, look_up, mapped
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Strings
 from stream_svc.model.errors import InputError
@@ -50,9 +50,9 @@ class ProfilerTables:
         return found
 
 
-def load_tables(database: Database, source: Source) -> ProfilerTables:
-    tasks = _timed(database, source, "TASK", *_TASK)
-    calls = _timed(database, source, "COMMUNICATION_OP", *_CALL)
+def load_tables(database: Database, context: ParseContext) -> ProfilerTables:
+    tasks = _timed(database, context, "TASK", *_TASK)
+    calls = _timed(database, context, "COMMUNICATION_OP", *_CALL)
     kernels = database.integers("COMPUTE_TASK_INFO", "globalTaskId", "name")
     members = database.integers("COMMUNICATION_TASK_INFO", *_MEMBER, *_TRAFFIC)
     for place in ("srcRank", "dstRank"):
@@ -62,8 +62,8 @@ def load_tables(database: Database, source: Source) -> ProfilerTables:
     named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], members["taskType"]]
     named += [members["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
     names = _names(database, distinct(np.concatenate(named)))
-    first_string = len(source.strings.values)
-    source.strings = Strings([*source.strings.values, *names.values()])
+    first_string = len(context.strings.values)
+    context.strings = Strings([*context.strings.values, *names.values()])
     if not len(steps["id"]):
         steps = _marked_steps(markers, names)
     return ProfilerTables(
@@ -92,13 +92,13 @@ def _has_span(columns: Columns) -> Mask:
     return (starts > 0) & (starts <= ends) & (ends < MAX_TIME)
 
 
-def _timed(database: Database, source: Source, table: str, *names: str) -> Columns:
+def _timed(database: Database, context: ParseContext, table: str, *names: str) -> Columns:
     columns = database.integers(table, "startNs", "endNs", *names)
     valid = _has_span(columns)
     if valid.all():
         return columns
     error = InputError("its start or end is missing, or it ends before it starts")
-    source.reject_row(f"row {valid.argmin() + 1} of {table}", error, int((~valid).sum()))
+    context.reject_row(f"row {valid.argmin() + 1} of {table}", error, int((~valid).sum()))
     return columns.where(valid)
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from stream_svc.formats.exports.numbers import DecimalMark, decimal_mark, plain_number
-from stream_svc.formats.exports.parts import Source
+from stream_svc.formats.exports.parts import ParseContext
+from stream_svc.formats.text import decode_text, why_not_text
 from stream_svc.model.errors import InputError
 
 # Characters in a line. The shapes of an operator with a thousand inputs take about 50,000.
@@ -56,11 +57,13 @@ def find_header(text: str, required: Collection[str]) -> Header | None:
 class Sheet:
     """The wanted columns of a table. `required` maps each name that must be there to its usual title."""
 
-    def __init__(self, text: str, required: dict[str, str], optional: Collection[str]) -> None:
+    def __init__(self, data: bytes, required: dict[str, str], optional: Collection[str]) -> None:
+        text = decode_text(data)
         header = find_header(text, required)
         if header is None:
             titles = ", ".join(required.values())
-            raise InputError(f"no header in the first {MAX_TITLE_LINES} lines has the columns {titles}")
+            cause = f"no header in the first {MAX_TITLE_LINES} lines has the columns {titles}"
+            raise InputError(why_not_text(data) or cause)
         self._text = text
         self._header = header
         self._places = {
@@ -71,14 +74,14 @@ class Sheet:
         self._last_place = max(self._places.values())
         self._marks = self._decimal_marks()
 
-    def each_row(self, source: Source, use: Callable[[Row], None]) -> None:
+    def each_row(self, context: ParseContext, use: Callable[[Row], None]) -> None:
         """A row that cannot be split, or that `use` refuses, is reported and costs only itself."""
         for number, line in self._body():
             try:
                 if row := self._row(line):
                     use(self._with_points(row))
             except InputError as error:
-                source.reject_row(f"line {number}", error)
+                context.reject_row(f"line {number}", error)
 
     def _body(self) -> Iterator[tuple[int, str]]:
         return itertools.dropwhile(lambda numbered: numbered[0] <= self._header.line, _lines(self._text))

@@ -6,10 +6,9 @@ from typing import Any
 
 from stream_svc.formats.exports.builder import OPTIONAL_TOTAL_COLUMNS, TOTAL_COLUMNS, Builders
 from stream_svc.formats.exports.numbers import counter
-from stream_svc.formats.exports.parts import Contents, Source
+from stream_svc.formats.exports.parts import Contents, ParseContext
 from stream_svc.formats.exports.sheets import Sheet
-from stream_svc.formats.text import decode_text
-from stream_svc.formats.values import device_number, rank_list, rank_number
+from stream_svc.formats.values import rank_list, rank_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, group_key
 from stream_svc.model.text import clipped
@@ -54,16 +53,16 @@ class ClusterSteps:
         ]
 
 
-def parse_step_trace(data: bytes, source: Source) -> Contents:
-    sheet = Sheet(decode_text(data), COLUMNS, OPTIONAL_COLUMNS)
-    builders = Builders(source.strings)
-    sheet.each_row(source, lambda row: builders[device_number(row.get("deviceid"))].add_totals(row))
-    return Contents(builders.by_device())
+def parse_step_trace(data: bytes, context: ParseContext) -> Contents:
+    sheet = Sheet(data, COLUMNS, OPTIONAL_COLUMNS)
+    builders = Builders(context.strings)
+    sheet.each_row(context, builders.add_device_totals)
+    return Contents(builders.parts())
 
 
-def parse_cluster_step_trace(data: bytes, source: Source) -> Contents:
-    sheet = Sheet(decode_text(data), CLUSTER_COLUMNS, OPTIONAL_COLUMNS)
-    builders = Builders(source.strings)
+def parse_cluster_step_trace(data: bytes, context: ParseContext) -> Contents:
+    sheet = Sheet(data, CLUSTER_COLUMNS, OPTIONAL_COLUMNS)
+    builders = Builders(context.strings, of_cluster=True)
     steps = ClusterSteps(builders)
-    sheet.each_row(source, steps.add)
-    return Contents(builders.by_rank(), steps.stages())
+    sheet.each_row(context, steps.add)
+    return Contents(builders.parts(), steps.stages())

@@ -23,7 +23,7 @@ _CHECKED_STAGES = {("Before", "SplitReshape"), ("After", "MergeViewAssemble")}
 _GRAPH_KEY = re.compile(r'"(?:\w*funcmagic|func_magicname|opmagic|ioperands|rawtensors?)"\s*:')
 
 
-class _Tensor(msgspec.Struct, gc=False):
+class _DumpedTensor(msgspec.Struct, gc=False):
     magic: int
     shape: Annotated[tuple[_Coordinate, ...], msgspec.Meta(max_length=MAX_RANK)]
     dynvalidshape: list[Any] | None = None
@@ -42,7 +42,7 @@ class _Operation(msgspec.Struct, gc=False):
 class _Function(msgspec.Struct):
     func_magicname: str = ""
     funcmagic: int = 0
-    tensors: list[_Tensor] | None = None
+    tensors: list[_DumpedTensor] | None = None
     operations: list[_Operation] | None = None
 
 
@@ -96,7 +96,7 @@ def _tensors(function: _Function) -> list[Tensor]:
     return [Tensor(magic, each) for magic, each in producers.items()]
 
 
-def _producer(operation: _Operation, tensors: dict[int, _Tensor]) -> Producer:
+def _producer(operation: _Operation, tensors: dict[int, _DumpedTensor]) -> Producer:
     if operation.opcode != "ASSEMBLE":
         return Producer(opmagic=operation.opmagic, is_assemble=False)
     if not operation.ioperands or operation.ioperands[0] not in tensors:

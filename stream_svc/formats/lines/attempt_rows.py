@@ -31,7 +31,7 @@ MAX_LANE_LAG_NS = 90 * 10**9
 MAX_LANES = 8
 
 
-class HeldRows(Shape):
+class UnreleasedRows(Shape):
     """Each field has the name that its table has in an `Activity`."""
 
     tasks: Annotated[list[Rows], TASKS] = []
@@ -46,7 +46,7 @@ class HeldRows(Shape):
         return sum(map(len, self.tasks + self.collectives + self.step_marks))
 
 
-TABLES = tables_of(HeldRows)
+TABLES = tables_of(UnreleasedRows)
 
 
 class AttemptRows(Shape, kw_only=True):
@@ -55,7 +55,7 @@ class AttemptRows(Shape, kw_only=True):
     declared: bool = False  # by a line that describes the rank
     order: int = UNORDERED  # its place among its rank's attempts, fixed by its first row
     changed: bool = msgspec.field(default=True, name="news")  # there is something to report besides rows
-    held: HeldRows = msgspec.field(default_factory=HeldRows)
+    held: UnreleasedRows = msgspec.field(default_factory=UnreleasedRows)
     lanes: dict[str, tuple[int, int]] = {}  # the first and the latest time in each
     heard_ns: int = 0  # when its last rows were written, on the reader's clock
     latest_ns: int | None = None

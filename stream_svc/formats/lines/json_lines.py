@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stream_svc.formats.text import load_irregular_json, to_utf8
+from stream_svc.formats.text import TOO_DEEP, load_irregular_json, to_utf8
 from stream_svc.formats.values import nanoseconds
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import clipped
@@ -45,7 +45,7 @@ def load_object(line: bytes) -> Fields | None:
         except msgspec.DecodeError:
             value = load_irregular_json(line, parse_float=Decimal)
     except RecursionError:
-        raise InputError("JSON is nested deeper than can be read") from None
+        raise InputError(TOO_DEEP) from None
     except (ValueError, InvalidOperation):
         raise InputError("not valid JSON; each line must hold one whole object") from None
     return plain_keys(value)

@@ -23,6 +23,7 @@ from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Rows
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, RankInfo
+from stream_svc.model.ranks import mapped_rank
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
 
@@ -193,8 +194,7 @@ class MsMonitorParser(LineParser):
             return
         attempt.describe(RankInfo(device=device))
         if attempt.info.rank is None:
-            keys = (f"{self._node}:{device}", *reversed(PurePath(source).parent.parts), str(device))
-            rank = next((self._rank_map[key] for key in keys if key in self._rank_map), None)
+            rank = mapped_rank(self._rank_map, PurePath(source), device, self._node)
             attempt.describe(RankInfo(rank=rank))
             if rank is None:
                 message = "its name holds no rank; set RANK in the job, or give --rank-map"

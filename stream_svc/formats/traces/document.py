@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from stream_svc.formats.text import to_utf8
-from stream_svc.formats.values import rank_number
-
-_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
+from stream_svc.model.ranks import mapped_rank, rank_in_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,12 +16,11 @@ class Document:
     origin: str
     rank_map: Mapping[str, int] = field(default_factory=dict)
 
-    def rank_from_path(self) -> int | None:
-        """From `rank3` or the like in the file's name, else from a folder that the rank map names."""
+    def rank(self, device: str | None = None, node: str | None = None) -> int | None:
+        """For a file that states none: from its name, else from the rank map."""
         path = PurePath(self.path)
-        if named := _RANK_IN_NAME.search(path.name):
-            return rank_number(named[1])
-        return next((self.rank_map[part] for part in reversed(path.parts) if part in self.rank_map), None)
+        named = rank_in_name(path.name)
+        return mapped_rank(self.rank_map, path, device, node) if named is None else named
 
 
 def object_keys(head: bytes) -> set[bytes]:

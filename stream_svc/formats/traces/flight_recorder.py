@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from stream_svc.formats.lines.spellings import frame_texts
 from stream_svc.formats.text import load_json
 from stream_svc.formats.traces.document import Document, object_keys
 from stream_svc.formats.traces.plain_pickle import load_plain
-from stream_svc.formats.traces.pytorch import NO_GROUP, WORLD, byte_count, elements, keys, process_group, text
-from stream_svc.formats.values import nanoseconds, number, rank_number, whole_number
+from stream_svc.formats.traces.pytorch import NO_GROUP, WORLD, byte_count, elements, process_group, text
+from stream_svc.formats.values import nanoseconds, number, number_or_unknown, rank_number, whole_number
 from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, UNTIMED, Activity, Stack
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.errors import InputError
@@ -35,7 +37,7 @@ _NUMBERED_NAME = re.compile(r"(?<!\d)(\d{1,9})(\.[a-z]+)*$", re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
-class _Entry:
+class _DumpEntry:
     name: str
     op: Op
     group: str
@@ -96,7 +98,7 @@ def _members(value: Any) -> dict[str, Any]:
 
 
 def _rank(document: Document, stats: ReadStats) -> int | None:
-    rank = document.rank_from_path()
+    rank = document.rank()
     if rank is None and (numbered := _NUMBERED_NAME.search(PurePath(document.path).name)):
         rank = rank_number(numbered[1])
     if rank is None:
@@ -122,7 +124,7 @@ def _with_member(group: Group, rank: int | None) -> Group:
     return group if group.whole or rank is None else Group(key=group.key, ranks=(rank,))
 
 
-def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: ReadStats) -> list[_Entry]:
+def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: ReadStats) -> list[_DumpEntry]:
     if len(listed) > MAX_ENTRIES:
         raise InputError(f"has over {MAX_ENTRIES:,} entries")
     entries, shapes = [], 0
@@ -142,7 +144,7 @@ def _entries(listed: list[Any], groups: dict[str, Group], path: str, stats: Read
     return [entry for _, entry in sorted(entries, key=lambda pair: pair[0])]
 
 
-def _entry(fields: dict[str, Any], groups: dict[str, Group]) -> _Entry:
+def _entry(fields: dict[str, Any], groups: dict[str, Group]) -> _DumpEntry:
     created = fields.get("time_created_ns")
     created_ns = nanoseconds("time_created_ns", text(created) if isinstance(created, str) else created)
     if not 0 <= created_ns < 1 << 62:
@@ -158,15 +160,14 @@ def _entry(fields: dict[str, Any], groups: dict[str, Group]) -> _Entry:
     elif op == Op.BATCH_SEND_RECV and "is_p2p" in fields and not _flag(fields["is_p2p"]):
         op = Op.OTHER  # a batch of collectives
     key = "p2p_seq_id" if op in POINT_TO_POINT else "collective_seq_id"
-    seq = whole_number(fields.get(key, fields.get("seq_id")), _MAX_NUMBER)
     duration = number(fields.get("duration_ms"))
     count = max(elements(fields.get("input_sizes")), elements(fields.get("output_sizes")))
     types = fields.get("input_dtypes") or fields.get("output_dtypes")
-    return _Entry(
+    return _DumpEntry(
         name=name,
         op=op,
         group=group,
-        seq=UNKNOWN if seq is None else seq,
+        seq=number_or_unknown(fields.get(key, fields.get("seq_id")), _MAX_NUMBER),
         created_ns=created_ns,
         duration_ns=round(duration * 1e6) if duration and 0 < duration < _MAX_DURATION_MS else None,
         state=text(fields.get("state")).lower(),
@@ -181,13 +182,13 @@ def _flag(value: Any) -> bool:
     return text(value).lower() in ("true", "1")
 
 
-def _settled(entries: list[_Entry]) -> list[_Entry]:
+def _settled(entries: list[_DumpEntry]) -> list[_DumpEntry]:
     """Decide which have finished, and leave out the entries that only wrap a batch of others."""
     # A call that timed out is retired too. That shows only where finished calls have a state of their own.
     has_states = any(entry.state in ("completed", "started") for entry in entries)
     went_on: set[str] = set()  # groups with a later call that finished
-    kept: list[_Entry] = []
-    batch: _Entry | None = None
+    kept: list[_DumpEntry] = []
+    batch: _DumpEntry | None = None
     for entry in reversed(entries):
         # The calls of a batch stay `scheduled` for ever; the entry after them has their state.
         unwatched = entry.state == "scheduled" and not entry.retired
@@ -205,7 +206,7 @@ def _settled(entries: list[_Entry]) -> list[_Entry]:
     return kept[::-1]
 
 
-def _rows(entries: list[_Entry], groups: dict[str, Group], strings: Strings) -> Rows:
+def _rows(entries: list[_DumpEntry], groups: dict[str, Group], strings: Strings) -> Rows:
     starts, ends, free_ns = [], [], dict[str, int]()
     for entry in entries:
         start, end = entry.created_ns, UNTIMED if entry.finished else IN_FLIGHT
@@ -219,7 +220,7 @@ def _rows(entries: list[_Entry], groups: dict[str, Group], strings: Strings) -> 
         len(entries),
         start_ns=starts,
         end_ns=ends,
-        group=keys(group_key(entry.group) if entry.group else NO_GROUP for entry in entries),
+        group=np.array([group_key(entry.group) if entry.group else NO_GROUP for entry in entries], np.uint64),
         # The numbers of sends and receives differ between peers, and only tell unfinished ones apart.
         seq=[UNKNOWN if entry.finished and entry.op in POINT_TO_POINT else entry.seq for entry in entries],
         bytes=[entry.bytes for entry in entries],
@@ -230,7 +231,7 @@ def _rows(entries: list[_Entry], groups: dict[str, Group], strings: Strings) -> 
     )
 
 
-def _peer(entry: _Entry, group: Group | None) -> int:
+def _peer(entry: _DumpEntry, group: Group | None) -> int:
     """The entry's name gives the peer's place in the group."""
     named = _PEER.search(entry.name)
     place = rank_number(named[1]) if named else None
@@ -241,7 +242,7 @@ def _peer(entry: _Entry, group: Group | None) -> int:
     return place if group.role == WORLD else UNKNOWN
 
 
-def _stack(entries: list[_Entry]) -> Stack | None:
+def _stack(entries: list[_DumpEntry]) -> Stack | None:
     """From where the oldest unfinished call was launched."""
     oldest = next((entry for entry in entries if not entry.finished), None)
     if oldest is None or not oldest.frames:

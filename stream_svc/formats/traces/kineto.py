@@ -2,7 +2,6 @@
 
 import bisect
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from stream_svc.formats.traces.document import Document, object_keys
@@ -12,11 +11,10 @@ from stream_svc.formats.traces.pytorch import (
     NO_GROUP,
     byte_count,
     elements,
-    keys,
     process_group,
     text,
 )
-from stream_svc.formats.values import fields, label, rank_list, rank_number, whole_number
+from stream_svc.formats.values import fields, label, number_or_unknown, rank_list, rank_number, whole_number
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, Activity, TaskClass
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
@@ -32,18 +30,6 @@ _ALGORITHM = re.compile(r"_(RING|TREE|NVLS_TREE|NVLS|COLLNET_DIRECT|COLLNET_CHAI
 _OWN_KEYS = {b"schemaversion", b"deviceproperties", b"distributedinfo", b"basetimenanoseconds"}
 
 
-@dataclass
-class _Call:
-    span: Span
-    name: str
-    group: int
-    count: int
-    bytes: int
-    seq: int = UNKNOWN
-    peer: int = UNKNOWN
-    algorithm: str | None = None
-
-
 def recognises(head: bytes) -> bool:
     found = object_keys(head)
     marks = len(found & _OWN_KEYS) + (b"external id" in head.lower() if b"traceevents" in found else 0)
@@ -53,10 +39,9 @@ def recognises(head: bytes) -> bool:
 def parse(document: Document) -> Reading:
     stats, strings = ReadStats(), Strings()
     trace = load_trace(document.data, document.path, stats)
-    groups = _Groups(trace.distributed)
-    calls = sorted(
-        [*_nccl_calls(trace, groups), *_gloo_calls(trace, groups)], key=lambda call: call.span.start_ns
-    )
+    groups = _ProcessGroups(trace.distributed)
+    on_host = _gloo_calls(trace, groups, strings)
+    calls = COLLECTIVES.join([*_nccl_calls(trace, groups, strings), *on_host])
     info = RankInfo(
         rank=_rank(trace, document),
         world_size=whole_number(trace.distributed.get("world_size"), MAX_RANKS + 1) or None,
@@ -69,17 +54,16 @@ def parse(document: Document) -> Reading:
         strings=strings.values,
         groups=list(groups.by_name.values()),
         tasks=_task_rows(trace.device, strings),
-        collectives=_call_rows(calls, strings),
+        collectives=calls[calls["start_ns"].argsort(kind="stable")],
         step_marks=_step_rows(trace.host),
         ended=True,
     )
-    on_host = sum(call.span.category != "kernel" for call in calls)
-    stats.records["event"] += len(activity.tasks) + on_host + len(activity.step_marks)
+    stats.records["event"] += len(activity.tasks) + len(on_host) + len(activity.step_marks)
     stats.notices += _notices(document.path, trace, activity)
     return Reading(activities=[activity], stats=stats)
 
 
-class _Groups:
+class _ProcessGroups:
     def __init__(self, distributed: dict[str, Any]) -> None:
         self.by_name: dict[str, Group] = {}
         config = distributed.get("pg_config")
@@ -106,7 +90,7 @@ def _is_nccl(span: Span) -> bool:
     return span.category == "kernel" and "nccl" in span.name.lower()
 
 
-def _nccl_calls(trace: Trace, groups: _Groups) -> list[_Call]:
+def _nccl_calls(trace: Trace, groups: _ProcessGroups, strings: Strings) -> list[Rows]:
     kernels = [(span, span.args) for span in trace.device if _is_nccl(span)]
     unnamed = any("collective name" not in args for _, args in kernels)
     requests = _requests(trace) if unnamed else {}
@@ -116,21 +100,19 @@ def _nccl_calls(trace: Trace, groups: _Groups) -> list[_Call]:
         requested = requests.get(text(args.get("correlation")))
         name = text(args.get("collective name")) or requested or text(span.name).split("(")[0]
         op = parse_op(name)
-        count = max(_number(args.get(key), MAX_ELEMENTS) for key in ("in msg nelems", "out msg nelems"))
+        count = max(
+            number_or_unknown(args.get(key), MAX_ELEMENTS) for key in ("in msg nelems", "out msg nelems")
+        )
         algorithm = _ALGORITHM.search(span.name) if parse_op(text(span.name)) == op else None
         peer = {Op.SEND: args.get("dst rank"), Op.RECEIVE: args.get("src rank")}.get(op)
-        calls.append(
-            _Call(
-                span,
-                name,
-                groups.key_for(args),
-                count,
-                byte_count(count, text(args.get("dtype"))),
-                seq=UNKNOWN if op in POINT_TO_POINT else _number(args.get("seq"), MAX_ELEMENTS),
-                peer=_number(peer, MAX_RANKS),
-                algorithm=algorithm[1] if algorithm else None,
-            )
+        call = _call(span, name, strings, group=groups.key_for(args), count=count)
+        call["bytes"], call["peer"] = (
+            byte_count(count, text(args.get("dtype"))),
+            number_or_unknown(peer, MAX_RANKS),
         )
+        call["seq"] = UNKNOWN if op in POINT_TO_POINT else number_or_unknown(args.get("seq"), MAX_ELEMENTS)
+        call["algorithm"] = strings.number(algorithm and algorithm[1])
+        calls.append(call)
     return calls
 
 
@@ -150,7 +132,7 @@ def _requests(trace: Trace) -> dict[str, str]:
     return requests
 
 
-def _gloo_calls(trace: Trace, groups: _Groups) -> list[_Call]:
+def _gloo_calls(trace: Trace, groups: _ProcessGroups, strings: Strings) -> list[Rows]:
     calls = []
     for span in (span for span in trace.host if span.name.startswith("gloo:")):
         args, name = span.args, text(span.name)
@@ -159,29 +141,13 @@ def _gloo_calls(trace: Trace, groups: _Groups) -> list[_Call]:
         if parse_op(name) in (Op.ALL_GATHER, Op.GATHER):  # the input is one rank's share
             whole = count * groups.only.size if groups.only and groups.only.size else UNKNOWN
         size = byte_count(whole, text(types[0])) if isinstance(types, list) and types else UNKNOWN
-        calls.append(_Call(span, name, groups.key_for(args), count, size))
+        calls.append(_call(span, name, strings, group=groups.key_for(args), count=count, bytes=size))
     return calls
 
 
-def _number(value: Any, below: int) -> int:
-    number = whole_number(value, below)
-    return UNKNOWN if number is None else number
-
-
-def _call_rows(calls: list[_Call], strings: Strings) -> Rows:
-    return COLLECTIVES.rows(
-        len(calls),
-        start_ns=[call.span.start_ns for call in calls],
-        end_ns=[call.span.end_ns for call in calls],
-        group=keys(call.group for call in calls),
-        seq=[call.seq for call in calls],
-        bytes=[call.bytes for call in calls],
-        count=[call.count for call in calls],
-        peer=[call.peer for call in calls],
-        algorithm=[strings.number(call.algorithm) for call in calls],
-        op_type=[strings.number(call.name) for call in calls],
-        op=[parse_op(call.name) for call in calls],
-    )
+def _call(span: Span, name: str, strings: Strings, **columns: int) -> Rows:
+    columns |= {"op_type": strings.number(name), "op": parse_op(name)}
+    return COLLECTIVES.rows(1, start_ns=span.start_ns, end_ns=span.end_ns, **columns)
 
 
 def _task_rows(spans: list[Span], strings: Strings) -> Rows:
@@ -196,7 +162,7 @@ def _task_rows(spans: list[Span], strings: Strings) -> Rows:
         end_ns=[span.end_ns for span in spans],
         name=[strings.number(text(span.name)) for span in spans],
         task_type=[strings.number(span.category) for span in spans],
-        stream=[_number(span.thread, 1 << 31) for span in spans],
+        stream=[number_or_unknown(span.thread, 1 << 31) for span in spans],
         task_class=[task_class(span) for span in spans],
     )
 
@@ -213,12 +179,8 @@ def _step_rows(host: list[Span]) -> Rows:
 
 def _rank(trace: Trace, document: Document) -> int | None:
     rank = rank_number(trace.distributed.get("rank"))
-    if rank is None:
-        rank = document.rank_from_path()
-    if rank is None and trace.device:
-        device = text(trace.device[0].args.get("device"))
-        rank = document.rank_map.get(f"{text(trace.host_name)}:{device}", document.rank_map.get(device))
-    return rank
+    device = text(trace.device[0].args.get("device")) if trace.device else None
+    return document.rank(device, text(trace.host_name)) if rank is None else rank
 
 
 def _notices(path: str, trace: Trace, activity: Activity) -> list[Notice]:

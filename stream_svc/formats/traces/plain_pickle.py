@@ -24,7 +24,7 @@ _MARKED = {"APPENDS", "SETITEMS", "TUPLE", "LIST", "DICT"}
 
 def load_plain(data: bytes) -> Any:
     """The value. Its parts may be shared or circular, so walk it only to a fixed depth."""
-    machine = _Machine()
+    machine = _Unpickler()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
             if count > MAX_INSTRUCTIONS:
@@ -37,7 +37,7 @@ def load_plain(data: bytes) -> Any:
         raise InputError("the pickle is damaged or cut short") from None
 
 
-class _Machine:
+class _Unpickler:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self._marks: list[int] = []

@@ -2,13 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from stream_svc.formats.values import rank_list, whole_number
-from stream_svc.model.columns import UNKNOWN, Rows
+from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import Group, group_key
 from stream_svc.model.text import MAX_NAME_CHARS, clipped
 
@@ -66,11 +63,6 @@ def process_group(name: str, description: str, members: Any) -> Group:
     axis = _MESH_AXIS.fullmatch(description)
     role = axis[1] if axis else _ROLES.get(description.upper().replace("_GROUP", "").removesuffix("_GLOO"))
     return Group(key=group_key(name), name=name, role=role, ranks=ranks, size=len(ranks) or None)
-
-
-def keys(group_keys: Iterable[int]) -> Rows:
-    """A column of them. From a list, NumPy would make floats of a mix of small and large numbers."""
-    return np.fromiter(group_keys, np.uint64)
 
 
 def elements(shapes: Any) -> int:

@@ -2,14 +2,10 @@
 
 import contextlib
 import functools
-import os
-import re
 import shutil
 import sqlite3
-import stat
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from stream_svc.formats.exports.database import Database
@@ -17,63 +13,44 @@ from stream_svc.formats.exports.recognise import (
     HEAD_BYTES,
     SQLITE_MAGIC,
     TIMELINE,
-    Format,
+    ExportFormat,
     database_format,
     format_by_name,
     text_format,
 )
 from stream_svc.model.errors import InputError
+from stream_svc.sources.files.content import cause_of, read_head, read_whole
+from stream_svc.sources.files.listing import Stamp, stamp_of
 
 # Bytes of a text file, which is held whole. Ten steps of a large model give a tenth of this.
 MAX_TEXT_BYTES = 1 << 30
 
 # Where SQLite keeps what a writer has not yet put into the database.
 _JOURNALS = ("-wal", "-journal")
-# Copying tools write under such names and rename at the end; spreadsheets lock with them.
-_TEMPORARY = re.compile(r"^\.|^~\$|\.(tmp|part|partial|filepart|crdownload)$|-(wal|shm|journal)$", re.I)
 
 
-@dataclass(frozen=True)
-class Stamp:
-    version: tuple[int, ...]  # differs once the content has changed
-    changed_s: float  # Unix time. Unlike the time of modification, a copy does not inherit it
-
-
-def stamp_of(path: Path, *, with_journals: bool = False) -> Stamp | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    stamp = Stamp((status.st_size, status.st_mtime_ns), status.st_ctime)
-    for suffix in _JOURNALS if with_journals else ():
-        if (journal := stamp_of(Path(f"{path}{suffix}"))) and journal.version[0]:
-            stamp = Stamp(stamp.version + journal.version, max(stamp.changed_s, journal.changed_s))
-    return stamp
-
-
-def is_temporary(name: str) -> bool:
-    return _TEMPORARY.search(name) is not None
+def journal_stamps(path: Path) -> dict[str, Stamp]:
+    """By suffix, of those that hold anything."""
+    stamps = {suffix: stamp_of(f"{path}{suffix}") for suffix in _JOURNALS}
+    return {suffix: stamp for suffix, stamp in stamps.items() if stamp and stamp.size}
 
 
 def journals_of(name: str) -> list[str]:
     return [name + suffix for suffix in (*_JOURNALS, "-shm")]
 
 
-def recognise(path: Path) -> Format | None:
+def recognise(path: Path) -> ExportFormat | None:
     """By content; failing that by name, so that a damaged file is reported as what it should have been."""
     return _recognise(path, stamp_of(path))
 
 
 @functools.lru_cache(maxsize=4096)
-def _recognise(path: Path, _stamp: Stamp | None) -> Format | None:
+def _recognise(path: Path, _stamp: Stamp | None) -> ExportFormat | None:
     by_name = format_by_name(path.name)
     if by_name is TIMELINE:
         return by_name
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return None
-        with path.open("rb") as file:
-            head = file.read(HEAD_BYTES)
+        head = read_head(path, HEAD_BYTES)
         if not head.startswith(SQLITE_MAGIC):
             return text_format(head) or by_name
         with open_database(path, with_journals=False) as database:
@@ -83,13 +60,7 @@ def _recognise(path: Path, _stamp: Stamp | None) -> Format | None:
 
 
 def read_text_file(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
-    try:
-        if path.stat().st_size > limit:
-            raise InputError(f"it is larger than the limit of {limit >> 20} MiB")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}") from None
-    if not data:
+    if not (data := read_whole(path, limit)):
         raise InputError("it is empty")
     return data
 
@@ -102,10 +73,8 @@ def open_database(path: Path, *, with_journals: bool = True) -> Iterator[Databas
     """
     try:
         with contextlib.ExitStack() as stack:
-            stamps = {suffix: stamp_of(Path(f"{path}{suffix}")) for suffix in _JOURNALS if with_journals}
-            journals = [suffix for suffix, stamp in stamps.items() if stamp and stamp.version[0]]
             uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
-            if journals:
+            if journals := with_journals and journal_stamps(path):
                 copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "copy.db"
                 for suffix in ("", *journals):
                     shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
@@ -119,4 +88,4 @@ def open_database(path: Path, *, with_journals: bool = True) -> Iterator[Databas
             raise
         raise InputError("it is damaged, or too large: SQLite could not get the memory for it") from None
     except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror or error}") from None
+        raise InputError(cause_of(error)) from None

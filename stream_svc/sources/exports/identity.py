@@ -1,7 +1,6 @@
 """Which rank an export is of. Its data files seldom say."""
 
 import contextlib
-import re
 from pathlib import Path
 
 from stream_svc.formats.exports.metadata import (
@@ -14,24 +13,16 @@ from stream_svc.formats.exports.recognise import IDENTITY_FORMATS, METADATA
 from stream_svc.formats.text import load_json
 from stream_svc.formats.values import fields, rank_number
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import RankInfo
+from stream_svc.model.ranks import rank_in_name
 from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.sources.exports.files import read_text_file
-from stream_svc.sources.exports.listing import File
+from stream_svc.sources.exports.listing import ExportFile
 from stream_svc.sources.files.names import display_path
-from stream_svc.sources.reader import ReadOptions
-
-_RANK_WORD = re.compile(r"(?<![a-z\d])rank[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE | re.ASCII)
-# The number in `msprof_<n>.db` is a time, and that in `msmonitor_<pid>_<time>_-1.db` no rank.
-_RANK_SUFFIX = re.compile(r"(?:_profiler|^profiler_info|^msmonitor_\d+_\d+)_(\d{1,6})\.", re.I | re.ASCII)
 
 
-def rank_in_name(name: str) -> int | None:
-    match = _RANK_SUFFIX.search(name) or _RANK_WORD.search(name)
-    return rank_number(match[1]) if match else None
-
-
-def identity_files(beside: list[File], above: list[File], only_rank: int | None) -> list[File]:
+def identity_files(
+    beside: list[ExportFile], above: list[ExportFile], only_rank: int | None
+) -> list[ExportFile]:
     """At most one of each format. `only_rank` is set where several ranks' files share a folder."""
     chosen = []
     for wanted in IDENTITY_FORMATS:
@@ -46,11 +37,10 @@ def identity_files(beside: list[File], above: list[File], only_rank: int | None)
     return chosen
 
 
-def read_identity(files: list[File], stats: ReadStats) -> Metadata:
+def read_identity(files: list[ExportFile], stats: ReadStats) -> Metadata:
     """Later files win."""
     merged = Metadata()
     for file in files:
-        assert file.format is not None
         path = display_path(file.path)
         try:
             data = read_text_file(file.path, MAX_METADATA_BYTES)
@@ -73,11 +63,6 @@ def read_identity(files: list[File], stats: ReadStats) -> Metadata:
 def skip_file(stats: ReadStats, path: str, kind: str, error: InputError) -> None:
     stats.reject(path, "bad_file", str(error))
     stats.inputs.append(InputNote(path, kind, "skipped", str(error)))
-
-
-def mapped_rank(options: ReadOptions, info: RankInfo, folder: Path) -> int | None:
-    keys = (*reversed(folder.parts), f"{info.node}:{info.device}", str(info.device))
-    return next((options.rank_map[key] for key in keys if key in options.rank_map), None)
 
 
 def rank_of_capture(folder: Path, device: int | None) -> int | None:

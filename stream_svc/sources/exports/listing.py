@@ -1,74 +1,63 @@
 """Keeps track of which files of a folder belong to an export, at the cost of a `stat` for each."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stream_svc.formats.exports.recognise import HEAD_BYTES, Format
-from stream_svc.sources.exports.files import Stamp, is_temporary, recognise, stamp_of
-
-# A change within one tick of a coarse file-system clock leaves a folder's time stamp as it was.
-_CLOCK_TICK_S = 2.0
+from stream_svc.formats.exports.recognise import HEAD_BYTES, ExportFormat
+from stream_svc.sources.exports.files import journal_stamps, recognise
+from stream_svc.sources.files.listing import FolderEntries, FolderLister, Stamp, stamp_of
 
 
 @dataclass(frozen=True)
-class File:
+class ExportFile:
     path: Path
-    format: Format | None
-    stamp: Stamp
-    seen_s: float  # monotonic time at which it was first seen with this stamp
+    format: ExportFormat
+    stamps: list[Stamp]  # its own, and those of a database's journals
+    seen_s: float  # monotonic time at which it was first seen in this version
 
     @property
     def quiet_s(self) -> float:
         """For how long it has not changed. A file server's clock may be ahead of ours."""
-        return max(time.time() - self.stamp.changed_s, time.monotonic() - self.seen_s)
+        return max(min(stamp.age_s for stamp in self.stamps), time.monotonic() - self.seen_s)
 
 
-class Listing:
+class ExportListing:
     def __init__(self, folder: Path, wanted: Callable[[str], bool]) -> None:
-        self._folder, self._wanted = folder, wanted
+        self._folder, self._wanted, self._lister = folder, wanted, FolderLister(folder)
         self.has_subfolders = False
-        self._stamp: Stamp | None = None
-        self._files: dict[str, File] = {}
+        self._watched: list[str] = []  # names of files that are of an export, or may yet turn out to be
+        self._files: dict[str, ExportFile] = {}
 
-    def files(self) -> list[File]:
+    def files(self) -> list[ExportFile]:
         """Those that are recognised, as they are now."""
-        stamp = stamp_of(self._folder)
-        if stamp != self._stamp or (stamp and abs(time.time() - stamp.changed_s) < _CLOCK_TICK_S):
-            self._stamp = stamp
-            names = self._names()
-            self._files = {name: self._files[name] for name in names if name in self._files}
-        else:
-            names = [name for name, file in self._files.items() if file.format or _may_become_one(file)]
-        for name in names:
-            self._look_at(name)
-        return [file for _, file in sorted(self._files.items()) if file.format]
-
-    def _names(self) -> list[str]:
         try:
-            with os.scandir(self._folder) as listed:
-                entries = list(listed)
-            self.has_subfolders = any(entry.is_dir() for entry in entries)
-            return [entry.name for entry in entries if self._wanted(entry.name) and entry.is_file()]
+            entries = self._lister.list_if_changed()
         except OSError:
-            return []
+            entries, self._lister.is_current = FolderEntries({}, {}), False
+        if entries is not None:
+            self.has_subfolders, self._watched = (
+                bool(entries.folders),
+                sorted(filter(self._wanted, entries.files)),
+            )
+        before, self._files = self._files, {}
+        self._watched = [name for name in self._watched if self._look_at(name, before.get(name))]
+        return list(self._files.values())
 
-    def _look_at(self, name: str) -> None:
-        known, path = self._files.get(name), self._folder / name
-        is_text = known is not None and known.format is not None and known.format.parse_database is None
-        stamp = stamp_of(path, with_journals=not is_text)
-        if stamp is None:
-            self._files.pop(name, None)
-        elif known is None or known.stamp.version != stamp.version:
-            self._files[name] = File(path, recognise(path), stamp, time.monotonic())
+    def _look_at(self, name: str, known: ExportFile | None) -> bool:
+        """Returns whether to look again before the folder changes."""
+        path = self._folder / name
+        if (stamp := stamp_of(path)) is None:
+            return False
+        stamps = [stamp] if known and known.format.parse_text else [stamp, *journal_stamps(path).values()]
+        if known and version_of(known.stamps) == version_of(stamps):
+            self._files[name] = known
+        elif found := recognise(path):
+            self._files[name] = ExportFile(path, found, stamps, time.monotonic())
+        # A database can be large before it has the tables that tell what it is.
+        return name in self._files or stamp.size < HEAD_BYTES or path.suffix.lower() in (".db", ".sqlite")
 
 
-def whole_folder(folder: Path) -> Listing:
-    return Listing(folder, lambda name: not is_temporary(name))
-
-
-def _may_become_one(file: File) -> bool:
-    # A database can be large before it has the tables that tell what it is.
-    return file.stamp.version[0] < HEAD_BYTES or file.path.suffix.lower() in (".db", ".sqlite")
+def version_of(stamps: list[Stamp]) -> list[int]:
+    return [number for stamp in stamps for number in stamp.version]

@@ -1,12 +1,11 @@
 """The Ascend profiler's exports: a rank's databases and text files, and the analysis of a whole cluster."""
 
+import copy
 import functools
 import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-
-import msgspec
 
 from stream_svc.formats.exports.merge import MergeProgress, drop_reported
 from stream_svc.formats.exports.recognise import (
@@ -14,22 +13,23 @@ from stream_svc.formats.exports.recognise import (
     IDENTITY_FORMATS,
     RANK_FORMATS,
     TIMELINE,
-    Format,
+    ExportFormat,
 )
 from stream_svc.model.activity import Activity
+from stream_svc.model.ranks import rank_in_name
 from stream_svc.model.read_stats import InputNote
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.sources.exports import run as export_run
-from stream_svc.sources.exports.files import is_temporary, journals_of, recognise
-from stream_svc.sources.exports.identity import identity_files, rank_in_name, read_identity
-from stream_svc.sources.exports.listing import File, Listing, whole_folder
-from stream_svc.sources.files.names import display_path
+from stream_svc.sources.exports.files import journals_of, recognise
+from stream_svc.sources.exports.identity import identity_files, read_identity
+from stream_svc.sources.exports.listing import ExportFile, ExportListing, version_of
+from stream_svc.sources.files.names import display_path, is_temporary
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 
 _TIMELINE_SKIPPED = "the timeline is not read; the database or the CSV and JSON files beside it hold the same"
 
 
-class _Run(msgspec.Struct, kw_only=True):
+class ExportRunState(Shape, kw_only=True):
     """The files in a folder that hold one recording. Names are bytes, since they need not be UTF-8."""
 
     origin: str
@@ -41,30 +41,28 @@ class _Run(msgspec.Struct, kw_only=True):
     rejected: dict[str, int] = {}
 
 
+class ExportReaderState(Shape):
+    runs: list[ExportRunState]
+
+
 class ExportReader:
     """Reads each run in one folder once its files are whole, and again for what is new when they change."""
 
-    def __init__(self, folder: Folder, formats: tuple[Format, ...], options: ReadOptions) -> None:
+    def __init__(self, folder: Folder, formats: tuple[ExportFormat, ...], options: ReadOptions) -> None:
         self._folder, self._formats, self._options = folder, formats, options
-        # A file that the user named is read alone, but for the neighbours that say whose it is.
-        named = folder.named
-        self._beside = (
-            whole_folder(folder.path)
-            if named is None
-            else Listing(folder.path, lambda name: name in named or _may_be_identity(name))
-        )
-        self._above = Listing(folder.path.parent, _may_be_identity)
-        self._runs: list[_Run] = []
+        self._beside = ExportListing(folder.path, self._is_wanted)
+        self._above = ExportListing(folder.path.parent, _may_be_identity)
+        self._runs: list[ExportRunState] = []
         self._patience: dict[str, tuple[list[int], float]] = {}  # by origin: for which version, how long
         self._noted: set[tuple[Path, tuple[int, ...]]] = set()
 
     def poll(self, *, final: bool) -> ReadResult:
-        poll = ReadResult()
+        result = ReadResult()
         beside = self._beside.files()
         data = {os.fsencode(file.path.name): file for file in beside if file.format in self._formats}
         self._assign(data)
         if self._formats is RANK_FORMATS:
-            self._note_others(beside, poll, has_data=bool(data), final=final)
+            self._note_others(beside, result, has_data=bool(data), final=final)
         above = self._above.files() if data and self._formats is RANK_FORMATS else []
         has_read = False
         for run in self._runs:
@@ -73,25 +71,30 @@ class ExportReader:
             if not files or not self._is_due(run, files + identities, final=final):
                 continue
             if has_read:
-                poll.behind_bytes += 1 + sum(file.stamp.version[0] for file in files)
+                result.behind_bytes += 1 + sum(file.stamps[0].size for file in files)
             else:
-                self._read(run, files, identities, poll, final=final)
+                self._read(run, files, identities, result, final=final)
                 has_read = True
-        poll.finished = final and not poll.behind_bytes
-        return poll
+        result.finished = final and not result.behind_bytes
+        return result
 
-    def save(self) -> State:
-        return {"runs": msgspec.to_builtins(self._runs, builtin_types=(bytes,))}
+    def save(self) -> ExportReaderState:
+        return ExportReaderState(copy.deepcopy(self._runs))
 
-    def load(self, state: State) -> None:
-        self._runs = msgspec.convert(state["runs"], list[_Run], builtin_types=(bytes,))
+    def load(self, state: ExportReaderState) -> None:
+        self._runs = state.runs
+
+    def _is_wanted(self, name: str) -> bool:
+        """A file that the user named is read alone, but for the neighbours that say whose it is."""
+        named = self._folder.named
+        return not is_temporary(name) if named is None else name in named or _may_be_identity(name)
 
     def _holds_many_ranks(self) -> bool:
         return len({run.named_rank for run in self._runs} - {None}) > 1
 
-    def _assign(self, data: dict[bytes, File]) -> None:
+    def _assign(self, data: dict[bytes, ExportFile]) -> None:
         """A file joins the first run that lacks its format and is of its rank, as far as names tell."""
-        formats = {name: file.format.name for name, file in data.items() if file.format}
+        formats = {name: file.format.name for name, file in data.items()}
         for run in self._runs:
             run.files = {found: name for found, name in run.files.items() if formats.get(name) == found}
         assigned = {name for run in self._runs for name in run.files.values()}
@@ -106,12 +109,12 @@ class ExportReader:
             )
             joined = next(fitting, None)
             if joined is None:
-                joined = _Run(origin=display_path(data[name].path), named_rank=rank)
+                joined = ExportRunState(origin=display_path(data[name].path), named_rank=rank)
                 self._runs.append(joined)
             joined.files[formats[name]] = name
             joined.named_rank = joined.named_rank if rank is None else rank
 
-    def _is_due(self, run: _Run, files: list[File], *, final: bool) -> bool:
+    def _is_due(self, run: ExportRunState, files: list[ExportFile], *, final: bool) -> bool:
         version = _version(files)
         if version == run.version:
             return False
@@ -119,47 +122,52 @@ class ExportReader:
         return final or _quiet_s(files) >= (patience_s if judged == version else export_run.SETTLE_S)
 
     def _read(
-        self, run: _Run, files: list[File], identities: list[File], poll: ReadResult, *, final: bool
+        self,
+        run: ExportRunState,
+        files: list[ExportFile],
+        identities: list[ExportFile],
+        result: ReadResult,
+        *,
+        final: bool,
     ) -> None:
         version, quiet_s = _version(files + identities), _quiet_s(files + identities)
-        outcome = export_run.read_run(files, identities, run.origin, self._options, final=final)
-        if not final and quiet_s < outcome.patience_s:
-            self._patience[run.origin] = version, outcome.patience_s
-            if outcome.patience_s == export_run.NEVER_S:
-                poll.stats.inputs += outcome.stats.inputs
+        export = export_run.read_run(files, identities, run.origin, self._options, final=final)
+        if not final and quiet_s < export.patience_s:
+            self._patience[run.origin] = version, export.patience_s
+            if export.patience_s == export_run.RECORDING_S:
+                result.stats.inputs += export.stats.inputs
             return
         names = sorted(run.files.values())
-        for slot, activity in outcome.activities.items():
+        for slot, activity in export.activities.items():
             progress = run.progress.setdefault(slot, MergeProgress())
             drop_reported(activity, progress, same_files=names == run.read_files)
-            poll.activities.append(activity)
-            poll.stats.records["row"] += _rows(activity)
-        poll.groups += outcome.groups
-        rejected = outcome.stats.rejected
-        outcome.stats.rejected = rejected - Counter(run.rejected)
+            result.activities.append(activity)
+            result.stats.records["row"] += _rows(activity)
+        result.groups += export.groups
+        rejected = export.stats.rejected
+        export.stats.rejected = rejected - Counter(run.rejected)
         run.version, run.read_files, run.rejected = version, names, dict(rejected | Counter(run.rejected))
-        poll.stats.add(outcome.stats)
+        result.stats.add(export.stats)
 
-    def _note_others(self, beside: list[File], poll: ReadResult, *, has_data: bool, final: bool) -> None:
+    def _note_others(
+        self, beside: list[ExportFile], result: ReadResult, *, has_data: bool, final: bool
+    ) -> None:
         """Files of no run: the timeline, and metadata with no data beside it and no folder below it."""
         has_subfolders = self._folder.whole and self._beside.has_subfolders
         for file in beside:
             is_alone = file.format in IDENTITY_FORMATS and not has_data and not has_subfolders
-            key = file.path, file.stamp.version if is_alone else ()
+            key = file.path, file.stamps[0].version if is_alone else ()
             if key in self._noted or not (final or file.quiet_s >= export_run.SUSPECT_S):
                 continue
+            path = display_path(file.path)
             if file.format is TIMELINE:
-                poll.stats.inputs.append(
-                    InputNote(display_path(file.path), TIMELINE.name, "skipped", _TIMELINE_SKIPPED)
-                )
+                result.stats.inputs.append(InputNote(path, TIMELINE.name, "skipped", _TIMELINE_SKIPPED))
                 self._noted.add(key)
             elif is_alone:
-                metadata = read_identity([file], poll.stats)
-                poll.groups += metadata.groups
+                metadata = read_identity([file], result.stats)
+                result.groups += metadata.groups
                 if metadata.info.rank is not None:
-                    poll.activities.append(
-                        Activity(info=metadata.info, origin=display_path(file.path), ended=True)
-                    )
+                    result.activities.append(Activity(info=metadata.info, origin=path, ended=True))
                 self._noted.add(key)
 
 
@@ -168,11 +176,11 @@ def _may_be_identity(name: str) -> bool:
     return name.endswith(".json") and ("info" in name or "meta" in name) and not is_temporary(name)
 
 
-def _version(files: list[File]) -> list[int]:
-    return [number for file in files for number in file.stamp.version]
+def _version(files: list[ExportFile]) -> list[int]:
+    return version_of([stamp for file in files for stamp in file.stamps])
 
 
-def _quiet_s(files: list[File]) -> float:
+def _quiet_s(files: list[ExportFile]) -> float:
     return min(file.quiet_s for file in files)
 
 
@@ -180,8 +188,10 @@ def _rows(activity: Activity) -> int:
     return len(activity.tasks) + len(activity.collectives) + len(activity.step_totals)
 
 
-def _claim(formats: tuple[Format, ...], companions: tuple[Format, ...], folder: Folder) -> Iterator[Claim]:
-    names = [name for name in folder.files if not (folder.whole and is_temporary(name))]
+def _claim(
+    formats: tuple[ExportFormat, ...], companions: tuple[ExportFormat, ...], folder: Folder
+) -> Iterator[Claim]:
+    names = folder.lasting_files
     found = {name: recognise(folder.path / name) for name in names}
     own = [name for name in names if found[name] in (*formats, *companions)]
     if any(found[name] is not TIMELINE for name in own):  # by its name alone, it could be another tool's

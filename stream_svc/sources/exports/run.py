@@ -5,19 +5,20 @@ from pathlib import Path
 
 import msgspec
 
-from stream_svc.formats.exports.merge import MAIN, Merger, by_key, complete_keys, to_activity
+from stream_svc.formats.exports.merge import MAIN, PartMerger, by_key, complete_keys, to_activity
 from stream_svc.formats.exports.metadata import Metadata
-from stream_svc.formats.exports.parts import SHORT_KEYS, Contents, Part, Source
+from stream_svc.formats.exports.parts import SHORT_KEYS, Contents, ParseContext, Part
 from stream_svc.formats.exports.profiler_db import is_finished
-from stream_svc.formats.exports.recognise import PROFILER_DB, Format
+from stream_svc.formats.exports.recognise import PROFILER_DB, ExportFormat
 from stream_svc.model.activity import Activity
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.ranks import mapped_rank, rank_in_name
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.sources.exports import identity
 from stream_svc.sources.exports.files import open_database, read_text_file
-from stream_svc.sources.exports.listing import File
+from stream_svc.sources.exports.listing import ExportFile
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadOptions
 
@@ -25,7 +26,7 @@ from stream_svc.sources.reader import ReadOptions
 SETTLE_S = 1.0  # nothing
 SUSPECT_S = 10.0  # a file ends abruptly or the rank is unknown, as while it is being copied
 PROMISED_S = 120.0  # the profiler has yet to write communication.json, which alone tells groups apart
-NEVER_S = float("inf")  # msMonitor is still recording
+RECORDING_S = float("inf")  # msMonitor is still recording
 
 _ADVICE = {
     "unknown_rank": "an export states no rank, so it is compared with no other; keep "
@@ -51,82 +52,90 @@ class ExportResult:
 
 
 def read_run(
-    files: list[File], identity_files: list[File], origin: str, options: ReadOptions, *, final: bool
+    files: list[ExportFile],
+    identity_files: list[ExportFile],
+    origin: str,
+    options: ReadOptions,
+    *,
+    final: bool,
 ) -> ExportResult:
     """`files` come from the richest to the poorest."""
-    outcome, merger = ExportResult(), Merger()
-    source = Source(origin, outcome.stats)
-    metadata = identity.read_identity(identity_files, outcome.stats)
+    result, merger = ExportResult(), PartMerger()
+    context = ParseContext(origin, result.stats)
+    metadata = identity.read_identity(identity_files, result.stats)
     for file in files:
-        source.path = display_path(file.path)
-        _read_file(file, merger, source, outcome, final=final)
-    outcome.groups = list(by_key(merger.groups).values())
+        context.path = display_path(file.path)
+        _read_file(file, merger, context, result, final=final)
+    result.groups = list(by_key(merger.groups).values())
     for slot, part in merger.parts.items():
         if not part.peers_are_ranks:
             _identify(part, metadata if slot == MAIN else None, files, options)
             complete_keys(part)
-        activity = to_activity(part, f"{origin} {slot}".rstrip(), source.strings.values)
-        outcome.activities[slot] = activity
+        activity = to_activity(part, f"{origin} {slot}".rstrip(), context.strings.values)
+        result.activities[slot] = activity
         if slot == MAIN:
-            _judge(part, activity, metadata, files, outcome)
-    if outcome.stats.rejected["bad_file"]:
-        outcome.wait(SUSPECT_S)
-    return outcome
+            _advise(part, activity, metadata, files, result)
+    if result.stats.rejected["bad_file"]:
+        result.wait(SUSPECT_S)
+    return result
 
 
-def _read_file(file: File, merger: Merger, source: Source, outcome: ExportResult, *, final: bool) -> None:
-    found, stats = file.format, source.stats
-    assert found is not None
+def _read_file(
+    file: ExportFile, merger: PartMerger, context: ParseContext, result: ExportResult, *, final: bool
+) -> None:
+    found, stats = file.format, context.stats
     if merger.has_all(found.gives):
-        givers = ", ".join(dict.fromkeys(merger.givers[table] for table in found.gives))
+        richer = ", ".join(dict.fromkeys(merger.taken_from[table] for table in found.gives))
         stats.inputs.append(
-            InputNote(source.path, found.name, "skipped", f"the same data came from {givers}")
+            InputNote(context.path, found.name, "skipped", f"the same data came from {richer}")
         )
         return
     rejected_before = stats.rejected.total()
     try:
         taken = merger.add(
-            _parse(file.path, found, source, outcome, final=final), display_path(file.path.name)
+            _parse(file.path, found, context, result, final=final), display_path(file.path.name)
         )
     except InputError as error:
-        identity.skip_file(stats, source.path, found.name, error)
+        identity.skip_file(stats, context.path, found.name, error)
         return
     rejected = stats.rejected.total() - rejected_before
     detail = (taken or "nothing to add") + (f"; rows rejected: {rejected}" if rejected else "")
     stats.inputs.append(
-        InputNote(source.path, found.name, "skipped" if rejected and not taken else "read", detail)
+        InputNote(context.path, found.name, "skipped" if rejected and not taken else "read", detail)
     )
 
 
-def _parse(path: Path, found: Format, source: Source, outcome: ExportResult, *, final: bool) -> Contents:
+def _parse(
+    path: Path, found: ExportFormat, context: ParseContext, result: ExportResult, *, final: bool
+) -> Contents:
     if found.parse_text:
         data = read_text_file(path)
         if not data[-4:].rstrip(b"\0").endswith((b"\n", b"\r", b"}")):
-            outcome.wait(SUSPECT_S)
-        return found.parse_text(data, source)
+            result.wait(SUSPECT_S)
+        return found.parse_text(data, context)
     assert found.parse_database is not None
     with open_database(path) as database:
         if found is PROFILER_DB and not final and not is_finished(database):
-            outcome.wait(NEVER_S)
+            result.wait(RECORDING_S)
             raise InputError("it is still being recorded, and will be read when the recording stops")
-        return found.parse_database(database, source)
+        return found.parse_database(database, context)
 
 
-def _identify(part: Part, metadata: Metadata | None, files: list[File], options: ReadOptions) -> None:
+def _identify(part: Part, metadata: Metadata | None, files: list[ExportFile], options: ReadOptions) -> None:
     """`metadata` is that of the process, and so of its main device only."""
     folder = files[0].path.parent
     info = RankInfo(node=options.node).updated(part.info)
     ranks = [info.rank, identity.rank_of_capture(folder, info.device) if info.rank is None else None]
     if metadata is not None:
-        named = [identity.rank_in_name(file.path.name) for file in files]
+        named = [rank_in_name(file.path.name) for file in files]
         ranks = [metadata.info.rank, *named, *ranks, identity.rank_in_path(folder)]
         info, part.groups = info.updated(metadata.info), part.groups + metadata.groups
-    ranks.insert(0, identity.mapped_rank(options, info, folder))
+    ranks.insert(0, mapped_rank(options.rank_map, folder, info.device, info.node, options.node))
     part.info = msgspec.structs.replace(info, rank=next((rank for rank in ranks if rank is not None), None))
 
 
-def _judge(
-    part: Part, activity: Activity, metadata: Metadata, files: list[File], outcome: ExportResult
+def _advise(
+    part: Part, activity: Activity, metadata: Metadata, files: list[ExportFile], result: ExportResult
 ) -> None:
     """Say which setting would show more, and whether more is to be expected."""
     calls = activity.collectives
@@ -141,12 +150,12 @@ def _judge(
         "no_database": len(calls) and not has_database,
     }
     folder = display_path(files[0].path.parent)
-    outcome.stats.notices += [
+    result.stats.notices += [
         Notice(folder, reason, _ADVICE[reason], "warning" if reason == "unknown_rank" else "advice")
         for reason in _ADVICE
         if applies[reason]
     ]
     if applies["unknown_rank"]:
-        outcome.wait(SUSPECT_S)
+        result.wait(SUSPECT_S)
     if (calls["group"] < SHORT_KEYS).any() and metadata.level != 0:
-        outcome.wait(PROMISED_S if metadata.level else SUSPECT_S)
+        result.wait(PROMISED_S if metadata.level else SUSPECT_S)

@@ -58,7 +58,7 @@ def write(path, tables, then=""):
 
 
 def test_msmonitor_is_read_once_it_has_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_svc.sources.exports.listing.File.quiet_s", 3600.0)
+    monkeypatch.setattr("stream_svc.sources.exports.listing.ExportFile.quiet_s", 3600.0)
     path = write(tmp_path / MONITOR_NAME, RECORDED)
     (reader,) = readers(tmp_path)
     early = drain(reader, final=False)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.exports.run import PROMISED_S, SETTLE_S, SUSPECT_S
 from tests.support import export_samples as samples
 from tests.support.export_samples import KEY, as_csv, write_export
@@ -118,7 +118,7 @@ def test_a_name_that_is_not_utf8_can_be_saved(tmp_path):
     (tmp_path / os.fsdecode("数据.csv".encode("gbk"))).write_text(samples.text_of("step_trace_time.csv"))
     (first,), (second,) = readers(tmp_path), readers(tmp_path)
     assert len(drain(first).activities) == 1
-    second.load(unpack_state(pack_state(first.save())))
+    load_state(second, unpack_state(pack_state(first.save())))
     assert not drain(second).activities
 
 

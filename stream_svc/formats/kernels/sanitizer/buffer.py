@@ -23,7 +23,7 @@ _PACKET_HEAD = struct.Struct("<IQ")
 _SKIP_BYTES = 2**20
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
@@ -73,7 +73,7 @@ def is_buffer(head: bytes) -> bool:
     return head.startswith(layout.SECURITY_VALUE) and head[11:12] == b"\0"
 
 
-def read_parts(stream: Stream) -> Iterator[Part]:
+def read_parts(stream: ByteStream) -> Iterator[Part]:
     """Raises InputError where nothing more can be read, having yielded all before it."""
     cursor = _Cursor(stream)
     first = cursor.take(_PACKET_HEAD.size)
@@ -86,7 +86,7 @@ def read_regions(table: bytes | bytearray, count: int) -> list[Region]:
 
 
 class _Cursor:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream, self.position = stream, 0
 
     def take(self, size: int, *, may_end: bool = False) -> bytes:

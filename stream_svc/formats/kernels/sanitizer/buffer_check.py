@@ -8,7 +8,7 @@ from stream_svc.formats.kernels.sanitizer.layout import MIB
 from stream_svc.formats.kernels.sanitizer.records import ErrorRecord
 from stream_svc.kernels.defects import DefectLog
 from stream_svc.kernels.instructions import CORE_TYPES, SPACES, Instruction, name_of
-from stream_svc.kernels.launch import Launch, place_of, position
+from stream_svc.kernels.launch import KernelLaunch, place_of, position
 from stream_svc.kernels.memory import Span, merged
 from stream_svc.kernels.online import explain
 
@@ -19,7 +19,7 @@ _RECORDS_SHARE, _THREADS_SHARE = 0.3, 0.1
 class BufferCheck:
     def __init__(self, defects: DefectLog) -> None:
         self._defects = defects
-        self._launch: Launch | None = None
+        self._launch: KernelLaunch | None = None
         self._memory: list[Span] | None = None
 
     def feed(self, part: Part) -> None:
@@ -49,7 +49,7 @@ class BufferCheck:
     def _begin_slot(self, slot: Slot) -> None:
         if self._launch is None or slot.number == 0:
             self.end()
-            self._launch = Launch(chip="950" if slot.head.simt else None)
+            self._launch = KernelLaunch(chip="950" if slot.head.simt else None)
         launch, self._slot = self._launch, slot
         launch.end_slot(self._defects)
         # The host fills the table only on a SIMT chip.
@@ -65,7 +65,7 @@ class BufferCheck:
     def _core(self, block: int) -> str:
         return f"{name_of(CORE_TYPES, self._slot.fields['core_type'])}-{block}"
 
-    def _report_online(self, launch: Launch, record: ErrorRecord) -> None:
+    def _report_online(self, launch: KernelLaunch, record: ErrorRecord) -> None:
         instruction, fields = record.instruction, record.instruction.fields
         thread = ",".join(str(fields.get(name, 0)) for name in ("idX", "idY", "idZ"))
         self._defects.records += 1
@@ -84,7 +84,7 @@ class BufferCheck:
                 **position(instruction.line, instruction.pc),
             )
 
-    def _report_lost(self, launch: Launch, counters: Counters, thread: int | None = None) -> None:
+    def _report_lost(self, launch: KernelLaunch, counters: Counters, thread: int | None = None) -> None:
         lost = counters.seen - counters.written
         if lost <= 0:
             return

@@ -9,7 +9,7 @@ from stream_svc.formats.kernels.sanitizer.log_lines import number_field, read_fi
 from stream_svc.formats.kernels.sanitizer.record_types import BY_NAME, BY_TAG
 from stream_svc.formats.kernels.sanitizer.records import TAG_BYTES
 from stream_svc.kernels.defects import DefectLog
-from stream_svc.kernels.launch import Launch
+from stream_svc.kernels.launch import KernelLaunch
 from stream_svc.kernels.memory import Allocations, ChipFamily
 from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
@@ -50,7 +50,7 @@ def is_record_log(head: str) -> bool:
 
 class DeviceState(Shape):
     chip: ChipFamily | None = None
-    launch: Launch | None = None
+    launch: KernelLaunch | None = None
     core: str | None = None  # of the slot being read
     slot_bytes: int = 0
 
@@ -149,12 +149,12 @@ class RecordLog(Shape):
         instruction = read_instruction(name, int(block or 0), text)
         launch.check(self.defects, core, instruction, self.allocations.spans())
 
-    def _begin_launch(self, number: int, device: DeviceState, serial: int) -> Launch:
+    def _begin_launch(self, number: int, device: DeviceState, serial: int) -> KernelLaunch:
         # Each device has one launch at a time, so any older announcement came to nothing.
         del self.announced[: -len(self.devices)]
         if self.announced:
             self.last_kernel = self.announced.pop(0)
-        launch = Launch(kernel=self.last_kernel, device=number, chip=device.chip)
+        launch = KernelLaunch(kernel=self.last_kernel, device=number, chip=device.chip)
         if not self.begun and serial > MAX_FIRST_SERIAL:
             self.defects.add_gap("the log's beginning is missing, so bounds in device memory are not checked")
             self.allocations.missed_any = True
@@ -162,7 +162,7 @@ class RecordLog(Shape):
         self.begun = True
         return launch
 
-    def _end_slot(self, device: DeviceState, launch: Launch) -> None:
+    def _end_slot(self, device: DeviceState, launch: KernelLaunch) -> None:
         """The log has no counters. Stopping just short of a whole MiB is the only sign of overflow."""
         cache_mib, used = divmod(device.slot_bytes, MIB)
         if MARGIN_BYTES < MIB - used <= _FULL_WITHIN_BYTES:
@@ -179,7 +179,7 @@ class RecordLog(Shape):
         launch.end_slot(self.defects)
         device.slot_bytes = 0
 
-    def _online_error(self, launch: Launch, core: str, fields: dict[str, str], text: str) -> None:
+    def _online_error(self, launch: KernelLaunch, core: str, fields: dict[str, str], text: str) -> None:
         self.defects.records += 1
         instruction = clipped(fields.get("type", "SIMT"), 32)
         thread = re.search(r"threadId:\((\d{1,5},\d{1,5},\d{1,5})\)", text)
