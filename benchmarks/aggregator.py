@@ -37,7 +37,7 @@ from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import Kind, NodeTopic, Topics
+from stream_svc.transport.topics import MessageKind, NodeTopic, Topics
 from tests.support.mosquitto import Client, Mosquitto
 from tests.support.needs import eventually
 from tests.support.services import Service
@@ -150,7 +150,7 @@ def measure_aggregator(folder, nodes, windows):
     ]
     started_s = time.process_time()
     for payload in payloads[-nodes:]:
-        decode_summary(NodeTopic(Kind.SUMMARY, "node", JOB), payload)
+        decode_summary(NodeTopic(MessageKind.SUMMARY, "node", JOB), payload)
     decoding = (time.process_time() - started_s) / WINDOW_S
 
     with (
@@ -165,7 +165,9 @@ def measure_aggregator(folder, nodes, windows):
         cpu_s, started_s = aggregator.cpu_seconds(), time.monotonic()
         for index, payload in enumerate(payloads):
             time.sleep(max(0, started_s + index * WINDOW_S / nodes - time.monotonic()))
-            client.publish(topics.of_job(Kind.SUMMARY, f"node{index % nodes}", JOB), payload, retain=True)
+            client.publish(
+                topics.of_job(MessageKind.SUMMARY, f"node{index % nodes}", JOB), payload, retain=True
+            )
         sent_s, total = time.monotonic(), len(payloads) * CARDS * CALLS_PER_WINDOW
         pattern = re.compile(r"^stream_svc_collectives_total\{.*\} (\S+)", re.MULTILINE)
         eventually(lambda: sum(map(float, pattern.findall(aggregator.get("/metrics")))) == total, "the total")

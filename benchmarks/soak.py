@@ -173,7 +173,7 @@ class Service:
             while node.busy:
                 node.read(time.time())
         self.pipeline.finish()
-        return self.pipeline.cluster.latest.metrics.decode()
+        return self.pipeline.windows.latest.metrics.decode()
 
     def stored(self):
         return self._store.sizes("")

@@ -21,7 +21,7 @@ from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.topics import MessageKind, NodeTopic
 
 NOW_S = 1_800_000_000.0
 JOB, NODE = "job", "node"
@@ -108,5 +108,5 @@ def conclude(aggregator: Aggregator, now_s: float, *, final: bool) -> dict[str, 
 
 
 def _sent(summary: Summary) -> Summary:
-    kind = Kind.SNAPSHOT if summary.is_snapshot else Kind.SUMMARY
+    kind = MessageKind.SNAPSHOT if summary.is_snapshot else MessageKind.SUMMARY
     return decode_summary(NodeTopic(kind, NODE, JOB), encode_summary(summary))

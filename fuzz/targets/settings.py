@@ -18,7 +18,7 @@ from stream_svc.simulator.fault_text import parse_fault
 from stream_svc.topology.hccl.names import parse_reported
 from stream_svc.topology.parallel.hints import parse_hint
 from stream_svc.transport.broker import Broker, Credentials
-from stream_svc.transport.topics import Kind, Topics, parse_shard
+from stream_svc.transport.topics import MessageKind, Topics, parse_shard
 from tests.support.rank_tables import rank_table
 
 _INPUTS = {"device": "910B", "modules": 2, "per_module": 8, "nics": 16, "hccs": 56, "flags": ["module_asym"]}
@@ -34,7 +34,7 @@ def _parse_topic(topic: str) -> None:
 _TEXTS: dict[str, tuple[str, Callable[[str], object]]] = {
     "hint": ("tp=4,pp=2,cp=4,ep=2,cp_algo=hybrid_cp_algo,ulysses=2,window=2,tp2d,nd1=2,nd2=2", parse_hint),
     "broker": ("mqtts://us%40er:pw@[::1]:8883/a/b?node=n", lambda url: Broker(url, Credentials())),
-    "node_topic": (Topics().of_job(Kind.SUMMARY, "n/1", "作业"), _parse_topic),
+    "node_topic": (Topics().of_job(MessageKind.SUMMARY, "n/1", "作业"), _parse_topic),
     "shard": ("1/4", parse_shard),
     "address": ("[::1]:9847", parse_address),
     "job_pattern": ("/logs/*/run-{job}/", path_pattern),

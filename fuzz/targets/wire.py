@@ -20,7 +20,7 @@ from stream_svc.model.summary import TABLES
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.topics import MessageKind, NodeTopic
 from tests.support.export_samples import write_export
 
 _SMALL = (
@@ -63,13 +63,13 @@ def _case(name: str, seed: bytes, pack: Callable[[bytes], bytes], valid: bytes) 
     def feed(data: bytes) -> None:
         payload, aggregator = pack(data), Aggregator(AnalysisOptions(), live=True)
         try:
-            summary = decode_summary(NodeTopic(Kind.SUMMARY, NODE, JOB), payload)
+            summary = decode_summary(NodeTopic(MessageKind.SUMMARY, NODE, JOB), payload)
             aggregator.ingest(summary, NOW_S)
         except InputError as error:
             raise Unsuitable from error
         conclude(aggregator, NOW_S, final=False)
         # What it left behind must not harm a sound message.
-        aggregator.ingest(decode_summary(NodeTopic(Kind.SUMMARY, "other", JOB), valid), NOW_S + 90)
+        aggregator.ingest(decode_summary(NodeTopic(MessageKind.SUMMARY, "other", JOB), valid), NOW_S + 90)
         conclude(aggregator, NOW_S + 90, final=True)
 
     return Case(name, seed, feed)
@@ -83,7 +83,7 @@ def _summary_of(files: dict[str, bytes]) -> bytes:
 
 
 def _values(payload: bytes) -> tuple[Any, Any]:
-    summary = decode_summary(NodeTopic(Kind.SUMMARY, NODE, JOB), payload)
+    summary = decode_summary(NodeTopic(MessageKind.SUMMARY, NODE, JOB), payload)
     details = msgspec.msgpack.decode(zlib.decompress(messages.decode(payload, messages.Packed).details))
     return json.loads(without_folders(json.dumps(details))), {
         name: [dict(zip(table.names, row, strict=True)) for row in getattr(summary, name).tolist()]

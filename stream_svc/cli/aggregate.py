@@ -8,7 +8,7 @@ from stream_svc.service.address import Address
 from stream_svc.service.aggregator.service import AggregateSettings, serve
 from stream_svc.service.lifecycle import run_until_signalled
 from stream_svc.transport.broker import Broker, Credentials
-from stream_svc.transport.topics import Share, parse_shard
+from stream_svc.transport.topics import JobShare, parse_shard
 
 
 @click.command("aggregate")
@@ -44,7 +44,7 @@ def command(
     """Turn the sidecars' summaries into verdicts, and serve metrics, reports and the page."""
     settings = AggregateSettings(
         broker=Broker(broker_url, credentials),
-        share=Share(jobs, *shard),
+        share=JobShare(jobs, *shard),
         listen=listen,
         analysis=analysis,
         state_dir=state_dir,

@@ -45,15 +45,3 @@ class BoundedDict(OrderedDict[_Key, _Value]):
                 self[key] = value
                 changed.append(value)
         return changed
-
-
-def remember(memory: dict[_Key, _Value], items: Iterable[tuple[_Key, _Value]], limit: int) -> list[_Value]:
-    """Store the items, dropping the oldest past `limit`, and return those that changed something."""
-    changed = []
-    for key, value in items:
-        if memory.get(key) != value:
-            memory[key] = value
-            changed.append(value)
-        if len(memory) > limit:
-            del memory[next(iter(memory))]
-    return changed

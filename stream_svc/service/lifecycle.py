@@ -25,7 +25,7 @@ HTTP_SHUTDOWN_S = 0.3
 Result = TypeVar("Result")
 
 
-class Worker:
+class WorkerThread:
     """Runs calls in order on one thread. Unlike an executor's, a thread stuck on a dead disk lets us exit."""
 
     def __init__(self) -> None:

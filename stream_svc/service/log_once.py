@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Hashable
 
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.read_stats import Notice
 
 # Problems that are remembered; past it the oldest may be logged again.
@@ -12,15 +13,12 @@ MAX_REMEMBERED = 10_000
 class LogOnce:
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger
-        self._seen: dict[Hashable, None] = {}
+        self._seen = BoundedDict[Hashable, None](MAX_REMEMBERED)
 
     def log(self, key: Hashable, message: str, level: int = logging.WARNING) -> None:
-        if key in self._seen:
-            return
-        if len(self._seen) >= MAX_REMEMBERED:
-            del self._seen[next(iter(self._seen))]
-        self._seen[key] = None
-        self._logger.log(level, "%s", message)
+        if key not in self._seen:
+            self._seen[key] = None
+            self._logger.log(level, "%s", message)
 
     def notice(self, notice: Notice) -> None:
         message = f"{notice.path}: {notice.message}"

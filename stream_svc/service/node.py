@@ -112,8 +112,8 @@ class Node:
     def read(self, now_s: float) -> None:
         """One round of each source."""
         for feed in self._feeds.values():
-            for news in feed.round():
-                self._take(news, now_s)
+            for update in feed.round():
+                self._take(update, now_s)
 
     def read_what_is_left(self) -> None:
         deadline_s = time.monotonic() + LAST_READ_S
@@ -123,13 +123,13 @@ class Node:
         while self.busy and time.monotonic() < deadline_s:
             self.read(time.time())
 
-    def _take(self, news: InputUpdate, now_s: float) -> None:
-        for notice in news.poll.stats.notices:
+    def _take(self, update: InputUpdate, now_s: float) -> None:
+        for notice in update.poll.stats.notices:
             self._log_once.notice(notice)
             self._store.load_failures += notice.reason == STATE_LOST
-        for name, reading in self._by_job(news).items():
+        for name, reading in self._by_job(update).items():
             job = self.jobs.get(name) or self._open_job(name, now_s)
-            self._add(job, reading, news, now_s)
+            self._add(job, reading, update, now_s)
             job.news_s = now_s
             job.calls += sum(len(activity.collectives) for activity in reading.activities)
             job.may_be_stuck |= any(map(_may_be_stuck, reading.activities))
@@ -149,32 +149,21 @@ class Node:
     def take_changes(self) -> Changes:
         """What must be stored, all at once, to go on from here."""
         changes: Changes = {}
-        if self._store.folder is None:
-            self._discard_changes()
-            return changes
+        is_stored = self._store.folder is not None
         for prefix, feed in self._feeds.items():
-            for key, state in feed.take_changes().items():
+            for key, state in feed.take_changes(pack=is_stored).items():
                 if state is None:
                     self._job_of_input.pop(key, None)
                 owner = self._job_of_input.get(key)
                 changes[f"{prefix}/{key}"] = state
                 changes[f"job_of/{key}"] = owner.encode() if owner else None
-        for name in self._changed_jobs:
+        for name in self._changed_jobs if is_stored else ():
             changes[f"job/{name}"] = changes[f"summariser/{name}"] = None
             if job := self.jobs.get(name):
                 changes[f"job/{name}"] = pack_part("node job", job.save, f"job {name}")
                 changes[f"summariser/{name}"] = pack_part("summariser", job.summariser.save, f"job {name}")
         self._changed_jobs.clear()
-        return changes
-
-    def _discard_changes(self) -> None:
-        feeds = self._feeds.values()
-        for feed in feeds:
-            feed.discard_changes()
-        self._changed_jobs.clear()
-        self._job_of_input = {
-            key: job for key, job in self._job_of_input.items() if any(key in feed for feed in feeds)
-        }
+        return changes if is_stored else {}
 
     def _load(self, store: Store) -> None:
         for prefix, feed in self._feeds.items():
@@ -202,16 +191,17 @@ class Node:
             )
             self._changed_jobs.add(name)
 
-    def _by_job(self, news: InputUpdate) -> dict[str, Reading]:
-        poll, naming = news.poll, self._settings.naming
-        chosen = naming.fixed or news.job or naming.by_path(news.path)
-        owner = chosen or self._job_of_input.get(news.key or "")
+    def _by_job(self, update: InputUpdate) -> dict[str, Reading]:
+        """Activities may name their job. The rest goes to the job that their input had last."""
+        poll, naming = update.poll, self._settings.naming
+        chosen = naming.fixed or update.job or naming.by_path(update.path)
+        owner = chosen or self._job_of_input.get(update.key or "")
         readings: dict[str, Reading] = {}
         for activity in poll.activities:
             owner = chosen or naming.by_data(activity.info.job)
             readings.setdefault(owner, Reading()).activities.append(activity)
-        if poll.activities and news.key and owner:
-            self._job_of_input[news.key] = owner
+        if poll.activities and update.key and owner:
+            self._job_of_input[update.key] = owner
         if owner is None and len(self.jobs) == 1:
             [owner] = self.jobs
         stats = poll.stats
@@ -222,13 +212,13 @@ class Node:
             reading.groups, reading.findings, reading.stats = poll.groups, poll.findings, stats
         return readings
 
-    def _add(self, job: NodeJob, reading: Reading, news: InputUpdate, now_s: float) -> None:
+    def _add(self, job: NodeJob, reading: Reading, update: InputUpdate, now_s: float) -> None:
         try:
             job.summariser.add(reading, now_s)
         except Exception as error:  # one input must not end the service
-            log.debug("%s: summarising", news.path, exc_info=True)
+            log.debug("%s: summarising", update.path, exc_info=True)
             notice = Notice(
-                display_path(news.path or ""), "summary_failed", f"skipped after an error: {error!r}"
+                display_path(update.path or ""), "summary_failed", f"skipped after an error: {error!r}"
             )
             self._log_once.notice(notice)
             failure = Reading()

@@ -12,7 +12,7 @@ from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
 from stream_svc.service.address import Address
 from stream_svc.service.aggregator.windows import WindowPublisher
-from stream_svc.service.lifecycle import Worker, listening
+from stream_svc.service.lifecycle import WorkerThread, listening
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.sources.watcher import TICK_S
@@ -33,7 +33,7 @@ class Pipeline:
 
     def __init__(self, settings: RunSettings, store: Store) -> None:
         self.node = Node(settings.node, store)
-        self.cluster = WindowPublisher(settings.analysis, store)
+        self.windows = WindowPublisher(settings.analysis, store)
         self._window_s = settings.analysis.window_s
         self._due_s = time.monotonic() + self._window_s
         self._has_evaluated = False
@@ -43,7 +43,7 @@ class Pipeline:
 
     @property
     def reports(self) -> list[Report]:
-        return [result.report for result in self.cluster.results]
+        return [result.report for result in self.windows.results]
 
     def idle_s(self) -> float:
         return 0 if self.node.busy else min(TICK_S, self._due_s - time.monotonic())
@@ -69,18 +69,18 @@ class Pipeline:
             if summary.job not in self._known_jobs and summary.sequence > 1:
                 # If it had expired, its ranks and groups have been forgotten.
                 self._introduce(summary.job)
-            self.cluster.ingest(summary, time.time())
+            self.windows.ingest(summary, time.time())
             self._known_jobs.add(summary.job)
 
     def _introduce(self, name: str) -> None:
         self._known_jobs.add(name)
-        self.cluster.ingest(self.node.jobs[name].summariser.snapshot(), time.time())
+        self.windows.ingest(self.node.jobs[name].summariser.snapshot(), time.time())
 
     def _evaluate(self) -> None:
         self._has_evaluated = True
         for sender in {job.sender for job in self.node.jobs.values()}:
-            self.cluster.aggregator.node_alive(sender, True, time.time())
-        self.cluster.evaluate(time.time(), self.node.take_changes())
+            self.windows.aggregator.node_alive(sender, True, time.time())
+        self.windows.evaluate(time.time(), self.node.take_changes())
         self._known_jobs = {report.job for report in self.reports}
 
 
@@ -97,22 +97,22 @@ async def serve(
     """
     with (
         contextlib.closing(Store(settings.state_dir, "run")) as store,
-        contextlib.closing(Worker()) as worker,
+        contextlib.closing(WorkerThread()) as thread,
     ):
-        pipeline: Pipeline = await worker(Pipeline, settings, store)
+        pipeline: Pipeline = await thread(Pipeline, settings, store)
         metrics = OwnMetrics("stream_svc_")
         metrics.describe_node(pipeline.node)
-        pipeline.cluster.describe(metrics)
+        pipeline.windows.describe(metrics)
 
         async def follow() -> list[Report]:
             while not stop.is_set():
-                if await worker(pipeline.step):
+                if await thread(pipeline.step):
                     on_reports(pipeline.reports)
                 await pause(stop, pipeline.idle_s())
-            await worker(pipeline.finish)
+            await thread(pipeline.finish)
             return pipeline.reports
 
-        app = make_app(lambda: pipeline.cluster.latest, metrics.render)
+        app = make_app(lambda: pipeline.windows.latest, metrics.render)
         async with listening(app, settings.listen) as address:
             on_listening(address)
             return await alongside(follow(), *pipeline.node.subscriptions())

@@ -16,6 +16,7 @@ from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
 from stream_svc.sources.walker import Walker
 from stream_svc.state.parts import STATE_LOST, load_part, loss_notice, pack_part
+from stream_svc.state.store import Changes
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,9 @@ ROUND_POLLS = 32
 ROUND_S = 0.3
 # It also ends after this many tasks and calls, which are held until a summary closes their steps.
 ROUND_ROWS = 1 << 17
-# Live, a new input waits at most this long for richer ones to catch up.
+# Live, a new input waits at most this long for those of higher priority to catch up.
 YIELD_S = 10.0
-# Quiet inputs that are polled in one tick, the most recently active first.
+# Quiet inputs are polled in turns. Each tick takes the 32 that were active last, and 32 of the others.
 TIERS = ((32, 32), (None, 32))
 # Guards against a reader that is told that its input is complete and neither advances nor finishes.
 MAX_IDLE_FINAL_POLLS = 100
@@ -39,7 +40,7 @@ _FINISHED = b"finished"
 
 @dataclass(frozen=True)
 class InputUpdate:
-    """One poll. `key` names the input for good; it and `path` are None for what the search itself found."""
+    """What one poll gave. `key` names the input across restarts. A notice from the search has no input."""
 
     key: str | None
     path: Path | None
@@ -68,7 +69,7 @@ class _Input:
 
 
 class Watcher:
-    """Not `live`, the sources are searched once and each input is read to its end."""
+    """Unless it is `live`, it searches the sources once and reads each input to its end."""
 
     def __init__(
         self,
@@ -138,17 +139,15 @@ class Watcher:
             yield from self._relieve_starved(now_s)
         yield from self._catch_up()
 
-    def take_changes(self) -> dict[str, bytes | None]:
-        """The state of each input that has advanced since the last call; None for one that is forgotten."""
-        changed, self._changed = self._changed, set()
-        return {key: _save(self._inputs[key]) if key in self._inputs else None for key in changed}
+    def take_changes(self, *, pack: bool = True) -> Changes:
+        """The state of each input that has advanced since the last call; None for one that is forgotten.
 
-    def discard_changes(self) -> None:
-        """In place of `take_changes`, where nothing is stored."""
-        self._changed.clear()
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._inputs
+        Where nothing is stored, `pack=False` saves the work, and gives empty states.
+        """
+        keys, self._changed = self._changed, set()
+        return {
+            key: (_save(self._inputs[key]) if pack else b"") if key in self._inputs else None for key in keys
+        }
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
@@ -206,9 +205,9 @@ class Watcher:
             if not queue or rows >= ROUND_ROWS or (self._live and now_s - started_s > ROUND_S):
                 return
             input = self._backlog[heapq.heappop(queue)[-1]]
-            for news in self._poll(input, now_s):
-                rows += sum(len(each.tasks) + len(each.collectives) for each in news.poll.activities)
-                yield news
+            for update in self._poll(input, now_s):
+                rows += sum(len(each.tasks) + len(each.collectives) for each in update.poll.activities)
+                yield update
             if input.key in self._backlog:
                 heapq.heappush(queue, input.order())
 
@@ -216,8 +215,7 @@ class Watcher:
         final = input.vanished or not self._live
         is_new = input.reader is None
         poll = self._read(input, final)
-        has_news = _has_news(poll)
-        advanced = has_news or poll.behind_bytes != input.behind_bytes
+        advanced = _has_news(poll) or poll.behind_bytes != input.behind_bytes
         input.idle_polls = 0 if advanced else input.idle_polls + 1
         input.behind_bytes, input.polled_s = poll.behind_bytes, now_s
         input.position_ns = poll.position_ns or input.position_ns

@@ -1,4 +1,4 @@
-"""Summaries to and from bytes. Whatever arrives, decoding gives a summary or raises `Unusable`."""
+"""Summaries to and from bytes. Whatever arrives, decoding gives a summary or raises `InputError`."""
 
 import functools
 import itertools
@@ -9,12 +9,13 @@ import msgspec
 import numpy as np
 
 from stream_svc.model.columns import Rows, Table
+from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
 from stream_svc.model.summary import TABLES, Summary
 from stream_svc.transport import messages
-from stream_svc.transport.messages import Details, Packed, PackedGroup, PackedTable, Unusable
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.messages import Details, Packed, PackedGroup, PackedTable
+from stream_svc.transport.topics import MessageKind, NodeTopic
 
 # Sizes after inflating. Details become Python objects, which take far more room than their bytes.
 MAX_DETAILS_BYTES = 8 << 20
@@ -31,7 +32,7 @@ Runs = tuple[tuple[int, int, int], ...]
 
 
 def encode_summary(summary: Summary) -> bytes:
-    """Raises `Unusable` for what a receiver would refuse as too large."""
+    """Raises `InputError` for what a receiver would refuse as too large."""
     groups = [
         PackedGroup(
             key=group.key, name=group.name, role=group.role, size=group.size, runs=to_runs(group.ranks)
@@ -50,7 +51,7 @@ def encode_summary(summary: Summary) -> bytes:
     )
     payload = messages.encode(packed)
     if len(payload) > messages.MAX_MESSAGE_BYTES:
-        raise Unusable("oversized", f"the message would take {len(payload)} bytes")
+        raise InputError(f"the message would take {len(payload)} bytes", "oversized")
     return payload
 
 
@@ -61,7 +62,7 @@ def decode_summary(topic: NodeTopic, payload: bytes) -> Summary:
     tables = messages.decode_part(_inflate(packed.tables, MAX_TABLES_BYTES), dict[str, PackedTable])
     tables = {name: table for name, table in tables.items() if name in TABLES}
     if sum(table.rows * TABLES[name].dtype.itemsize for name, table in tables.items()) > MAX_TABLES_BYTES:
-        raise Unusable("oversized", "its tables have too many rows")
+        raise InputError("its tables have too many rows", "oversized")
     _check_members(details.groups)
     for finding in details.findings:
         _check_finding(finding)
@@ -72,7 +73,7 @@ def decode_summary(topic: NodeTopic, payload: bytes) -> Summary:
         node=topic.node,
         epoch=packed.epoch,
         sequence=packed.sequence,
-        is_snapshot=topic.kind == Kind.SNAPSHOT,
+        is_snapshot=topic.kind == MessageKind.SNAPSHOT,
         groups=[
             Group(
                 key=group.key, name=group.name, role=group.role, size=group.size, ranks=from_runs(group.runs)
@@ -100,7 +101,7 @@ def to_runs(ranks: Sequence[int]) -> Runs:
 def from_runs(runs: Runs) -> tuple[int, ...]:
     for first, count, stride in runs:
         if count < 1 or (count > 1 and stride == 0) or not 0 <= first + (count - 1) * stride < MAX_RANKS:
-            raise Unusable("malformed", "a group's members are out of range")
+            raise InputError("a group's members are out of range", "malformed")
     ranges = (range(first, first + count * (stride or 1), stride or 1) for first, count, stride in runs)
     return tuple(itertools.chain.from_iterable(ranges))
 
@@ -108,17 +109,17 @@ def from_runs(runs: Runs) -> tuple[int, ...]:
 def _check_members(groups: list[PackedGroup]) -> None:
     sizes = [sum(run[1] for run in group.runs) for group in groups]
     if sum(sizes) > MAX_MEMBERS or max(sizes, default=0) > MAX_RANKS:
-        raise Unusable("oversized", "its groups have too many members")
+        raise InputError("its groups have too many members", "oversized")
 
 
 def _check_finding(finding: Finding) -> None:
     if finding.kind not in _NODE_FINDINGS:
-        raise Unusable("malformed", f"a node cannot report a finding of kind {finding.kind}")
+        raise InputError(f"a node cannot report a finding of kind {finding.kind}", "malformed")
     try:
         msgspec.json.encode(finding.evidence)
         _check_nesting(finding.evidence)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-        raise Unusable("malformed", "a finding's evidence is not plain JSON") from error
+        raise InputError("a finding's evidence is not plain JSON", "malformed") from error
 
 
 def _check_nesting(value: object, levels: int = 64) -> None:
@@ -142,7 +143,7 @@ def _default_planes(default: bytes, rows: int) -> bytes:
 
 
 def _pack_table(table: Table, rows: Rows) -> PackedTable:
-    """Bytes of equal weight go side by side, where most of them are alike."""
+    """A column goes as all its first bytes, then all its second bytes, and so on, which deflates better."""
     planes = np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), -1).T
     columns = {}
     for name, offset, default in _columns(table):
@@ -157,7 +158,7 @@ def _unpack_table(table: Table, packed: PackedTable) -> Rows:
     for name, _, default in _columns(table):
         data = packed.columns.get(name)
         if data is not None and len(data) != packed.rows * len(default):
-            raise Unusable("malformed", f"column {name} does not hold {packed.rows} values")
+            raise InputError(f"column {name} does not hold {packed.rows} values", "malformed")
         planes.append(data or _default_planes(default, packed.rows))
     matrix = np.frombuffer(b"".join(planes), np.uint8).reshape(table.dtype.itemsize, packed.rows)
     return matrix.T.copy().reshape(-1).view(table.dtype)
@@ -166,7 +167,7 @@ def _unpack_table(table: Table, packed: PackedTable) -> Rows:
 def _deflate(value: object, limit: int) -> bytes:
     data = messages.encode(value)
     if len(data) > limit:
-        raise Unusable("oversized", f"a part of the message would inflate to {len(data)} bytes")
+        raise InputError(f"a part of the message would inflate to {len(data)} bytes", "oversized")
     return zlib.compress(data, DEFLATE_LEVEL)
 
 
@@ -175,9 +176,9 @@ def _inflate(data: bytes, limit: int) -> bytes:
     try:
         inflated = inflater.decompress(data, limit + 1)
     except zlib.error as error:
-        raise Unusable("malformed", str(error)) from error
+        raise InputError(str(error), "malformed") from error
     if len(inflated) > limit:
-        raise Unusable("oversized", f"a part of it inflates to over {limit} bytes")
+        raise InputError(f"a part of it inflates to over {limit} bytes", "oversized")
     if not inflater.eof:
-        raise Unusable("malformed", "a deflated part is cut short")
+        raise InputError("a deflated part is cut short", "malformed")
     return inflated

@@ -39,7 +39,7 @@ _client_log = logging.getLogger(__name__ + ".client")
 _client_log.setLevel(logging.CRITICAL)  # its errors reach us as exceptions
 
 
-class Outcome(enum.Enum):
+class BrokerAnswer(enum.Enum):
     TAKEN = enum.auto()
     UNHEARD = enum.auto()  # nobody subscribes; a retained message is kept all the same
     REFUSED = enum.auto()
@@ -54,25 +54,28 @@ class Message:
 
 
 class Connection(aiomqtt.Client):
-    """aiomqtt drops the broker's reason codes and limits, so its callbacks are extended to keep them."""
+    """aiomqtt drops the broker's reason codes and limits, so its callbacks are extended to keep them.
+
+    They are private, which is why pyproject.toml pins its minor version, and paho's.
+    """
 
     on_message: Callable[[Message], None]
     _max_packet_bytes = 1 << 28
     _reason: ReasonCode | None = None
 
-    async def send(self, topic: str, payload: bytes, *, retain_s: int | None = None) -> Outcome:
+    async def send(self, topic: str, payload: bytes, *, retain_s: int | None = None) -> BrokerAnswer:
         """Publish at QoS 1 and wait for the answer. One call at a time.
 
         With `retain_s` the broker keeps it for that long; 0 sets no limit.
         """
         if HEADER_BYTES + len(topic.encode()) + len(payload) > self._max_packet_bytes:
-            return Outcome.TOO_LARGE
+            return BrokerAnswer.TOO_LARGE
         properties = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=retain_s) if retain_s else None
         await self.publish(topic, payload, qos=1, retain=retain_s is not None, properties=properties)
         assert self._reason is not None
         if self._reason.is_failure:
-            return Outcome.REFUSED
-        return Outcome.UNHEARD if self._reason.value == _NO_SUBSCRIBERS else Outcome.TAKEN
+            return BrokerAnswer.REFUSED
+        return BrokerAnswer.UNHEARD if self._reason.value == _NO_SUBSCRIBERS else BrokerAnswer.TAKEN
 
     def _on_connect(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any = None) -> None:
         self._max_packet_bytes = getattr(properties, "MaximumPacketSize", self._max_packet_bytes)

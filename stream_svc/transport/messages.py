@@ -20,14 +20,6 @@ Rank = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 Decoded = TypeVar("Decoded")
 
 
-class Unusable(InputError):
-    """`reason` is the label under which the message is counted."""
-
-    def __init__(self, reason: str, cause: str) -> None:
-        super().__init__(cause)
-        self.reason = reason
-
-
 class Versioned(msgspec.Struct, kw_only=True):
     v: int
 
@@ -95,10 +87,10 @@ def encode(message: object) -> bytes:
 def decode(payload: bytes, shape: type[Decoded]) -> Decoded:
     """A whole message. Its version is read first, since a later one may have any shape."""
     if len(payload) > MAX_MESSAGE_BYTES:
-        raise Unusable("oversized", f"{len(payload)} bytes, over the limit of {MAX_MESSAGE_BYTES}")
+        raise InputError(f"{len(payload)} bytes, over the limit of {MAX_MESSAGE_BYTES}", "oversized")
     version = decode_part(payload, Versioned).v
     if version != VERSION:
-        raise Unusable("unknown_version", f"version {version}; this release reads version {VERSION}")
+        raise InputError(f"version {version}; this release reads version {VERSION}", "unknown_version")
     return decode_part(payload, shape)
 
 
@@ -106,7 +98,7 @@ def decode_part(data: bytes, shape: type[Decoded]) -> Decoded:
     try:
         decoded: Decoded = _decoder(shape).decode(data)  # type: ignore[arg-type]
     except (ValueError, msgspec.DecodeError, RecursionError, OverflowError, TypeError) as error:
-        raise Unusable("malformed", str(error)[:200]) from error
+        raise InputError(str(error)[:200], "malformed") from error
     return decoded
 
 

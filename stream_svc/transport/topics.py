@@ -15,7 +15,7 @@ DEFAULT_PREFIX = "stream-svc"
 BUCKETS = 256
 
 
-class Kind(enum.StrEnum):
+class MessageKind(enum.StrEnum):
     SUMMARY = "summary"
     SNAPSHOT = "snapshot"
     HEARTBEAT = "heartbeat"
@@ -24,13 +24,13 @@ class Kind(enum.StrEnum):
 
 @dataclass(frozen=True)
 class NodeTopic:
-    kind: Kind
+    kind: MessageKind
     node: str
     job: str = ""  # `OFFLINE` is about all the node's jobs
 
 
 @dataclass(frozen=True)
-class Share:
+class JobShare:
     """The jobs that an aggregator serves: those named, or all, that fall in its shard."""
 
     jobs: tuple[str, ...] = ()
@@ -80,11 +80,11 @@ class Topics:
         self._root = f"{prefix}/v1"
         self.hello = f"{self._root}/hello"
 
-    def of_job(self, kind: Kind, node: str, job: str) -> str:
+    def of_job(self, kind: MessageKind, node: str, job: str) -> str:
         return f"{self._root}/nodes/{escape(node)}/{bucket(job)}/{escape(job)}/{kind}"
 
     def offline(self, node: str) -> str:
-        return f"{self._root}/nodes/{escape(node)}/{Kind.OFFLINE}"
+        return f"{self._root}/nodes/{escape(node)}/{MessageKind.OFFLINE}"
 
     def requests(self, node: str) -> str:
         return f"{self._root}/requests/{escape(node)}"
@@ -92,20 +92,28 @@ class Topics:
     def records(self, node: str | None) -> str:
         return f"{self._root}/records/{escape(node) if node else '+'}/#"
 
-    def filters(self, share: Share) -> list[str]:
+    def filters(self, share: JobShare) -> list[str]:
         buckets = share.buckets
         if share.jobs:
             levels = [f"{bucket(job)}/{escape(job)}" for job in set(share.jobs) if bucket(job) in buckets]
         else:
             levels = [f"{number}/+" for number in buckets] if share.shards > 1 else ["+/+"]
-        return [f"{self._root}/nodes/+/{Kind.OFFLINE}", *(f"{self._root}/nodes/+/{two}/+" for two in levels)]
+        return [
+            f"{self._root}/nodes/+/{MessageKind.OFFLINE}",
+            *(f"{self._root}/nodes/+/{two}/+" for two in levels),
+        ]
 
     def parse_node_topic(self, topic: str) -> NodeTopic:
         match topic.removeprefix(f"{self._root}/nodes/").split("/"):
-            case [node, Kind.OFFLINE]:
-                return NodeTopic(Kind.OFFLINE, unescape(node))
-            case [node, number, job, Kind.SUMMARY | Kind.SNAPSHOT | Kind.HEARTBEAT as kind]:
-                parsed = NodeTopic(Kind(kind), unescape(node), unescape(job))
+            case [node, MessageKind.OFFLINE]:
+                return NodeTopic(MessageKind.OFFLINE, unescape(node))
+            case [
+                node,
+                number,
+                job,
+                MessageKind.SUMMARY | MessageKind.SNAPSHOT | MessageKind.HEARTBEAT as kind,
+            ]:
+                parsed = NodeTopic(MessageKind(kind), unescape(node), unescape(job))
                 if number != str(bucket(parsed.job)):
                     raise InputError(f"the topic's bucket is not that of its job, {bucket(parsed.job)}")
                 return parsed

@@ -24,7 +24,7 @@ from stream_svc.state.store import Store
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.link import Message
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.topics import MessageKind, NodeTopic
 
 ARCHIVE = Path(__file__).with_name("state-v1-every-input.tar.xz")
 # Readers store absolute paths. This one leads to the working folder of whoever opens the state.
@@ -76,7 +76,7 @@ def results_of_outbox(worker):
     """What an aggregator makes of the summaries that a sidecar has yet to send."""
     aggregator = Aggregator(ANALYSIS, live=False)
     for entry in worker.outbox.waiting():
-        topic = NodeTopic(Kind.SUMMARY, "node0", entry.job)
+        topic = NodeTopic(MessageKind.SUMMARY, "node0", entry.job)
         aggregator.ingest(decode_summary(topic, worker.outbox.payload(entry)), 0)
     return aggregator.evaluate(0, final=True)
 

@@ -41,7 +41,7 @@ from stream_svc.sources.watcher import TICK_S, Watcher
 from stream_svc.state.store import DATABASE, Store
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.topics import MessageKind, NodeTopic
 from tests.support.cluster import copy_in_pieces
 from tests.support.needs import ROOT
 
@@ -83,7 +83,7 @@ def contents(name, payload):
     """What a message holds, as JSON values."""
     value = msgspec.to_builtins(messages.decode(payload, SHAPES[name]))
     if SHAPES[name] is messages.Packed:
-        summary = decode_summary(NodeTopic(Kind(name), "node0", "sim"), payload)
+        summary = decode_summary(NodeTopic(MessageKind(name), "node0", "sim"), payload)
         value["details"] = inflated(payload)["details"]
         value["tables"] = {
             table: {column: getattr(summary, table)[column].tolist() for column in packed["columns"]}

@@ -146,7 +146,7 @@ def play(stage, services, seconds):
 def totals(sidecar, run):
     return {
         "sidecar": every_input.totals(every_input.results_of_outbox(sidecar)),
-        "run": every_input.totals(run.cluster.results),
+        "run": every_input.totals(run.windows.results),
     }
 
 

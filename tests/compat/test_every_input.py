@@ -44,7 +44,7 @@ def differences(expected, found):
 def read_on(sidecar, run):
     sidecar.finish()
     run.finish()
-    return {"sidecar": every_input.results_of_outbox(sidecar), "run": run.cluster.results}
+    return {"sidecar": every_input.results_of_outbox(sidecar), "run": run.windows.results}
 
 
 @pytest.fixture(scope="module")

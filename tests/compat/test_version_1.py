@@ -15,7 +15,7 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.service.analyze import analyze
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.topics import MessageKind, NodeTopic
 from tests.compat import make
 from tests.support.cluster import outcome
 from tests.support.needs import eventually
@@ -26,7 +26,7 @@ def golden(name):
 
 
 def decoded(kind, payload):
-    return decode_summary(NodeTopic(Kind(kind), "node0", "sim"), payload)
+    return decode_summary(NodeTopic(MessageKind(kind), "node0", "sim"), payload)
 
 
 def within(old, new):
@@ -103,16 +103,16 @@ def work_done(outcome):
 def test_a_sidecar_resumes_from_its_state(form):
     aggregator, expected = Aggregator(AnalysisOptions(), live=False), expected_outcome(form)
 
-    def deliver(shipper):
-        for entry in shipper.outbox.waiting():
-            aggregator.ingest(decoded("summary", shipper.outbox.payload(entry)), 0)
+    def deliver(worker):
+        for entry in worker.outbox.waiting():
+            aggregator.ingest(decoded("summary", worker.outbox.payload(entry)), 0)
         [result] = aggregator.evaluate(0, final=True)
-        shipper.finish()
+        worker.finish()
         return outcome(msgspec.to_builtins(result.report))
 
-    with make.sidecar(form) as shipper:
-        assert 0 < work_done(deliver(shipper)) < work_done(expected)
-        eventually(lambda: deliver(shipper) == expected, "the outcome of `analyze`")
+    with make.sidecar(form) as worker:
+        assert 0 < work_done(deliver(worker)) < work_done(expected)
+        eventually(lambda: deliver(worker) == expected, "the outcome of `analyze`")
 
 
 def test_run_and_its_aggregator_resume_from_their_state(form):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from stream_svc.transport.topics import Kind, Topics
+from stream_svc.transport.topics import MessageKind, Topics
 from tests.support.cluster import FAULTS, NODES, Cluster, await_outcome, dips, simulate
 from tests.support.mosquitto import Client
 from tests.support.needs import eventually
@@ -74,7 +74,7 @@ def test_a_dead_sidecar_is_down_and_its_totals_outlive_the_aggregator(cluster):
 
 
 def test_unusable_messages_are_counted_and_dropped(cluster):
-    topic = Topics().of_job(Kind.SUMMARY, "stranger", "junk")
+    topic = Topics().of_job(MessageKind.SUMMARY, "stranger", "junk")
     with Client(cluster.broker) as client:
         cluster.aggregator.ready()
         for payload in (b"hello", b"\x81\xa1v\x02", bytes(17 << 20)):

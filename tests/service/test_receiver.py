@@ -14,7 +14,7 @@ from stream_svc.transport import messages
 from stream_svc.transport.codec import encode_summary
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Message
-from stream_svc.transport.topics import Kind, Topics
+from stream_svc.transport.topics import MessageKind, Topics
 
 TOPICS = Topics()
 MS = 10**6
@@ -43,14 +43,14 @@ class Sender:
         self._write(call | {"rank": r, "start_ns": end_ns - (2 if r == 1 else 10) * MS} for r in self._ranks)
         self._node.read_what_is_left()
         [self.last] = self._node.summaries()
-        return message(Kind.SUMMARY, encode_summary(self.last))
+        return message(MessageKind.SUMMARY, encode_summary(self.last))
 
     def snapshot(self):
-        return message(Kind.SNAPSHOT, encode_summary(self._node.jobs["default"].summariser.snapshot()))
+        return message(MessageKind.SNAPSHOT, encode_summary(self._node.jobs["default"].summariser.snapshot()))
 
     def heartbeat(self):
         beat = messages.Heartbeat(v=1, epoch=self.last.epoch, sequence=self.last.sequence)
-        return message(Kind.HEARTBEAT, messages.encode(beat))
+        return message(MessageKind.HEARTBEAT, messages.encode(beat))
 
     def _write(self, events):
         with self._path.open("a") as file:
@@ -63,16 +63,16 @@ def message(kind, payload):
 
 class Receiver:
     def __init__(self):
-        self._inbox, self._cluster = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""))
-        self._intake = SummaryReceiver(self._cluster, self._inbox, TOPICS, window_s=0)
+        self._inbox, self._windows = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""))
+        self._receiver = SummaryReceiver(self._windows, self._inbox, TOPICS, window_s=0)
 
     def window(self, *arriving):
         for each in arriving:
             self._inbox.put(each)
         while self._inbox.bytes:
-            self._intake.take_batch()
-        self.asked = [msgspec.msgpack.decode(payload)["action"] for _, payload in self._intake.evaluate()]
-        [self.report] = [result.report for result in self._cluster.results]
+            self._receiver.take_batch()
+        self.asked = [msgspec.msgpack.decode(payload)["action"] for _, payload in self._receiver.evaluate()]
+        [self.report] = [result.report for result in self._windows.results]
         return self
 
     @property

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import trustme
 
-from stream_svc.transport.topics import Kind, Topics
+from stream_svc.transport.topics import MessageKind, Topics
 from tests.support.cluster import WINDOW_S, await_outcome, simulate
 from tests.support.mosquitto import Client, Mosquitto
 from tests.support.needs import ROOT, eventually, program
@@ -103,9 +103,12 @@ def test_a_node_can_publish_only_as_itself(tmp_path, keys, job):
         shipped_broker(tmp_path, keys, tls=False) as broker,
         Client(broker, "node0", PASSWORDS["node0"]) as client,
     ):
-        assert client.publish(topics.of_job(Kind.HEARTBEAT, "node0", "j"), b"x") == "No matching subscribers"
+        assert (
+            client.publish(topics.of_job(MessageKind.HEARTBEAT, "node0", "j"), b"x")
+            == "No matching subscribers"
+        )
         others = [
-            topics.of_job(Kind.SUMMARY, "node1", "j"),
+            topics.of_job(MessageKind.SUMMARY, "node1", "j"),
             topics.offline("node1"),
             topics.requests("node1"),
         ]

@@ -49,7 +49,7 @@ def serve(service, folder, number):
         message = Message("stream-svc/v1/records/n/sent/events", msgpack.packb(calls(number)), retained=False)
         worker.node._subscribed[0]._inbox.put(message)
         worker.finish()
-        results = worker.cluster.results if service == "run" else results_of_outbox(worker)
+        results = worker.windows.results if service == "run" else results_of_outbox(worker)
     return {result.report.job: result.report for result in results}, store.load_failures
 
 

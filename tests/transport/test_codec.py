@@ -6,15 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 from stream_svc.model.summary import CALLS, TABLES, Summary, Totals
 from stream_svc.transport import codec
 from stream_svc.transport.codec import decode_summary, encode_summary, from_runs, to_runs
-from stream_svc.transport.messages import MAX_MESSAGE_BYTES, Unusable
-from stream_svc.transport.topics import Kind, NodeTopic
+from stream_svc.transport.messages import MAX_MESSAGE_BYTES
+from stream_svc.transport.topics import MessageKind, NodeTopic
 
-TOPIC = NodeTopic(Kind.SUMMARY, "node", "job")
+TOPIC = NodeTopic(MessageKind.SUMMARY, "node", "job")
 pack = msgspec.msgpack.encode
 
 
@@ -51,7 +52,9 @@ def test_a_regular_group_is_one_run():
 
 
 def test_the_topic_says_who_sent_it():
-    got = decode_summary(NodeTopic(Kind.SNAPSHOT, "real", "j"), message({"node": "forged"}, node="forged"))
+    got = decode_summary(
+        NodeTopic(MessageKind.SNAPSHOT, "real", "j"), message({"node": "forged"}, node="forged")
+    )
     assert (got.node, got.job, got.is_snapshot) == ("real", "j", True)
 
 
@@ -88,7 +91,7 @@ REFUSED = {
 @pytest.mark.parametrize("case", REFUSED)
 def test_what_cannot_be_used_is_refused_with_its_reason(case):
     reason, payload = REFUSED[case]
-    with pytest.raises(Unusable) as refusal:
+    with pytest.raises(InputError) as refusal:
         decode_summary(TOPIC, payload())
     assert refusal.value.reason == reason
 
@@ -107,6 +110,6 @@ def test_a_damaged_message_gives_a_summary_or_a_refusal():
         inner = {part: zlib.compress(damaged(zlib.decompress(envelope[part])))} if part else {}
         try:
             decode_summary(TOPIC, pack(envelope | inner) if part else damaged(pack(envelope)))
-        except Unusable:
+        except InputError:
             refused += 1
     assert 0 < refused < 2100

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
 from stream_svc.model.errors import InputError
-from stream_svc.transport.topics import Kind, NodeTopic, Share, Topics, bucket, parse_shard
+from stream_svc.transport.topics import JobShare, MessageKind, NodeTopic, Topics, bucket, parse_shard
 
 TOPICS = Topics()
 NAMES = st.text(min_size=1, max_size=30) | st.sampled_from(
@@ -14,13 +14,13 @@ NAMES = st.text(min_size=1, max_size=30) | st.sampled_from(
 
 @given(NAMES, NAMES)
 def test_any_name_is_one_level_and_comes_back(node, job):
-    topic = TOPICS.of_job(Kind.SUMMARY, node, job)
+    topic = TOPICS.of_job(MessageKind.SUMMARY, node, job)
     assert topic.count("/") == 6 and not set(topic) & set("+#\0\uffff")
-    assert TOPICS.parse_node_topic(topic) == NodeTopic(Kind.SUMMARY, node, job)
+    assert TOPICS.parse_node_topic(topic) == NodeTopic(MessageKind.SUMMARY, node, job)
 
 
 def test_the_layout_is_that_of_the_contract():
-    assert TOPICS.of_job(Kind.SNAPSHOT, "n-1.a", "team/训练") == (
+    assert TOPICS.of_job(MessageKind.SNAPSHOT, "n-1.a", "team/训练") == (
         f"stream-svc/v1/nodes/n-1.a/{bucket('team/训练')}/team%2F训练/snapshot"
     )
     assert bucket("123456789") == 0xCBF43926 % 256
@@ -36,15 +36,15 @@ def test_a_second_spelling_a_wrong_bucket_or_an_unknown_kind_is_refused(rest):
 
 
 def serves(share, job):
-    topic = TOPICS.of_job(Kind.SUMMARY, "node", job)
+    topic = TOPICS.of_job(MessageKind.SUMMARY, "node", job)
     return sum(topic_matches_sub(pattern, topic) for pattern in TOPICS.filters(share))
 
 
 @given(NAMES, st.integers(1, 7))
 def test_each_job_falls_to_exactly_one_shard(job, shards):
-    assert sum(serves(Share((), shard, shards), job) for shard in range(shards)) == 1
-    assert sum(serves(Share((job, job), shard, shards), job) for shard in range(shards)) == 1
-    assert not serves(Share((job + "x",)), job)
+    assert sum(serves(JobShare((), shard, shards), job) for shard in range(shards)) == 1
+    assert sum(serves(JobShare((job, job), shard, shards), job) for shard in range(shards)) == 1
+    assert not serves(JobShare((job + "x",)), job)
 
 
 @pytest.mark.parametrize("text", ["2/2", "0/0", "1", "-1/2", "0/257"])

@@ -11,8 +11,8 @@ from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Message
-from stream_svc.transport.messages import VERSION, Heartbeat, Request, Unusable, Versioned
-from stream_svc.transport.topics import Kind, NodeTopic, Topics
+from stream_svc.transport.messages import VERSION, Heartbeat, Request, Versioned
+from stream_svc.transport.topics import MessageKind, NodeTopic, Topics
 
 # Pairs of a job and a node that are tracked: several jobs on each node of a very large cluster.
 MAX_STREAMS = 100_000
@@ -23,7 +23,7 @@ ASK_AGAIN_WINDOWS = 3
 
 
 @dataclass(slots=True)
-class _Stream:
+class _JobStream:
     """One node's messages about one job."""
 
     epoch: int
@@ -34,19 +34,19 @@ class _Stream:
 
 
 class SummaryReceiver:
-    def __init__(self, cluster: WindowPublisher, inbox: Inbox, topics: Topics, window_s: float) -> None:
-        self._cluster = cluster
+    def __init__(self, windows: WindowPublisher, inbox: Inbox, topics: Topics, window_s: float) -> None:
+        self._windows = windows
         self._inbox = inbox
         self._topics = topics
         self._window_s = window_s
-        self._streams: dict[str, dict[str, _Stream]] = {}  # by node, then job
+        self._streams: dict[str, dict[str, _JobStream]] = {}  # by node, then job
         self._stream_count = 0
-        self._heard: set[str] = set()  # nodes that spoke for themselves, not through the broker's store
+        self._heard: set[str] = set()  # nodes known to be up; a retained message does not show that
 
     def take_batch(self) -> None:
         deadline_s = time.monotonic() + BATCH_S
         if dropped := self._inbox.take_dropped():
-            self._cluster.drop(
+            self._windows.drop(
                 "overload", "the broker", "messages come faster than they can be used", dropped
             )
         for message in self._inbox.drain():
@@ -58,10 +58,10 @@ class SummaryReceiver:
         """Close a window. Gives the messages to publish; an empty one clears a retained message."""
         now_s = time.time()
         for node in self._streams.keys() - self._heard:
-            self._cluster.aggregator.node_alive(node, False, now_s)
-        if not self._cluster.evaluate(now_s, {}):
+            self._windows.aggregator.node_alive(node, False, now_s)
+        if not self._windows.evaluate(now_s, {}):
             return []
-        current = {result.report.job for result in self._cluster.results}
+        current = {result.report.job for result in self._windows.results}
         outgoing = []
         for node, streams in list(self._streams.items()):
             for job, stream in list(streams.items()):
@@ -81,21 +81,20 @@ class SummaryReceiver:
         try:
             topic = self._topics.parse_node_topic(message.topic)
             sender = topic.node
-            if topic.kind == Kind.OFFLINE:
+            if topic.kind == MessageKind.OFFLINE:
                 messages.decode(message.payload, Versioned)
                 self._heard.discard(sender)
-            elif topic.kind == Kind.HEARTBEAT:
+            elif topic.kind == MessageKind.HEARTBEAT:
                 self._take_heartbeat(topic, messages.decode(message.payload, Heartbeat))
             else:
                 self._take_summary(topic, message, now_s)
-        except Unusable as error:
-            self._cluster.drop(error.reason, sender, str(error))
         except InputError as error:
-            self._cluster.drop("bad_topic", sender, f"{message.topic[:200]}: {error}")
+            cause = str(error) if error.reason else f"{message.topic[:200]}: {error}"
+            self._windows.drop(error.reason or "bad_topic", sender, cause)
         else:
-            if topic.kind != Kind.OFFLINE and not message.retained:
+            if topic.kind != MessageKind.OFFLINE and not message.retained:
                 self._heard.add(sender)
-                self._cluster.aggregator.node_alive(sender, True, now_s)
+                self._windows.aggregator.node_alive(sender, True, now_s)
 
     def _take_heartbeat(self, topic: NodeTopic, beat: Heartbeat) -> None:
         stream = self._stream(topic, beat.epoch)
@@ -105,38 +104,41 @@ class SummaryReceiver:
     def _take_summary(self, topic: NodeTopic, message: Message, now_s: float) -> None:
         summary = decode_summary(topic, message.payload)
         stream = self._stream(topic, summary.epoch)
-        if message.retained and topic.kind == Kind.SUMMARY:
+        if message.retained and topic.kind == MessageKind.SUMMARY:
             # Its totals are the latest. Its calls may have been counted before a restart.
             summary.is_snapshot, summary.calls, summary.transfers = True, CALLS.rows(), TRANSFERS.rows()
-        self._cluster.ingest(summary, now_s)
+        self._windows.ingest(summary, now_s)
         if stream.epoch != summary.epoch:
             return
-        if topic.kind == Kind.SNAPSHOT:
+        if topic.kind == MessageKind.SNAPSHOT:
             if summary.sequence >= stream.missed:
                 stream.missed = 0
         elif summary.sequence > stream.sequence + 1:
             stream.missed = summary.sequence - 1
         stream.sequence = max(stream.sequence, summary.sequence)
 
-    def _stream(self, topic: NodeTopic, epoch: int) -> _Stream:
+    def _stream(self, topic: NodeTopic, epoch: int) -> _JobStream:
         stream = self._streams.get(topic.node, {}).get(topic.job)
         if stream is None:
             if self._stream_count >= MAX_STREAMS:
-                raise Unusable("too_many_senders", f"over {MAX_STREAMS} pairs of a job and a node")
+                raise InputError(f"over {MAX_STREAMS} pairs of a job and a node", "too_many_senders")
             self._stream_count += 1
         if stream is None or epoch > stream.epoch:
-            stream = self._streams.setdefault(topic.node, {})[topic.job] = _Stream(epoch)
+            stream = self._streams.setdefault(topic.node, {})[topic.job] = _JobStream(epoch)
         return stream
 
-    def _expire(self, node: str, job: str, stream: _Stream) -> list[tuple[str, bytes]]:
+    def _expire(self, node: str, job: str, stream: _JobStream) -> list[tuple[str, bytes]]:
         del self._streams[node][job]
         self._stream_count -= 1
         if not self._streams[node]:
             del self._streams[node]
             self._heard.discard(node)
-        cleared = [(self._topics.of_job(kind, node, job), b"") for kind in (Kind.SUMMARY, Kind.SNAPSHOT)]
+        cleared = [
+            (self._topics.of_job(kind, node, job), b"")
+            for kind in (MessageKind.SUMMARY, MessageKind.SNAPSHOT)
+        ]
         return [*cleared, self._request("expire", node, job, stream)]
 
-    def _request(self, action: str, node: str, job: str, stream: _Stream) -> tuple[str, bytes]:
+    def _request(self, action: str, node: str, job: str, stream: _JobStream) -> tuple[str, bytes]:
         request = Request(v=VERSION, action=action, job=job, epoch=stream.epoch, sequence=stream.sequence)
         return self._topics.requests(node), messages.encode(request)

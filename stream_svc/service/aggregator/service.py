@@ -14,16 +14,16 @@ from stream_svc.outputs.publication import Publication
 from stream_svc.service.address import Address
 from stream_svc.service.aggregator.receiver import MAX_STREAMS, SummaryReceiver
 from stream_svc.service.aggregator.windows import WindowPublisher
-from stream_svc.service.lifecycle import Worker, listening
+from stream_svc.service.lifecycle import WorkerThread, listening
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.state.store import Store
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
-from stream_svc.transport.link import BrokerLink, Connection, Outcome
+from stream_svc.transport.link import BrokerAnswer, BrokerLink, Connection
 from stream_svc.transport.tasks import alongside, pause
-from stream_svc.transport.topics import Share
+from stream_svc.transport.topics import JobShare
 
 log = logging.getLogger(__name__)
 
@@ -43,21 +43,21 @@ USERNAME = "aggregator"
 @dataclass(frozen=True, kw_only=True)
 class AggregateSettings:
     broker: Broker
-    share: Share
+    share: JobShare
     listen: Address
     analysis: AnalysisOptions
     state_dir: Path | None
 
 
-class _Service:
-    def __init__(self, settings: AggregateSettings, cluster: WindowPublisher, worker: Worker) -> None:
+class AggregatorService:
+    def __init__(self, settings: AggregateSettings, windows: WindowPublisher, thread: WorkerThread) -> None:
         self._settings = settings
-        self._cluster = cluster
-        self._worker = worker
+        self._windows = windows
+        self._thread = thread
         self._window_s = settings.analysis.window_s
         self._topics = settings.broker.topics
         self._inbox = Inbox(INBOX_BYTES)
-        self._intake = SummaryReceiver(cluster, self._inbox, self._topics, self._window_s)
+        self._receiver = SummaryReceiver(windows, self._inbox, self._topics, self._window_s)
         self._outgoing: deque[tuple[str, bytes]] = deque(maxlen=3 * MAX_STREAMS)
         self._has_outgoing = asyncio.Event()
         self._due_s = self._overdue_s = self._evaluated_s = 0.0
@@ -72,11 +72,11 @@ class _Service:
 
     def latest(self) -> Publication | None:
         is_stale = time.monotonic() - self._evaluated_s > STALE_S + (MAX_SETTLE_WINDOWS + 1) * self._window_s
-        return None if is_stale else self._cluster.latest
+        return None if is_stale else self._windows.latest
 
     def metrics(self) -> OwnMetrics:
         metrics = OwnMetrics("stream_svc_")
-        self._cluster.describe(metrics)
+        self._windows.describe(metrics)
         metrics.describe_link(self.link)
         metrics.counter("messages_received", "Messages from the broker.", lambda: self._inbox.received)
         metrics.gauge(
@@ -94,7 +94,10 @@ class _Service:
             self._has_outgoing.clear()
             while self._outgoing:
                 topic, payload = self._outgoing.popleft()
-                if await connection.send(topic, payload, retain_s=None if payload else 0) is Outcome.REFUSED:
+                if (
+                    await connection.send(topic, payload, retain_s=None if payload else 0)
+                    is BrokerAnswer.REFUSED
+                ):
                     message = (
                         f"the broker refuses messages on {topic}; is this user an aggregator in its ACL?"
                     )
@@ -104,7 +107,7 @@ class _Service:
     async def work(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             if self._inbox.bytes:
-                await self._worker(self._intake.take_batch)
+                await self._thread(self._receiver.take_batch)
             now_s = time.monotonic()
             if self.link.connected and now_s >= (self._overdue_s if self._is_behind() else self._due_s):
                 await self._evaluate(now_s)
@@ -116,7 +119,7 @@ class _Service:
 
     async def _evaluate(self, now_s: float) -> None:
         self._due_s = self._overdue_s = max(self._due_s + self._window_s, now_s + self._window_s / 2)
-        self._outgoing += await self._worker(self._intake.evaluate)
+        self._outgoing += await self._thread(self._receiver.evaluate)
         self._has_outgoing.set()
         self._evaluated_s = time.monotonic()
         # However slow an evaluation is, messages get a share of the time.
@@ -126,9 +129,9 @@ class _Service:
 async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
     with (
         contextlib.closing(Store(settings.state_dir, "aggregate")) as store,
-        contextlib.closing(Worker()) as worker,
+        contextlib.closing(WorkerThread()) as thread,
     ):
-        cluster = await worker(WindowPublisher, settings.analysis, store)
-        service = _Service(settings, cluster, worker)
+        windows = await thread(WindowPublisher, settings.analysis, store)
+        service = AggregatorService(settings, windows, thread)
         async with listening(make_app(service.latest, service.metrics().render), settings.listen):
             await alongside(service.work(stop), service.link.keep(service.use))

@@ -8,7 +8,7 @@ import aiomqtt
 from stream_svc.model.errors import InputError
 from stream_svc.service.doctor.local import Check
 from stream_svc.transport.broker import Broker, Credentials
-from stream_svc.transport.link import BrokerLink, Connection, Outcome
+from stream_svc.transport.link import BrokerAnswer, BrokerLink, Connection
 
 TIMEOUT_S = 8.0
 
@@ -36,7 +36,7 @@ _REMEDIES = {
 
 
 class _SingleTry(BrokerLink):
-    async def publish(self, topic: str | None) -> Outcome | None:
+    async def publish(self, topic: str | None) -> BrokerAnswer | None:
         outcome = None
 
         async def use(connection: Connection) -> None:
@@ -69,7 +69,7 @@ def check_broker(url: str, credentials: Credentials, node: str, *, is_source: bo
         cause = str(error) or f"no answer in {TIMEOUT_S:.0f} s"
         remedy = next(remedy for words, remedy in _REMEDIES.items() if re.search(words, cause, re.IGNORECASE))
         return Check("failed", "broker", f"no connection to {broker}: {cause}", remedy)
-    if outcome is Outcome.REFUSED:
+    if outcome is BrokerAnswer.REFUSED:
         remedy = (
             f"Sign in as {node}, or change --node, or let this user write there in the broker's ACL. "
             "For an aggregator, check with --username aggregator."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stream_svc.outputs.http import make_probe_app
 from stream_svc.service.address import Address
-from stream_svc.service.lifecycle import Worker, listening
+from stream_svc.service.lifecycle import WorkerThread, listening
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.service.sidecar.publisher import Publisher
@@ -37,49 +37,51 @@ async def serve(settings: SidecarSettings, stop: asyncio.Event) -> None:
     name = settings.node.node
     with (
         contextlib.closing(Store(settings.state_dir, f"sidecar --node {name}")) as store,
-        contextlib.closing(Worker()) as worker,
+        contextlib.closing(WorkerThread()) as thread,
     ):
-        shipper = await worker(
+        worker = await thread(
             lambda: SidecarWorker(
                 settings.node, store, window_s=settings.window_s, outbox_bytes=settings.outbox_bytes
             )
         )
-        courier = Publisher(shipper, settings.broker, name, settings.window_s)
+        publisher = Publisher(worker, settings.broker, name, settings.window_s)
         delivered = asyncio.Event()
 
         async def deliver() -> None:
-            await courier.run()
+            await publisher.run()
             delivered.set()
 
         async def follow() -> None:
             while not stop.is_set():
-                await worker(shipper.step)
-                courier.wake()
-                await pause(stop, shipper.idle_s())
-            await worker(shipper.finish)
-            courier.close()
+                await thread(worker.step)
+                publisher.wake()
+                await pause(stop, worker.idle_s())
+            await thread(worker.finish)
+            publisher.close()
             await pause(delivered, SEND_S)
-            await worker(shipper.outbox.commit, {})
+            await thread(worker.outbox.commit, {})
 
         def is_ready() -> bool:
-            is_connected = courier.link.connected and not shipper.node.sources_unconnected
-            return is_connected and shipper.healthy and not courier.refused
+            is_connected = publisher.link.connected and not worker.node.sources_unconnected
+            return is_connected and worker.healthy and not publisher.refused
 
-        app = make_probe_app(is_ready, _metrics(shipper, courier, store).render)
+        app = make_probe_app(is_ready, _metrics(worker, publisher, store).render)
         async with listening(app, settings.listen):
             if settings.state_dir is None:
                 log.warning("without --state-dir, a restart reads all files again and counts them twice")
-            await alongside(follow(), deliver(), *shipper.node.subscriptions())
+            await alongside(follow(), deliver(), *worker.node.subscriptions())
 
 
-def _metrics(shipper: SidecarWorker, courier: Publisher, store: Store) -> OwnMetrics:
-    outbox = shipper.outbox
+def _metrics(worker: SidecarWorker, publisher: Publisher, store: Store) -> OwnMetrics:
+    outbox = worker.outbox
     metrics = OwnMetrics("stream_svc_sidecar_")
-    metrics.describe_node(shipper.node)
-    metrics.describe_link(courier.link)
+    metrics.describe_node(worker.node)
+    metrics.describe_link(publisher.link)
     metrics.describe_store(store)
     metrics.gauge("outbox_bytes", "Room taken by summaries that wait to be sent.", lambda: outbox.bytes)
     metrics.gauge("outbox_messages", "Summaries that wait to be sent.", lambda: len(outbox))
-    metrics.counter("messages_sent", "Messages that the broker took for a subscriber.", lambda: courier.sent)
+    metrics.counter(
+        "messages_sent", "Messages that the broker took for a subscriber.", lambda: publisher.sent
+    )
     metrics.counter_by_reason("messages_shed", "Messages whose detail was given up.", outbox.shed)
     return metrics

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 
 import msgspec
 
+from stream_svc.model.errors import InputError
 from stream_svc.model.summary import CALLS, Summary
 from stream_svc.service.node import Node, NodeJob, NodeSettings
 from stream_svc.sources.watcher import TICK_S
 from stream_svc.state.store import Changes, Store
 from stream_svc.transport import topics
 from stream_svc.transport.codec import encode_summary
-from stream_svc.transport.messages import Hello, Request, Unusable
+from stream_svc.transport.messages import Hello, Request
 from stream_svc.transport.outbox import Outbox
 
 # A summary goes early once it holds this many calls, so that a backlog makes no huge message.
@@ -30,8 +31,8 @@ SNAPSHOT_S = 60.0
 RENEW_S = 3600.0
 # A sidecar whose reading has hung for this long, as on a dead network disk, stops claiming to be alive.
 HUNG_S = 60.0
-# Requests that wait for the worker.
-MAX_ORDERS = 1024
+# Aggregators' requests that wait for the worker.
+MAX_REQUESTS = 1024
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,20 @@ class Position:
 
 
 class SidecarWorker:
-    """The event loop may read `positions`, pop `snapshots` and append to `orders`."""
+    """The event loop may read `positions`, pop `snapshots` and append to `requests`."""
 
     def __init__(self, settings: NodeSettings, store: Store, *, window_s: float, outbox_bytes: int) -> None:
         self.node = Node(settings, store)
         self.outbox = Outbox(store, outbox_bytes)
-        self.orders: deque[Hello | Request] = deque(maxlen=MAX_ORDERS)
+        self.requests: deque[Hello | Request] = deque(maxlen=MAX_REQUESTS)
         self.snapshots: dict[str, bytes] = {}
         self.positions: dict[str, Position] = {}  # as stored, of the jobs that have not expired
         self._store = store
         self._window_s = window_s
         self._expired = set(store.read("expired/"))
         self._changes: Changes = {}
-        self._wanted_s: dict[str, float] = {}
-        self._snapped: dict[str, tuple[int, float]] = {}  # the sequence and time of the last snapshot
+        self._snapshot_due_s: dict[str, float] = {}
+        self._last_snapshot: dict[str, tuple[int, float]] = {}  # its sequence and time
         self._flushed_s = -window_s
         self._stepped_s = time.monotonic()
         self._note_positions()
@@ -74,8 +75,8 @@ class SidecarWorker:
                 return
             self._note_positions()
         self.node.read(time.time())
-        while self.orders:
-            self._obey(self.orders.popleft(), now_s)
+        while self.requests:
+            self._answer(self.requests.popleft(), now_s)
         wanted = [name for name, job in self.node.jobs.items() if self._wants_snapshot(name, job, now_s)]
         if wanted or self._changes or self._is_due(now_s):
             self._flush(wanted, now_s)
@@ -85,30 +86,30 @@ class SidecarWorker:
             self.node.read_what_is_left()
         self._flush(list(self.node.jobs), time.monotonic())
 
-    def _obey(self, order: Hello | Request, now_s: float) -> None:
-        if isinstance(order, Hello):
+    def _answer(self, request: Hello | Request, now_s: float) -> None:
+        if isinstance(request, Hello):
             for name in self.positions:
-                if topics.bucket(name) in order.buckets:
-                    self._want(name, now_s + random.uniform(0, order.within_s))
-        elif order.action == "snapshot" and order.job in self.positions:
-            self._want(order.job, now_s)
-        elif order.action == "expire" and self.positions.get(order.job) == Position(
-            order.epoch, order.sequence
+                if topics.bucket(name) in request.buckets:
+                    self._schedule_snapshot(name, now_s + random.uniform(0, request.within_s))
+        elif request.action == "snapshot" and request.job in self.positions:
+            self._schedule_snapshot(request.job, now_s)
+        elif request.action == "expire" and self.positions.get(request.job) == Position(
+            request.epoch, request.sequence
         ):
-            self._expired.add(order.job)
-            self._changes[f"expired/{order.job}"] = b""
+            self._expired.add(request.job)
+            self._changes[f"expired/{request.job}"] = b""
 
-    def _want(self, name: str, due_s: float) -> None:
-        self._wanted_s[name] = min(due_s, self._wanted_s.get(name, due_s))
+    def _schedule_snapshot(self, name: str, due_s: float) -> None:
+        self._snapshot_due_s[name] = min(due_s, self._snapshot_due_s.get(name, due_s))
 
     def _wants_snapshot(self, name: str, job: NodeJob, now_s: float) -> bool:
         if name not in self.positions:
             return False
-        sequence, snapped_s = self._snapped.setdefault(name, (0, now_s))
-        if self._wanted_s.get(name, snapped_s + RENEW_S) <= now_s:
+        sequence, last_s = self._last_snapshot.setdefault(name, (0, now_s))
+        if self._snapshot_due_s.get(name, last_s + RENEW_S) <= now_s:
             return True
         is_quiet = time.time() - job.news_s >= max(2 * self._window_s, STUCK_S)
-        return sequence != job.sequence and (is_quiet or now_s - snapped_s >= SNAPSHOT_S)
+        return sequence != job.sequence and (is_quiet or now_s - last_s >= SNAPSHOT_S)
 
     def _is_due(self, now_s: float) -> bool:
         if now_s - self._flushed_s >= self._window_s:
@@ -132,8 +133,8 @@ class SidecarWorker:
         self._note_positions()
         for name in {*wanted, *revived} & self.positions.keys():
             job = self.node.jobs[name]
-            self._wanted_s.pop(name, None)
-            self._snapped[name] = job.sequence, now_s
+            self._snapshot_due_s.pop(name, None)
+            self._last_snapshot[name] = job.sequence, now_s
             if payload := self._encode(job.summariser.snapshot()):
                 self.snapshots[name] = payload
 
@@ -143,8 +144,9 @@ class SidecarWorker:
             for name, job in self.node.jobs.items()
             if job.sequence and name not in self._expired
         }
-        self._snapped = {name: each for name, each in self._snapped.items() if name in self.positions}
-        self._wanted_s = {name: each for name, each in self._wanted_s.items() if name in self.positions}
+        for by_job in (self._last_snapshot, self._snapshot_due_s):
+            for name in by_job.keys() - self.positions.keys():
+                del by_job[name]
 
     def _encode(self, summary: Summary) -> bytes | None:
         """Too large a summary is cut down, at worst to its totals."""
@@ -158,6 +160,6 @@ class SidecarWorker:
         for version in (summary, msgspec.structs.replace(summary, calls=CALLS.rows()), totals_only):
             try:
                 return encode_summary(version)
-            except (Unusable, OverflowError, UnicodeError):
+            except (InputError, OverflowError, UnicodeError):
                 self.outbox.count_shed("too_large")
         return None

@@ -22,6 +22,7 @@ from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import ReadOptions, ReadResult
 from stream_svc.sources.watcher import ROUND_S, InputUpdate, Watcher
 from stream_svc.state.parts import load_part, loss_notice, pack_part
+from stream_svc.state.store import Changes
 from stream_svc.transport import messages
 from stream_svc.transport.broker import Broker
 from stream_svc.transport.inbox import Inbox
@@ -87,25 +88,16 @@ class MqttSource:
                 poll.activities, poll.groups = reading.activities, reading.groups
                 self._changed.add(sender)
             yield _from(sender, InputUpdate(None, None, poll))
-        for news in self._watcher.round():
-            yield _from(self._spool.sender_of(news.path) if news.path else None, news)
+        for update in self._watcher.round():
+            yield _from(self._spool.sender_of(update.path) if update.path else None, update)
 
-    def take_changes(self) -> dict[str, bytes | None]:
-        changes = self._watcher.take_changes()
-        for sender in self._changed:
-            parser = self._parsers.get(sender)
-            changes[_EVENTS + msgspec.json.encode(sender).decode()] = (
-                pack_part("mqtt events", parser.save, self._origin(sender)) if parser else None
-            )
+    def take_changes(self, *, pack: bool = True) -> Changes:
+        changes = self._watcher.take_changes(pack=pack)
+        for sender in self._changed if pack else ():
+            key, parser = _EVENTS + msgspec.json.encode(sender).decode(), self._parsers.get(sender)
+            changes[key] = pack_part("mqtt events", parser.save, self._origin(sender)) if parser else None
         self._changed.clear()
         return changes
-
-    def discard_changes(self) -> None:
-        self._watcher.discard_changes()
-        self._changed.clear()
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._watcher
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         self._watcher.load({key: state for key, state in saved.items() if not key.startswith(_EVENTS)})
@@ -172,13 +164,13 @@ class MqttSource:
         return sender[1] if sender else None
 
 
-def _from(sender: _Sender | None, news: InputUpdate) -> InputUpdate:
+def _from(sender: _Sender | None, update: InputUpdate) -> InputUpdate:
     """The topic says whose data it is, whatever the data says."""
     if sender is None:
-        return news
-    for activity in news.poll.activities:
+        return update
+    for activity in update.poll.activities:
         activity.info = msgspec.structs.replace(activity.info, node=sender[0])
-    return replace(news, job=sender[1])
+    return replace(update, job=sender[1])
 
 
 def _digest(text: str) -> str:
