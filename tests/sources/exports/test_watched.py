@@ -39,7 +39,7 @@ class Watch:
     def restart(self):
         state = unpack_state(pack_state(self.reader.save()))
         (self.reader,) = readers(self.folder)
-        self.reader.load(state)
+        load_state(self.reader, state)
 
 
 @pytest.fixture
