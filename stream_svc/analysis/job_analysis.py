@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_svc.analysis.calls.totals import CallTotalsState
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS
-from stream_svc.analysis.detectors.tracker import FindingTracker
-from stream_svc.analysis.detectors.view import Detector, JobView, timestamp
+from stream_svc.analysis.detectors.tracker import Episode, FindingTracker, FindingTrackerState
+from stream_svc.analysis.detectors.view import Detector, JobView
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
 from stream_svc.analysis.job.members import MemberChanges, Members
@@ -32,13 +32,14 @@ ENDPOINTS_PER_AUDIT_WINDOW = 8192
 class JobAnalysisState(CallTotalsState):
     senders: dict[str, Sender]
     link_totals: list[tuple[int, int, int]]  # a `LinkType`, its bytes and its ns
+    tracker: FindingTrackerState = msgspec.field(default_factory=FindingTrackerState)
 
 
 class JobAnalysis:
     def __init__(self, name: str, options: AnalysisOptions, now_s: float, *, live: bool) -> None:
         self.name, self.options, self.live = name, options, live
         self.senders: dict[str, Sender] = {}
-        self.members, self.tracker, self.notes = Members(), FindingTracker(), Notes()
+        self.members, self.tracker, self.notes = Members(), FindingTracker(live=live), Notes()
         self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
         self.liveness = Liveness(now_s, options.window_s)
         self.topology = make_topology({}, self.attempts, options.layout)
@@ -75,7 +76,7 @@ class JobAnalysis:
         if changes.restarted:
             self.attempts.restart(self.topology.world_size, now_s)
             self._steps_counted = self._steps_judged = self._windows_until_audit = 0
-            self.tracker.update([], timestamp(now_s * 1e9))
+            self.tracker.end_attempt(now_s * 1e9)
 
     def _add_steps(self, summary: Summary) -> None:
         steps = summary.steps
@@ -143,8 +144,9 @@ class JobAnalysis:
         self._history.trim()
         view = replace(view, previous=self.tracker.open)
         found = _detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
-        now = timestamp(now_s * 1e9 if self.live else grid.end_ns.max(initial=0))
-        return view, self.tracker.update([*found, *self.audit.findings, *self.notes.findings.values()], now)
+        now_ns = now_s * 1e9 if self.live else int(grid.end_ns.max(initial=0))
+        self.tracker.update([*found, *self.audit.findings, *self.notes.findings.values()], now_ns)
+        return view, self.tracker.findings()
 
     def _catch_up(self, view: JobView, grid: StepGrid) -> None:
         """Steps that came at once, as those of files do, are judged as if they had come window by window."""
@@ -153,8 +155,7 @@ class JobAnalysis:
             past = grid.window(column)
             comparison = Comparison(past, view.comparison.peers)
             then = replace(view, comparison=comparison, is_over=False, previous=self.tracker.open)
-            others = [each for each in self.tracker.open.values() if each.kind not in STEP_KINDS]
-            self.tracker.update([*_detect(STEP_DETECTORS, then), *others], timestamp(past.end_ns.max()))
+            self.tracker.update(_detect(STEP_DETECTORS, then), int(past.end_ns.max()), STEP_KINDS)
 
     def _current_topology(self) -> JobTopology:
         version = (self.members.version, *self.attempts.version())
@@ -175,17 +176,20 @@ class JobAnalysis:
         return JobAnalysisState(
             **msgspec.structs.asdict(self.attempts.totals.save()),
             senders=self.senders,
+            tracker=self.tracker.save(),
             link_totals=[(link, size, ns) for link, (size, ns) in self.notes.link_totals.items()],
         )
 
     def load(self, state: JobAnalysisState) -> None:
         self.senders = state.senders
+        self.tracker.load(state.tracker)
         self.attempts.totals.load(state)
         self.notes.link_totals = {link: [size, ns] for link, size, ns in state.link_totals}
 
 
-def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding]:
-    found: list[Finding] = []
+def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding | Episode]:
+    seen: list[Finding | Episode] = []
     for detector in detectors:
-        found += detector(view, found)
-    return found
+        findings = (each.finding if isinstance(each, Episode) else each for each in seen)
+        seen += detector(view, [finding for finding in findings if not finding.until])
+    return seen

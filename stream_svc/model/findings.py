@@ -1,5 +1,6 @@
 """What the product has concluded. The field names are those of the JSON report."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -9,12 +10,14 @@ Kind = Literal[
     "slow_stage",
     "uneven_load",
     "slow_link",
+    "job_slowdown",
     "stall",
     "algorithm",
     "kernel_error",
     "assemble_overlap",
 ]
-Cause = Literal["device", "host", "unknown", "unreachable"]
+Cause = Literal["device", "host", "unknown", "unreachable", "network"]
+Detail = Literal["data_loader", "garbage_collection", "checkpoint", "batches", "experts", "context", "pauses"]
 Confidence = Literal["low", "high"]
 
 
@@ -34,7 +37,16 @@ class Finding(msgspec.Struct, kw_only=True, omit_defaults=True):
     evidence: dict[str, Any]  # plain JSON values
     action: str = ""  # what to check next
     cause: Cause | None = None
+    detail: Detail | None = None
     since: str | None = None  # RFC 3339, UTC
+    until: str | None = None  # when the fault itself ended
     lost_ratio: float | None = None
+    lost_seconds: float | None = None  # of the job's time, since it began
     stage: int | None = None
     group: str | None = None
+
+
+def timestamp(unix_ns: float) -> str | None:
+    if not 0 < unix_ns < 2**63:
+        return None
+    return datetime.fromtimestamp(unix_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -88,6 +88,11 @@ class RankTable(msgspec.Struct, kw_only=True):
     wait_seconds: list[float | None] = []
 
 
+class BlindSpot(msgspec.Struct, frozen=True):
+    what: str  # the faults that this input could not have shown, and why
+    remedy: str
+
+
 class Report(msgspec.Struct, kw_only=True):
     schema: int = 1
     job: str
@@ -101,7 +106,11 @@ class Report(msgspec.Struct, kw_only=True):
     counts: Counts
     waited_for: list[WaitedFor]
     findings: list[Finding]
-    cleared_findings: list[Finding]  # recent ones that have ended, with `evidence.cleared`
+    cleared_findings: list[Finding]  # recent ones that have ended, newest first
+    # Mean shares of recent steps, which add up to 1: `compute`, `host`, `communication` and `waiting`.
+    # Without kernels, `own` stands for the first two.
+    time_budget: dict[str, float] | None = None
+    blind_spots: list[BlindSpot] = []
     layout: dict[str, Any] | None
     vendor_view: dict[str, Any] | None  # folded statistics and the drill-down, as evidence
     ranks: RankTable

@@ -7,7 +7,7 @@ from stream_svc.model.report import RankState, Status
 PREFIX = "stream_svc_"
 STATUSES: tuple[Status, ...] = get_args(Status)
 RANK_STATES: tuple[RankState, ...] = get_args(RankState)
-FINDING_KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "stall")
+FINDING_KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "job_slowdown", "stall")
 
 
 class MetricSpec(NamedTuple):
@@ -50,6 +50,8 @@ METRICS = {
         job_last_progress_timestamp_seconds="When the job last advanced.",
     ),
     **_metrics("kind", job_lost_time_ratio="Share of step time lost to the costliest finding of each kind."),
+    **_metrics("kind", job_lost_seconds_total="The job's time that was lost, by what it was lost to."),
+    **_metrics("part", job_time_ratio="Mean share of recent steps, as in the time budget."),
     **_metrics("kind subject", finding_active="1 for each finding of high confidence."),
     **_metrics("rank training_node device stage", rank_info="Where each rank runs."),
     **_metrics(

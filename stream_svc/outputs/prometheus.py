@@ -95,6 +95,10 @@ def _job_points(result: JobResult) -> Iterator[_Point]:
         # Ranks wait for the slowest, so the costs of several culprits do not add up.
         if known or (not ratios and report.status in ("healthy", "degraded")):
             yield "job_lost_time_ratio", (kind,), max(known, default=0)
+    for kind, seconds in (dict.fromkeys(FINDING_KINDS, 0.0) | result.lost_seconds).items():
+        yield "job_lost_seconds_total", (kind,), seconds
+    for part, share in (report.time_budget or {}).items():
+        yield "job_time_ratio", (part,), share
     for kind_and_subject in dict.fromkeys((finding.kind, clipped(finding.subject)) for finding in findings):
         yield "finding_active", kind_and_subject, 1
 

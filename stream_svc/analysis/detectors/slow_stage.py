@@ -3,12 +3,12 @@
 import numpy as np
 
 from stream_svc.analysis.detectors.persistence import MIN_STEPS, onset
-from stream_svc.analysis.detectors.view import JobView, cost_clause, listed, timestamp
+from stream_svc.analysis.detectors.view import JobView, cost_clause, listed
 from stream_svc.analysis.robust import median_of_others, quantile, right_justified
 from stream_svc.analysis.steps.comparison import Comparison, recent
 from stream_svc.analysis.steps.peers import SEND_MIX
 from stream_svc.model.columns import Floats
-from stream_svc.model.findings import Finding
+from stream_svc.model.findings import Finding, timestamp
 from stream_svc.model.summary import StepFlag
 
 # The last stage of a healthy job is often a tenth heavier.

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from stream_svc.analysis.detectors.view import JobView, listed, timestamp, where
+from stream_svc.analysis.detectors.view import JobView, listed, where
 from stream_svc.analysis.detectors.wait_graph import Blockage, PendingCall, find_blockage
 from stream_svc.analysis.job.members import Member
-from stream_svc.model.findings import Cause, Finding
+from stream_svc.model.findings import Cause, Finding, timestamp
 from stream_svc.model.ops import OP_BY_NUMBER
 
 MIN_STALL_S = 7.0

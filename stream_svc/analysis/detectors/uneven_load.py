@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from stream_svc.analysis.detectors.view import JobView, cost_clause, timestamp
+from stream_svc.analysis.detectors.view import JobView, cost_clause
 from stream_svc.analysis.robust import mean, median, quantile
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import Floats, Ints
-from stream_svc.model.findings import Finding
+from stream_svc.model.findings import Finding, timestamp
 
 # How far the slowest replica usually stands above the mean of the others, to raise the finding and to end it.
 MIN_EXCESS = 0.11

@@ -1,13 +1,13 @@
 """What a detector sees of a job."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 
 import numpy as np
 
 from stream_svc.analysis.calls.transfers import RecentTransfers
+from stream_svc.analysis.detectors.tracker import Episode
 from stream_svc.analysis.job.members import Member
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows
@@ -66,13 +66,7 @@ class JobView:
 
 
 # The second argument is what the detectors before it have found.
-Detector = Callable[[JobView, list[Finding]], list[Finding]]
-
-
-def timestamp(unix_ns: float) -> str | None:
-    if not 0 < unix_ns < 2**63:
-        return None
-    return datetime.fromtimestamp(unix_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+Detector = Callable[[JobView, list[Finding]], Sequence[Finding | Episode]]
 
 
 def where(culprit: Culprit) -> str:

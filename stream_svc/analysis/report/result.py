@@ -30,6 +30,8 @@ class JobResult:
     waited_seconds: Floats  # by rank
     bus_totals: dict[BusKey, tuple[float, float]]
     unaligned_calls: int
+    lost_seconds: dict[str, float]  # by kind of finding
+    closed: list[Finding]  # the episodes that have closed since the last result
 
 
 def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
@@ -78,7 +80,15 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     )
     history = RankHistory(view.comparison)
     return JobResult(
-        report, history, totals, node_totals, waited, dict(call_totals.bus), call_totals.unaligned
+        report,
+        history,
+        totals,
+        node_totals,
+        waited,
+        dict(call_totals.bus),
+        call_totals.unaligned,
+        dict(job.tracker.lost_s),
+        job.tracker.take_closed(),
     )
 
 
