@@ -1,184 +1,204 @@
-"""How often the verdict is exactly right, beside the vendor's drill-down.
+"""How often the verdict on a job's speed is right, and how near its costs are to the truth.
 
-Each job is drawn at random (2 to 512 ranks, ten steps, a fault or none), written to files by the simulator,
-and read by `analyze`. One job in three is written as raw captures, as they look while a job runs: no step
-marks, no rank and no group metadata; stalls are always event lines, since captures cannot show them.
-A job is right when the ranks named, at any confidence, are exactly the culprits. Jobs are banded by the
-measured excess of their mildest culprit's own time. The drill-down is this project's implementation,
-which the vendor's test vectors confirm; it is given the true layout and is scored on whole event lines only,
-because it needs the groups' roles. It lists up to three ranks, group mates among them by design, so the row
-"a culprit listed first" is the fair one for it. Half of the other jobs are poorer event lines: they state no
-layout and no roles, or a tenth of the innocent ranks is not recorded.
+Each job is drawn at random, written to files by the simulator, and read by `analyze`. Even seeds are plain
+jobs: 2 to 512 ranks, ten steps, and a steady fault or none. Odd seeds have up to 32 ranks and 24 or 60 steps,
+with uneven load, faults that come and go, job-wide slowdowns, or decoys. One job in three is written as raw
+captures, as they look while a job runs: no step marks, no rank and no group metadata. Stalls and changes of
+batch size are always event lines, since captures cannot state them. Half of the other jobs are poorer event
+lines: they state no layout and no roles, or a tenth of the innocent ranks is not recorded. Half of the event
+lines state each step's work.
 
-Thresholds were tuned on seeds below 100,000. By default the seeds are drawn anew from above that.
+A job is right when the ranks named, at any confidence and in findings open or over, are exactly the culprits.
+A cost is scored for each fault or load that was found; the true one comes from playing the job again without
+it. The vendor's drill-down is this project's implementation, which the vendor's test vectors confirm. It is
+scored on whole event lines only, because it needs the groups' roles. It lists up to three ranks, group mates
+among them by design, so "a culprit listed first" is the fair row for it.
 """
 
-import argparse
 import random
-import tempfile
-from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
-from stream_svc.model.report import Report
-from stream_svc.service.analyze import analyze
+from benchmarks.scoring import (
+    BLAMING,
+    Mark,
+    Marked,
+    chosen_seeds,
+    describe,
+    findings,
+    named,
+    options,
+    played,
+    score,
+    sure,
+)
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.events import EventFormat
-from stream_svc.simulator.output import write_job
-from stream_svc.simulator.spec import Job
-from stream_svc.simulator.truth import Truth
-from tests.support.random_jobs import random_job
+from stream_svc.simulator.spec import Fault
+from tests.support.random_jobs import CASES, random_job
+from tests.support.random_workloads import WORKLOAD_CASES, random_workload
 
-TUNING_SEEDS = 100_000
-LARGE, SMALL, TINY = "15% or more", "8% to 15%", "under 8%"
-
-
-@dataclass
-class Outcome:
-    seed: int
-    form: str
-    truth: Truth
-    slow: dict[int, str]  # the cause of each rank named
-    stalled: set[int] | None
-    others: dict[str, set]  # the subjects of the other kinds of finding
-    vendor: list[int] | None
-
-    @property
-    def band(self) -> str | None:
-        excess = min((culprit.excess or 0 for culprit in self.truth.slow_ranks), default=None)
-        return None if excess is None else LARGE if excess >= 0.15 else SMALL if excess >= 0.08 else TINY
-
-    @property
-    def culprits(self) -> set[int]:
-        return {culprit.rank for culprit in self.truth.slow_ranks}
-
-
-def _recorded(seed: int) -> tuple[Job, str, CaptureFormat | EventFormat]:
-    job = random_job(seed)
-    if seed % 3 == 0 and job.name != "stall":
-        return job, "capture", CaptureFormat()
-    if seed % 6 == 1:
-        return job, "events, no layout", EventFormat(layout=False)
-    # A transfer is known only with all of its members, and a stall is traced only through recorded ranks.
-    if seed % 6 == 4 and job.world_size // job.pp >= 8 and job.name not in ("link", "stall"):
-        cluster = Cluster(job)
-        faulty = [cluster.targets(fault) for fault in job.faults if fault.kind != "stage"]
-        innocent = [rank for rank in range(job.world_size) if not any(targets[rank] for targets in faulty)]
-        missing = tuple(random.Random(seed).sample(innocent, max(len(innocent) // 10, 1)))
-        recording = replace(job.recording, missing_ranks=missing)
-        return replace(job, recording=recording), "events, ranks missing", EventFormat()
-    return job, "events", EventFormat()
-
-
-def play(seed: int) -> Outcome:
-    job, form, writer = _recorded(seed)
-    with tempfile.TemporaryDirectory() as folder:
-        truth = write_job(job, Path(folder), writer)
-        report = analyze([Path(folder)]).report
-    others = defaultdict(set)
-    for finding in report.findings:
-        others[finding.kind].add(finding.subject)
-    stall = next((finding for finding in report.findings if finding.kind == "stall"), None)
-    return Outcome(
-        seed=seed,
-        form=form,
-        truth=truth,
-        slow={f.culprits[0].rank: f.cause for f in report.findings if f.kind == "slow_rank"},
-        stalled=None if stall is None else {culprit.rank for culprit in stall.culprits},
-        others=others,
-        vendor=_drill_down(report) if form == "events" else None,
-    )
-
-
-def _drill_down(report: Report) -> list[int]:
-    level = (report.vendor_view or {}).get("levels", {}).get("tp", {})
-    return [suspect["element"] for suspect in level.get("drill_down", {}).get("top", [])]
-
-
-def checks(outcome: Outcome):
-    """The rows that a job counts in: each with whether we are right, and whether the drill-down is."""
-    truth, vendor = outcome.truth, outcome.vendor
-    if outcome.band:
-        exact = set(outcome.slow) == outcome.culprits
-        yield (
-            f"exactly the right ranks, {outcome.band}",
-            exact,
-            None if vendor is None else set(vendor) == outcome.culprits,
-        )
-        yield (
-            "a culprit listed first",
-            next(iter(outcome.slow), None) in outcome.culprits,
-            None if vendor is None else next(iter(vendor), None) in outcome.culprits,
-        )
-        for culprit in truth.slow_ranks:
-            if culprit.rank in outcome.slow:
-                yield "the right cause", outcome.slow[culprit.rank] == culprit.cause, None
-    if truth.job.name == "healthy":
-        quiet = not outcome.slow and outcome.stalled is None
-        yield "healthy: no slow_rank or stall", quiet, None if vendor is None else not vendor
-        yield "healthy: no slow stage, link or load", not outcome.others.keys() - {"algorithm"}, None
-    else:
-        innocent = set(outcome.slow) - outcome.culprits
-        yield (
-            "faulty: no innocent rank",
-            not innocent,
-            None if vendor is None else set(vendor) <= outcome.culprits,
-        )
-    if truth.stalled_ranks:
-        yield "stall: exactly the right ranks", outcome.stalled == set(truth.stalled_ranks), None
-    if truth.slow_stages:
-        yield (
-            "slow_stage: the right stage",
-            outcome.others["slow_stage"] == set(map(str, truth.slow_stages)),
-            None,
-        )
-    if truth.slow_groups:
-        named = outcome.others["slow_link"]
-        yield "slow_link: found, in slowed groups only", bool(named) and named <= set(truth.slow_groups), None
-    if truth.uneven_load:
-        yield "uneven_load: found", bool(outcome.others["uneven_load"]), None
-
+MILD = {"8_percent": 1.08, "5_percent": 1.05}  # one card's kernels, from the first step
+COST_TOLERANCE, GOODPUT_TOLERANCE = 0.05, 0.03
+NOTICEABLE = 0.1  # of the step: load and job-wide faults that cost less need not be reported
 
 TARGETS = {
-    f"exactly the right ranks, {LARGE}": "99%",
-    f"exactly the right ranks, {SMALL}": "90%",
-    "the right cause": "95%",
-    "healthy: no slow_rank or stall": "100%",
+    "no innocent rank at high confidence": 1.0,
+    "exactly the right ranks": 0.95,
+    "exactly the right ranks, a card 8% slow": 0.95,
+    "exactly the right ranks, a card 5% slow": 0.8,
+    "the cost within 0.05": 0.9,
+    "the right cause": 0.95,
 }
 
 
-def _share(results: list[bool]) -> str:
-    return f"{sum(results)}/{len(results)} ({sum(results) / len(results):.1%})" if results else "-"
+def drawn(seed, max_ranks=512):
+    if seed % 2:
+        return random_workload(seed, max_ranks=min(max_ranks, 32))
+    draw = random.Random(f"mild {seed}")
+    if draw.random() < 0.7:
+        return random_job(seed, max_ranks=max_ranks)
+    case, job = draw.choice(list(MILD)), random_job(seed, max_ranks=max_ranks, case="healthy")
+    return replace(
+        job, name=case, faults=(Fault("device", draw.randrange(job.world_size), factor=MILD[case]),)
+    )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--jobs", type=int, default=300)
-    parser.add_argument("--first-seed", type=int, default=random.randrange(TUNING_SEEDS, 10**9))
-    parser.add_argument("--workers", type=int, default=2)
-    arguments = parser.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.jobs)
-    ours, theirs, misses = defaultdict(list), defaultdict(list), []
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        for outcome in pool.map(play, seeds):
-            for row, right, vendor_right in checks(outcome):
-                ours[row].append(right)
-                theirs[row] += [] if vendor_right is None else [vendor_right]
-                misses += [] if right else [(row, outcome)]
-    print(f"{len(seeds)} jobs, seeds from {seeds[0]}")
-    print(f"{'':44}{'stream-svc':20}{'target':8}drill-down")
-    for row in sorted(ours):
-        print(f"{row:44}{_share(ours[row]):20}{TARGETS.get(row, ''):8}{_share(theirs[row])}")
-    for row, outcome in sorted(misses, key=lambda miss: miss[0]):
-        job = outcome.truth.job
-        wanted = {c.rank: round(c.excess or 0, 3) for c in outcome.truth.slow_ranks[:4]}
-        print(
-            f"miss: {row}: seed {outcome.seed}, {job.name}, {outcome.form}, "
-            f"tp={job.tp} cp={job.cp} dp={job.dp} pp={job.pp}; "
-            f"culprits {wanted}; named {sorted(outcome.slow)[:8]}"
+def recorded(job):
+    draw = random.Random(f"form {job.seed}")
+    form = draw.choice(("capture", "capture", "events", "events", "no layout", "ranks missing"))
+    if form == "capture" and job.name not in ("stall", "resize"):
+        return job, form, CaptureFormat()
+    lines = EventFormat(work=job.name == "resize" or draw.random() < 0.5, received_bytes=draw.random() < 0.5)
+    name = "events with work" if lines.work else "events"
+    if form == "no layout":
+        return job, f"{name}, {form}", replace(lines, layout=False)
+    # A transfer is known only with all of its members, and a stall is traced only through recorded ranks.
+    needs_all = any(fault.kind in ("link", "stall") for fault in job.faults)
+    if form == "ranks missing" and job.world_size // job.pp >= 8 and not needs_all:
+        cluster = Cluster(job)
+        aimed = [fault for fault in job.faults if fault.rank is not None or fault.node is not None]
+        innocent = sorted(set(range(job.world_size)).difference(*map(cluster.target_ranks, aimed)))
+        missing = tuple(draw.sample(innocent, max(len(innocent) // 10, 1)))
+        return replace(job, recording=replace(job.recording, missing_ranks=missing)), f"{name}, {form}", lines
+    return job, name, lines
+
+
+def rank_marks(truth, report):
+    case, slow = truth.job.name, findings(report, "slow_rank")
+    culprits = {each.rank for each in truth.slow_ranks}
+    exact = named(slow) == culprits and named(findings(report, "stall", "crash")) == set(truth.stalled_ranks)
+    wanted = {each.rank: round(each.excess or 0, 3) for each in truth.slow_ranks[:4]} or truth.stalled_ranks
+    note = f"culprits {wanted}; named {sorted(named(findings(report, *BLAMING)))[:8]}"
+    innocent = named(sure(findings(report, *BLAMING))) - culprits - set(truth.stalled_ranks)
+    yield Mark("no innocent rank at high confidence", not innocent, note)
+    yield Mark("exactly the right ranks", exact, note)
+    yield Mark(f"right ranks by kind: {case}", exact)
+    if case in MILD:
+        yield Mark(f"exactly the right ranks, a card {MILD[case] - 1:.0%} slow", exact, note)
+    causes = {rank: finding.get("cause") for finding in slow for rank in named([finding])}
+    for each in truth.slow_ranks:
+        if each.rank in causes:
+            yield Mark(
+                "the right cause", causes[each.rank] == each.cause, f"{causes[each.rank]} for {each.cause}"
+            )
+
+
+def drill_down_marks(truth, report):
+    level = (report.get("vendor_view") or {}).get("levels", {}).get("tp", {})
+    suspects = [suspect["element"] for suspect in level.get("drill_down", {}).get("top", [])]
+    culprits, ours = {each.rank for each in truth.slow_ranks}, findings(report, "slow_rank")
+    if not truth.stalled_ranks:
+        yield Mark("drill-down: exactly the right ranks", set(suspects) == culprits)
+    if culprits:
+        yield Mark("drill-down: a culprit listed first", bool(set(suspects[:1]) & culprits))
+        yield Mark("drill-down's jobs: we list a culprit first", bool(named(ours[:1]) & culprits))
+
+
+def cost_marks(what, cost, found):
+    if found:
+        stated = max(finding.get("lost_ratio", -1) for finding in found)
+        near = stated >= 0 and abs(stated - cost.lost_ratio) <= COST_TOLERANCE
+        yield Mark("the cost within 0.05", near, f"{what} {stated:.3f} for {cost.lost_ratio:.3f}")
+
+
+def fault_marks(truth, report):
+    for harm in truth.faults:
+        found = findings(report, harm.kind)
+        if harm.kind == "slow_rank":
+            found = [finding for finding in found if named([finding]) & set(harm.ranks)]
+        if harm.kind == "job_slowdown" and harm.cost.lost_ratio >= NOTICEABLE:
+            causes = [finding.get("cause") for finding in found]
+            yield Mark(
+                "job_slowdown: found, with its cause", harm.cause in causes, f"{causes} for {harm.cause}"
+            )
+        if truth.job.name == "episodes":
+            yield from episode_marks(harm, found)
+        elif harm.cost:
+            yield from cost_marks(harm.kind, harm.cost, found)
+    if truth.slow_stages:
+        stages = {finding.get("stage") for finding in findings(report, "slow_stage")}
+        yield Mark("slow_stage: the right stage", stages == set(truth.slow_stages), f"named {stages}")
+    if any(harm.kind == "slow_link" for harm in truth.faults):
+        groups = {finding["subject"] for finding in findings(report, "slow_link")}
+        right = bool(groups) and groups <= set(truth.slow_groups)
+        yield Mark("slow_link: found, in slowed groups only", right, f"named {len(groups)} groups")
+
+
+def episode_marks(harm, found):
+    """Each episode is a finding of its own, so the cost is that of its steps alone."""
+    episodes = harm.episodes
+    yield Mark(
+        "episodes: one finding for each", len(found) == len(episodes), f"{len(found)} for {len(episodes)}"
+    )
+    lost = sum(each.lost_seconds for each in episodes)
+    ratio = lost / sum(each.end_seconds - each.start_seconds for each in episodes)
+    yield from cost_marks("an episode", replace(harm.cost, lost_ratio=ratio), found)
+
+
+def load_marks(truth, report):
+    found = findings(report, "uneven_load")
+    details = [finding.get("detail") for finding in found]
+    for detail, cost in truth.load_costs.items():
+        if cost.lost_ratio >= NOTICEABLE:
+            yield Mark("uneven_load: found", bool(found), f"{detail} costs {cost.lost_ratio:.2f}")
+            if found:
+                yield Mark("uneven_load: the right detail", detail in details, f"{details} for {detail}")
+        alike = (
+            found if len(truth.load_costs) == 1 else [each for each in found if each.get("detail") == detail]
         )
+        yield from cost_marks(detail, cost, alike)
+    if not truth.faults:
+        false = [each["id"] for each in findings(report, "slow_stage", "slow_link", "job_slowdown")]
+        false += [] if truth.uneven_load else [each["id"] for each in found]
+        yield Mark("no fault: no stage, link, slowdown or false load", not false, " ".join(false[:4]))
+
+
+def mark(seed, max_ranks, keep):
+    job, form, writer = recorded(drawn(seed, max_ranks))
+    truth, report = played(job, writer, keep)
+    marks = [*rank_marks(truth, report), *fault_marks(truth, report), *load_marks(truth, report)]
+    if form in ("events", "events with work"):
+        marks += drill_down_marks(truth, report)
+    if report.get("goodput") and not truth.stalled_ranks:
+        stated, true = report["goodput"]["ratio"], truth.goodput.ratio
+        marks.append(
+            Mark(
+                "goodput within 0.03", abs(stated - true) <= GOODPUT_TOLERANCE, f"{stated:.3f} for {true:.3f}"
+            )
+        )
+    return Marked(seed, job.name, describe(job, form), marks)
+
+
+def main():
+    parser = options(__doc__, 500, [*CASES, *MILD, *WORKLOAD_CASES])
+    parser.add_argument("--max-ranks", type=int, default=512, help="fewer is quicker, but draws other jobs")
+    arguments = parser.parse_args()
+    seeds = chosen_seeds(arguments, lambda seed: drawn(seed, arguments.max_ranks).name)
+    score(
+        partial(mark, max_ranks=arguments.max_ranks, keep=arguments.keep), seeds, TARGETS, arguments.workers
+    )
 
 
 if __name__ == "__main__":

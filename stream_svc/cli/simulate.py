@@ -16,16 +16,16 @@ from click.core import ParameterSource
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import printable
 from stream_svc.simulator.capture.format import CaptureFormat, Dispatch, IdMode, Stars
-from stream_svc.simulator.engine import Step
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.fault_text import parse_fault
 from stream_svc.simulator.output import TRUTH_FILE, write_job
-from stream_svc.simulator.spec import Chip, Job, Noise, Order, Recording
+from stream_svc.simulator.spec import Batches, Chip, Job, Lifecycle, Load, Noise, Order, Recording
+from stream_svc.simulator.steps import Step
 from stream_svc.simulator.truth import Truth
 
 log = logging.getLogger(__name__)
 
-Spec = TypeVar("Spec", Job, Noise, Recording, CaptureFormat, EventFormat)
+Spec = TypeVar("Spec", Job, Load, Lifecycle, Noise, Recording, CaptureFormat, EventFormat)
 LOG_EVERY_S = 5.0
 
 
@@ -78,6 +78,26 @@ def _whole_numbers(_context: click.Context, _option: click.Parameter, text: str 
 @_field(Job, "--overlap", "Reduce gradients under the backward pass.", is_flag=True)
 @_field(Job, "--sharded", "Use reduce-scatter and all-gather in place of all-reduce.", is_flag=True)
 @_field(Job, "--checkpoint-every", "Steps between checkpoints; 0 is never.")
+@_field(Job, "--evaluate-every", "Steps between evaluations; 0 is never.")
+@click.option(
+    "--evaluation-batches", default="4", callback=_whole_numbers, help="Of each in turn, such as 4,4,16."
+)
+@_field(Job, "--resize-at", "The step at which the batch size changes; 0 is never.")
+@_field(Job, "--resized-microbatches", "In each step from --resize-at.")
+@_field(Job, "--hidden-wait", "Rank 0 waits for the losses, and nothing records it.", is_flag=True)
+@_field(Load, "--batches", "How sequences of uneven length are batched.", Batches)
+@_field(Load, "--length-spread", "Of packed or padded sequences, as a share.")
+@_field(Load, "--linger", "Steps for which a replica's sequences stay long or short.")
+@_field(Load, "--hot-expert", "Extra tokens of the most popular experts, as a share.")
+@_field(Load, "--drift", "Steps in which other experts become the hot ones; 0 is never.")
+@_field(Load, "--causal", "Later context ranks have more attention to compute.", is_flag=True)
+@_field(Lifecycle, "--startup-s", "Seconds before each attempt's first step.")
+@_field(Lifecycle, "--timeout-s", "Seconds after which a waiting rank gives up.", type=float)
+@_field(Lifecycle, "--connection-errors", "Waiting ranks fail once a peer is gone.", is_flag=True)
+@_field(Lifecycle, "--launcher", "A launcher ends a node's workers when one fails.", is_flag=True)
+@_field(Lifecycle, "--restart-s", "Restart this many seconds after a fault has ended the job.", type=float)
+@_field(Noise, "--pause-chance", "That a rank pauses in a step, as for garbage collection.")
+@_field(Noise, "--pause", "A pause's mean length, as a share of the compute time.")
 @_field(Noise, "--imbalance", "Spread of the replicas' batches; 0.1 and more is uneven load.")
 @_field(Noise, "--last-stage", "Extra work of the last stage, as a share.")
 @_field(Recording, "--lost", "Share of records that are lost.")
@@ -86,6 +106,7 @@ def _whole_numbers(_context: click.Context, _option: click.Parameter, text: str 
 @_field(CaptureFormat, "--stars", "Captures: the device log's version.", Stars)
 @_field(CaptureFormat, "--ids", "Captures: how V4 packs stream and task ids.", IdMode)
 @_field(CaptureFormat, "--dispatch", "Captures: of collectives.  [default: ffts; with V6, tasks]", Dispatch)
+@_field(CaptureFormat, "--early-wait", "Captures: an AI CPU's first task begins early.", is_flag=True)
 @_field(CaptureFormat, "--level", "Captures: the profiler's level, 0 or 1.")
 @_field(CaptureFormat, "--first-task-id", "Captures: 65500 makes ids wrap soon.")
 @_field(CaptureFormat, "--burst-bytes", "Captures: device data is held back until there is this much.")
@@ -97,18 +118,31 @@ def _whole_numbers(_context: click.Context, _option: click.Parameter, text: str 
 @_field(CaptureFormat, "--finish/--no-finish", "Captures: end them, or leave them in progress.")
 @_field(EventFormat, "--exit-lines/--no-exit-lines", "Events: say that each rank exited.")
 @_field(EventFormat, "--step-lines/--no-step-lines", "Events: mark the steps.")
-@_field(EventFormat, "--phase-lines/--no-phase-lines", "Events: declare checkpoints.")
+@_field(
+    EventFormat, "--phase-lines/--no-phase-lines", "Events: declare start-up, evaluations and checkpoints."
+)
+@_field(EventFormat, "--work", "Events: state each step's tokens.", is_flag=True)
+@_field(EventFormat, "--host-parts", "Events: state the loader's and the collector's time.", is_flag=True)
+@_field(EventFormat, "--received-bytes/--no-received-bytes", "Events: of uneven all-to-alls.")
+@_field(EventFormat, "--attempts/--no-attempts", "Events: number the attempts of a job that restarts.")
+@_field(EventFormat, "--heartbeat-s", "Events: seconds between signs of life in a stopped job; 0 is none.")
 def command(out: Path, form: str, faults: tuple[str, ...], live: bool, steps: int, **options: Any) -> None:
     """Write a simulated training job under --out, with what was wrong with it in truth.json.
 
     \b
     Faults, by example:
       device:rank=5,factor=1.25,onset=4,end=9   slower kernels (or node=1)
+      throttle:rank=5,every=6,lasts=2           slower matmuls, in bursts
+      device:all,factor=2,onset=5               the whole job slows
       host:rank=5,factor=1.3                    gaps between kernels
       loader:rank=5,factor=1.3                  one long gap in each step
       link:node=1,factor=3                      slower transfers (or rank=, role=)
       stage:stage=1,factor=1.4                  a heavy pipeline stage
       stall:rank=5,onset=6                      stops for good (or for seconds=)
+      kill:rank=5,onset=6                       or exception, exit, other_op,
+                                                other_size, extra_call,
+                                                deadlock, lone_work
+      preempt:onset=6                           all ranks are ended (or requeue)
       algorithm:node=1                          runs with another HCCL_ALGO
     """
     if not steps and not live:
@@ -118,6 +152,8 @@ def command(out: Path, form: str, faults: tuple[str, ...], live: bool, steps: in
         options,
         steps=steps or None,
         faults=tuple(map(parse_fault, faults)),
+        load=_build(Load, options),
+        lifecycle=_build(Lifecycle, options),
         noise=_build(Noise, options),
         recording=_build(Recording, options),
     )

@@ -45,10 +45,11 @@ class Algorithms:
         return self._settings[rank]
 
     def reported(self, rank: int, op: Op) -> str:
+        """Empty for an op that only a stray call uses."""
         if op.peer or op.role is None:
             return POINT_TO_POINT
         group = int(self.cluster.groups[op.role].index[rank])
-        return self._reported[op.role, group, self._settings[rank]][op.name]
+        return self._reported[op.role, group, self._settings[rank]].get(op.name, "")
 
     def _configure(self, shape: Shape, hccl_algo: str) -> dict[str, str]:
         setting = Setting(device=names.Device(self.cluster.job.chip), requests=parse_hccl_algo(hccl_algo))

@@ -78,7 +78,27 @@ class Cluster:
             return np.equal(self.stage, fault.stage)
         if fault.node is not None:
             return np.equal(self.node, fault.node)
-        return np.equal(np.arange(self.job.world_size), fault.rank or 0)
+        if fault.rank is not None:
+            return np.equal(np.arange(self.job.world_size), fault.rank)
+        return np.ones(self.job.world_size, bool)
+
+    def target_ranks(self, fault: Fault) -> list[int]:
+        return [int(rank) for rank in np.flatnonzero(self.targets(fault))]
+
+    def neighbour(self, rank: int, stages: int) -> int:
+        """The rank of the same pipeline, that many stages on."""
+        return int(self.stage_ranks[self.stage[rank] + stages, self.column[rank]])
+
+    def factors(self, step: int) -> dict[int, float]:
+        """The faults that strike in this step, by their index, each with its factor there."""
+        factors = {}
+        for index, fault in enumerate(self.job.faults):
+            age = step - fault.onset
+            if fault.kind == "algorithm" or not fault.spans(step) or age % fault.every >= fault.lasts:
+                continue
+            if fault.chance == 1 or self.random(f"fault {index}", step).random() < fault.chance:
+                factors[index] = min(fault.factor, 1 + (fault.factor - 1) * (age + 1) / fault.ramp)
+        return factors
 
     def _check(self, fault: Fault) -> None:
         counts = {"rank": self.job.world_size, "node": self.node_count, "stage": self.job.pp}
@@ -87,6 +107,10 @@ class Cluster:
                 require_range(f"the {fault.kind} fault's {name}", getattr(fault, name), 0, count - 1)
         if fault.role is not None and fault.role not in self.groups:
             raise InputError(f"the {fault.kind} fault names role {fault.role}, but the job has no such group")
+        if fault.kind == "deadlock" and not self.stage[self.targets(fault)].all():
+            raise InputError("a deadlock needs a rank of a later pipeline stage than the first")
+        if fault.kind in ("other_op", "other_size") and (fault.role == "pp" or self.job.world_size == 1):
+            raise InputError(f"an {fault.kind} fault needs a collective of several ranks")
         if self.job.steps is not None:
             require_range(f"the {fault.kind} fault's onset", fault.onset, 0, self.job.steps - 1)
 

@@ -7,16 +7,22 @@ from stream_svc.model.errors import InputError
 from stream_svc.simulator.spec import Fault, FaultKind, require_choice
 
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    **dict.fromkeys(("rank", "node", "stage", "onset", "end"), (int, "a whole number")),
-    **dict.fromkeys(("factor", "seconds"), (float, "a number")),
-    **dict.fromkeys(("role", "hccl_algo"), (str, "text")),
+    **dict.fromkeys(
+        ("rank", "node", "stage", "onset", "end", "every", "lasts", "ramp"), (int, "a whole number")
+    ),
+    **dict.fromkeys(("factor", "seconds", "chance"), (float, "a number")),
+    **dict.fromkeys(("role", "hccl_algo", "phase"), (str, "text")),
 }
-_SLOWDOWN = ("factor", "onset", "end")
+_SLOWDOWN = ("factor", "onset", "end", "every", "lasts", "chance", "ramp")
 KEYS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("device", "host", "loader"), ("rank", "node", *_SLOWDOWN)),
-    "link": ("rank", "node", "role", *_SLOWDOWN),
+    **dict.fromkeys(("device", "host", "loader", "throttle"), ("rank", "node", "all", *_SLOWDOWN)),
+    "link": ("rank", "node", "all", "role", *_SLOWDOWN),
     "stage": ("stage", *_SLOWDOWN),
-    "stall": ("rank", "node", "role", "onset", "seconds"),
+    "stall": ("rank", "node", "role", "onset", "seconds", "phase"),
+    **dict.fromkeys(("exception", "kill"), ("rank", "node", "role", "onset")),
+    **dict.fromkeys(("other_op", "other_size", "extra_call"), ("rank", "role", "onset")),
+    **dict.fromkeys(("exit", "deadlock", "lone_work"), ("rank", "onset")),
+    **dict.fromkeys(("preempt", "requeue"), ("onset",)),
     "algorithm": ("rank", "node", "hccl_algo"),
 }
 
@@ -37,6 +43,11 @@ def _values(settings: str, keys: tuple[str, ...]) -> dict[str, Any]:
         require_choice("a key", key, keys)
         if key in values:
             raise InputError(f"{key} is given twice")
+        if key == "all":
+            if value:
+                raise InputError("all takes no value")
+            values["whole_job"] = True
+            continue
         parse, meaning = _PARSERS[key]
         try:
             values[key] = parse(value)

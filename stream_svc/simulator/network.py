@@ -43,12 +43,12 @@ class Route:
         self.latency_ns: Floats = np.array([_latency_ns(counts) for counts in per_node])
 
     def slowed_by(self, fault: Fault) -> Flags:
-        """Which communicators a link fault reaches. A node's fault is in its network port, if it uses one."""
+        """Which communicators a link fault reaches. A node's or a job's is in the network, if any."""
         cluster = self._cluster
         reached: Flags = np.logical_or.reduce(cluster.targets(fault)[self.members], axis=1)
         if fault.role is not None:
             return reached & (fault.role == self.role)
-        if fault.node is not None and cluster.node_count > 1:
+        if fault.rank is None and cluster.node_count > 1:
             return reached & self.crosses_nodes
         return reached
 

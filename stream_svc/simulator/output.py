@@ -12,10 +12,11 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.writer import CaptureWriter
 from stream_svc.simulator.cluster import DEFAULT_EPOCH_NS, Cluster
-from stream_svc.simulator.engine import Step, play
+from stream_svc.simulator.engine import play
 from stream_svc.simulator.events import EventFormat, EventWriter
 from stream_svc.simulator.recorder import RankWriter
 from stream_svc.simulator.spec import Job
+from stream_svc.simulator.steps import Step
 from stream_svc.simulator.truth import Truth, TruthKeeper
 
 TRUTH_FILE = "truth.json"
@@ -33,8 +34,8 @@ def write_job(
 ) -> Truth:
     """Write the job's files and its truth under `out`. `on_step` is called after each step is written.
 
-    Returns after the last step, after the last record of a stall that never ends, or soon after `stop`
-    is set, which ends the job in good order.
+    Returns after the last step, after the last record of an ending that no restart follows, or soon after
+    `stop` is set, which ends the job in good order.
     """
     stop = stop or threading.Event()
     cluster = Cluster(job, time.time_ns() if live else DEFAULT_EPOCH_NS)
@@ -42,25 +43,26 @@ def write_job(
     algorithms, keeper = Algorithms(cluster), TruthKeeper(cluster)
     out.mkdir(parents=True, exist_ok=True)
     ranks = sorted(set(range(job.world_size)) - set(job.recording.missing_ranks))
-    writers: list[RankWriter] = [
-        EventWriter(out, algorithms, rank, form)
-        if isinstance(form, EventFormat)
-        else CaptureWriter(out, algorithms, rank, form)
-        for rank in ranks
-    ]
-
-    now, stalled = 0.0, False
+    writers: list[RankWriter] = []
+    now, running = 0.0, False
     for step in play(cluster):
+        if isinstance(form, EventFormat):
+            writers = writers or [EventWriter(out, algorithms, rank, form) for rank in ranks]
+        elif step.number == step.attempt.first_step:
+            writers = [CaptureWriter(out, algorithms, rank, form, step.attempt) for rank in ranks]
         now = _write_paced(step, writers, started, stop) if live else _write_at_once(step, writers)
-        stalled = step.stalled
+        running = step.ending is None
+        if isinstance(form, CaptureFormat) and step.ending:
+            for rank, writer in zip(ranks, writers, strict=True):
+                if rank in step.ending.exits and step.ending.exits[rank].code == 0:
+                    writer.finish(now)
         keeper.observe(step)
         if on_step:
             on_step(step)
         if stop.is_set():
             break
-    if not stalled:
-        for writer in writers:
-            writer.finish(now)
+    for writer in writers if running else ():
+        writer.finish(now)
     truth = keeper.truth()
     (out / TRUTH_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(truth)) + b"\n")
     return truth

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from stream_svc.simulator.cluster import Cluster, Flags
-from stream_svc.simulator.engine import Step
+from stream_svc.simulator.steps import Step
 
 
 class RankWriter(Protocol):

@@ -4,14 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_svc.simulator.cluster import Cluster, Floats
-from stream_svc.simulator.engine import Step
+from stream_svc.simulator.cluster import Cluster
+from stream_svc.simulator.ledger import Cost, Episode, Goodput, Ledger, finding_kind
+from stream_svc.simulator.load import unevenness
 from stream_svc.simulator.network import Route
 from stream_svc.simulator.program import Program
 from stream_svc.simulator.spec import Fault, Job
+from stream_svc.simulator.steps import Step
 
-CAUSES = {"device": "device", "host": "host", "loader": "host"}
-UNEVEN_LOAD_FROM = 0.1  # of `Noise.imbalance`
+CAUSES = {
+    **dict.fromkeys(("device", "throttle"), "device"),
+    **dict.fromkeys(("host", "loader"), "host"),
+    **dict.fromkeys(("other_op", "other_size", "extra_call"), "mismatch"),
+    "link": "network",
+    "exception": "exception",
+    "kill": "killed",
+    "exit": "exited",
+    "deadlock": "deadlock",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,17 @@ class Culprit:
 
 
 @dataclass(frozen=True)
+class Harm:
+    """What one fault did, in the report's words."""
+
+    kind: str | None  # of the finding that it deserves
+    cause: str | None
+    ranks: list[int]  # to blame
+    cost: Cost | None  # None for a fault that ends the attempt
+    episodes: list[Episode]
+
+
+@dataclass(frozen=True)
 class Truth:
     job: Job
     world_size: int
@@ -37,55 +58,70 @@ class Truth:
     slow_stages: list[int]
     slow_groups: list[str]
     uneven_load: bool
+    crashed_ranks: list[int]
+    faults: list[Harm]  # in the order of the job's; those that never struck are left out
+    load_costs: dict[str, Cost]  # by the `detail` of the uneven load
+    goodput: Goodput
     schema: int = 1
 
 
 class TruthKeeper:
-    """Measures the steps as they pass, in constant memory."""
+    """Measures the steps as they pass, in bounded memory."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._own_ns: dict[Fault, Floats] = {}  # summed over the fault's steps
-        self._steps = self._whole_steps = 0
-        self._whole_steps_ns = 0.0
+        self._ledger = Ledger(cluster)
+        self._own_ns = np.zeros((len(cluster.job.faults), cluster.job.world_size))  # in each fault's steps
+        self._struck: set[int] = set()
+        self._steps = 0
 
     def observe(self, step: Step) -> None:
         self._steps += 1
-        if step.stalled:
-            return
-        line = step.timeline(0)
-        self._whole_steps += 1
-        self._whole_steps_ns += float(line.end[line.program.step_length - 1] - step.start[0])
-        for fault in set(self._cluster.job.faults):
-            if fault.kind in CAUSES and fault.active(step.number):
-                self._own_ns[fault] = self._own_ns.get(fault, 0.0) + step.own_ns
+        self._struck.update(step.factors)
+        self._ledger.book(step)
+        if not step.stalled:
+            self._own_ns[list(step.factors)] += step.own_ns
 
     def truth(self) -> Truth:
-        cluster, job = self._cluster, self._cluster.job
-        begun = [fault for fault in job.faults if fault.onset < self._steps]
-        stalls = [fault for fault in begun if fault.kind == "stall"]
+        cluster, job, ledger = self._cluster, self._cluster.job, self._ledger
+        struck = {index: job.faults[index] for index in sorted(self._struck)}
+        harms = [self._harm(index, fault) for index, fault in struck.items()]
+        slow = [
+            i for i, fault in struck.items() if finding_kind(fault) == "slow_rank" and self._own_ns[i].any()
+        ]
+
+        def blamed(kind: str) -> list[int]:
+            return sorted({rank for harm in harms if harm.kind == kind for rank in harm.ranks})
+
         return Truth(
             job=job,
             world_size=job.world_size,
             steps_played=self._steps,
-            step_seconds=self._whole_steps_ns / self._whole_steps / 1e9 if self._whole_steps else None,
-            slow_ranks=[
-                culprit for fault in begun if fault in self._own_ns for culprit in self._culprits(fault)
-            ],
-            stalled_ranks=sorted({rank for fault in stalls for rank in self._ranks(fault)}),
-            slow_stages=sorted({fault.stage for fault in begun if fault.stage is not None}),
-            slow_groups=_slow_groups(cluster, [fault for fault in begun if fault.kind == "link"]),
-            uneven_load=job.dp > 1 and job.noise.imbalance >= UNEVEN_LOAD_FROM,
+            step_seconds=ledger.step_seconds,
+            slow_ranks=[culprit for index in slow for culprit in self._culprits(index, slow)],
+            stalled_ranks=blamed("stall"),
+            slow_stages=sorted({fault.stage for fault in struck.values() if fault.stage is not None}),
+            slow_groups=_slow_groups(cluster, [fault for fault in struck.values() if fault.kind == "link"]),
+            uneven_load=bool(unevenness(job)),
+            crashed_ranks=blamed("crash"),
+            faults=harms,
+            load_costs={name: ledger.cost(name) for name in unevenness(job)},
+            goodput=ledger.goodput(),
         )
 
-    def _ranks(self, fault: Fault) -> list[int]:
-        return [int(rank) for rank in np.flatnonzero(self._cluster.targets(fault))]
+    def _harm(self, index: int, fault: Fault) -> Harm:
+        kind = finding_kind(fault)
+        ranks = self._cluster.target_ranks(fault) if kind in ("slow_rank", "stall", "crash") else []
+        if fault.kind == "deadlock":
+            ranks = sorted({*ranks, *(self._cluster.neighbour(rank, -1) for rank in ranks)})
+        cost = None if fault.ends_attempt else self._ledger.cost(index)
+        return Harm(kind, CAUSES.get(fault.kind), ranks, cost, self._ledger.episodes(index))
 
-    def _culprits(self, fault: Fault) -> list[Culprit]:
-        cluster, own_ns = self._cluster, self._own_ns[fault]
-        healthy = ~np.any([cluster.targets(other) for other in self._own_ns], axis=0)
-        culprits = []
-        for rank in self._ranks(fault):
+    def _culprits(self, index: int, slow: list[int]) -> list[Culprit]:
+        cluster, faults, own_ns = self._cluster, self._cluster.job.faults, self._own_ns[index]
+        healthy = ~np.any([cluster.targets(faults[other]) for other in slow], axis=0)
+        fault, culprits = faults[index], []
+        for rank in cluster.target_ranks(fault):
             peers = own_ns[healthy & (cluster.stage == cluster.stage[rank])]
             excess = float(own_ns[rank] / np.median(peers) - 1) if len(peers) else None
             node, device = cluster.node_name(rank), int(cluster.device[rank])

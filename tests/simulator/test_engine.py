@@ -11,19 +11,11 @@ from stream_svc.simulator.costs import END_JITTER_NS
 from stream_svc.simulator.engine import play
 from stream_svc.simulator.program import Op
 from stream_svc.simulator.spec import QUIET, Fault, Job
-from stream_svc.simulator.truth import TruthKeeper
 from stream_svc.topology.parallel.groups import communication_groups
 from stream_svc.topology.parallel.layout import Layout, algorithm_named
+from tests.support.truths import played
 
 JOB = Job(tp=2, dp=4, pp=2, steps=4, layers=1, noise=QUIET)
-
-
-def played(job, *faults):
-    cluster = Cluster(replace(job, faults=faults))
-    keeper, steps = TruthKeeper(cluster), list(play(cluster))
-    for step in steps:
-        keeper.observe(step)
-    return steps, keeper.truth()
 
 
 def kernel_ns(step, rank):

@@ -8,7 +8,7 @@ import pytest
 
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
-from stream_svc.simulator.spec import Fault, Job, Recording
+from stream_svc.simulator.spec import QUIET, Fault, Job, Load, Recording
 
 JOB = Job(tp=2, dp=2, pp=2, cards=(4,), steps=3, layers=1, overlap=True)
 
@@ -77,6 +77,24 @@ def test_a_flawed_recording_is_a_subset_of_the_whole_one(tmp_path):
     for rank, lines in flawed.items():
         assert all(line in whole[rank] for line in lines)
         assert 0.5 < len(lines) / len(whole[rank]) < 0.97
+
+
+def test_sizes_and_work_follow_the_tokens(tmp_path):
+    job = replace(JOB, ep=2, pp=1, microbatches=1, noise=QUIET, load=Load(batches="padded", hot_expert=1))
+    ranks = written(tmp_path, job, work=True)
+    calls = [of_kind(ranks[rank], "collective") for rank in (0, 1, 2)]
+    work = [of_kind(ranks[rank], "step")[0]["work"] for rank in (0, 1, 2)]
+    reduced = [each[0]["bytes"] for each in calls]
+    assert reduced[0] == reduced[1] != reduced[2]
+    assert reduced[2] / reduced[0] == pytest.approx(work[2] / work[0], rel=1e-3)
+    dispatch, combine = calls[0][1:3]
+    assert dispatch["received_bytes"] == combine["bytes"] != dispatch["bytes"] == combine["received_bytes"]
+
+
+def test_a_step_line_can_state_the_loader_s_time(tmp_path):
+    ranks = written(tmp_path, replace(JOB, faults=(Fault("loader", rank=2, factor=1.5),)), host_parts=True)
+    waited = [of_kind(ranks[rank], "step")[0]["loader_ns"] for rank in (1, 2)]
+    assert waited == pytest.approx([0, 100e6], abs=1e6)
 
 
 def test_the_seed_decides_the_files(tmp_path):

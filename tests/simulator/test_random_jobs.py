@@ -1,9 +1,17 @@
 from collections import Counter
 
-from stream_svc.simulator.cluster import Cluster
-from stream_svc.simulator.engine import play
-from stream_svc.simulator.truth import TruthKeeper
+import pytest
+
 from tests.support.random_jobs import CASES, random_job
+from tests.support.random_workloads import (
+    DECOYS,
+    ENDING_CASES,
+    LOADS,
+    WORKLOAD_CASES,
+    random_ending,
+    random_workload,
+)
+from tests.support.truths import played
 
 
 def test_jobs_vary_in_size_and_case_and_repeat_by_seed():
@@ -16,11 +24,7 @@ def test_jobs_vary_in_size_and_case_and_repeat_by_seed():
 
 def test_every_case_plays_and_shows_in_the_truth():
     for seed, case in enumerate(list(CASES) * 3):
-        cluster = Cluster(random_job(seed, steps=4, max_ranks=32, case=case))
-        keeper = TruthKeeper(cluster)
-        for step in play(cluster):
-            keeper.observe(step)
-        truth = keeper.truth()
+        truth = played(random_job(seed, steps=4, max_ranks=32, case=case))[1]
         assert bool(truth.slow_ranks) == (case in ("device", "host", "loader", "node", "several"))
         assert all(culprit.excess > 0.03 for culprit in truth.slow_ranks)
         shown = {
@@ -30,3 +34,18 @@ def test_every_case_plays_and_shows_in_the_truth():
             "uneven_load": truth.uneven_load,
         }
         assert [name for name, value in shown.items() if value] == [case] * (case in shown)
+
+
+@pytest.mark.parametrize("case", WORKLOAD_CASES)
+def test_a_workload_costs_time_unless_it_is_a_decoy(case):
+    truth = played(random_workload(1, max_ranks=4, case=case))[1]
+    costs = [*truth.load_costs.values(), *(harm.cost for harm in truth.faults if harm.cost)]
+    assert any(cost.lost_ratio > 0.01 for cost in costs) == (case not in DECOYS)
+    assert truth.uneven_load == (case in (*LOADS, "among_load"))
+
+
+@pytest.mark.parametrize("case", ENDING_CASES)
+def test_an_ending_has_a_culprit_unless_all_are_preempted(case):
+    steps, truth = played(random_ending(1, max_ranks=8, case=case))
+    assert sum(step.stalled for step in steps) == 1
+    assert len(truth.stalled_ranks + truth.crashed_ranks) == {"preempt": 0, "deadlock": 2}.get(case, 1)

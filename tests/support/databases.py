@@ -20,9 +20,10 @@ from stream_svc.model.ops import DATA_TYPES, full_buffer_bytes, parse_op
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.transfers import OP_TYPES
 from stream_svc.simulator.cluster import Cluster
-from stream_svc.simulator.engine import Step, play
+from stream_svc.simulator.engine import play
 from stream_svc.simulator.program import COMPUTE_STREAM, Op
 from stream_svc.simulator.spec import Job
+from stream_svc.simulator.steps import Step
 from stream_svc.simulator.truth import Truth, TruthKeeper
 
 _COMMUNICATION_STREAM = 4

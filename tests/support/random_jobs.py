@@ -28,13 +28,13 @@ def random_job(seed: int, *, steps: int = 10, max_ranks: int = 512, case: str | 
     draw = random.Random(seed)
     case = case or draw.choices(list(CASES), list(CASES.values()))[0]
     for _ in range(10_000):
-        job = _healthy_job(draw, seed, steps, max_ranks)
+        job = healthy_job(draw, seed, steps, max_ranks)
         if job is not None and _can_show(job, case):
             return _with_case(draw, replace(job, name=case), case)
     raise ValueError(f"no job of up to {max_ranks} ranks can show the case {case!r}")
 
 
-def _healthy_job(draw: random.Random, seed: int, steps: int, max_ranks: int) -> Job | None:
+def healthy_job(draw: random.Random, seed: int, steps: int, max_ranks: int) -> Job | None:
     tp, cp, pp = draw.choice((1, 1, 2, 4, 8)), draw.choice((1, 1, 1, 2)), draw.choice((1, 1, 2, 4, 8))
     dp = draw.choice((1, 2, 2, 3, 4, 4, 6, 8, 8, 16, 32, 64))
     if tp * cp * dp < 2 or tp * cp * dp * pp > max_ranks:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stream_svc.simulator.capture.format import CaptureFormat
-from stream_svc.simulator.engine import Step
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Fault, Job
+from stream_svc.simulator.steps import Step
 
 # The fault comes back in every cycle, so that a demo left running has something to show. All in steps.
 SLOW_FROM, SLOW_UNTIL, CYCLE, CYCLES = 9, 27, 60, 1000

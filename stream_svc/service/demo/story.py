@@ -18,8 +18,8 @@ from stream_svc.service.demo import jobs
 from stream_svc.service.job_names import JobNaming, path_pattern
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import RunSettings, serve
-from stream_svc.simulator.engine import Step
 from stream_svc.simulator.kernels import FAULTS, write_canary
+from stream_svc.simulator.steps import Step
 
 # The kernel checks are a job that says nothing more after its first moment; keep it on the page.
 EXPIRE_S = 10**9

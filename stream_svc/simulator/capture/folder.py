@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from string import ascii_uppercase
 
+import numpy as np
+
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.slices import mark_done
+from stream_svc.simulator.steps import Attempt
 
 HOST_TICK_NS, DEVICE_TICK_NS = 10, 20
 FIRST_PID = 5_000_000  # above Linux's largest, so that a reader never finds a real process under it
@@ -17,10 +20,13 @@ FRAMEWORK_ROLES = {"world": "default_group", "ep": "exp"}
 
 
 class Folder:
-    def __init__(self, out: Path, algorithms: Algorithms, rank: int, form: CaptureFormat) -> None:
+    def __init__(
+        self, out: Path, algorithms: Algorithms, rank: int, form: CaptureFormat, attempt: Attempt
+    ) -> None:
         cluster = self._cluster = algorithms.cluster
         self._rank, self._form, self._hccl_algo = rank, form, algorithms.setting(rank)
-        self.pid, self.device = FIRST_PID + rank, int(cluster.device[rank])
+        self.pid = FIRST_PID + attempt.number * cluster.job.world_size + rank
+        self.device, self._began_ns = int(cluster.device[rank]), int(attempt.began)
         # What each clock reads when the job starts.
         self._unix_ns = cluster.clock_origin_ns(rank)
         self._monotonic_ns = (80_000 + 1_013 * int(cluster.node[rank])) * 10**9
@@ -28,7 +34,9 @@ class Folder:
         self.device_tick = self._monotonic_ns // DEVICE_TICK_NS + 70_000_000 * self.device
 
         node = cluster.node_name(rank)
-        moment = datetime.fromtimestamp(self._unix_ns / 1e9, UTC).strftime("%Y%m%d%H%M%S%f")[:-3]
+        moment = datetime.fromtimestamp((self._unix_ns + self._began_ns) / 1e9, UTC).strftime(
+            "%Y%m%d%H%M%S%f"
+        )[:-3]
         self._has_metadata = form.metadata or bool(self._hccl_algo)
         self._parent = out / node / (f"{node}_{self.pid}_{moment}_ascend_pt" if self._has_metadata else "")
         letters = "".join(cluster.random("folder", rank).choice(list(ascii_uppercase), 16))
@@ -41,7 +49,8 @@ class Folder:
             folder.mkdir(parents=True)
         if self._has_metadata:
             (self._parent / "profiler_metadata.json").write_text(json.dumps(self._metadata()))
-        anchor = f"clock_monotonic_raw: {self._monotonic_ns}\ncntvct: {self.host_tick}\ncntvct_diff: 0\n"
+        monotonic = f"clock_monotonic_raw: {self._monotonic_ns + self._began_ns}\n"
+        anchor = f"{monotonic}cntvct: {self.host_tick + self._began_ns // HOST_TICK_NS}\ncntvct_diff: 0\n"
         level = f"level{self._form.level}"
         for folder, suffix in self._sides():
             on_device = folder == self._device
@@ -50,9 +59,10 @@ class Folder:
             _control(folder / "sample.json", json.dumps(options))
             section = f"[Device{self.device}]\n" if on_device else "[Host]\n"
             _control(folder / f"host_start.log{suffix}", section + anchor)
-        device_anchor = f"clock_monotonic_raw: {self._monotonic_ns}\ncntvct: {self.device_tick}\n"
+        counted_ns = int(self._cluster.drifted(self._rank, np.array(self._began_ns)))
+        device_anchor = f"{monotonic}cntvct: {self.device_tick + counted_ns // DEVICE_TICK_NS}\n"
         _control(self._device / f"dev_start.log.{self.device}", device_anchor)
-        self._moment("start_info", "collectionTimeBegin", 0)
+        self._moment("start_info", "collectionTimeBegin", self._began_ns)
 
     def end(self, now: float) -> None:
         self._moment("end_info", "collectionTimeEnd", int(now))

@@ -19,6 +19,7 @@ class CaptureFormat:
     stars: Stars = "v4"
     ids: IdMode = "expanded"  # how V4 packs stream and task; all but the first are without stream expansion
     dispatch: Dispatch | None = None  # of collectives; FFTS+ on V4, one task at a time on V6
+    early_wait: bool = False  # an AI CPU's first task is a wait, which begins once its stream is idle
     level: int = 1
     first_task_id: int = 1  # on every stream; a high one brings the wrap near
 
@@ -41,6 +42,8 @@ class CaptureFormat:
         require_range("slice_bytes", self.slice_bytes, 256)
         if self.keep_slices is not None:
             require_range("keep_slices", self.keep_slices, 1)
+        if self.early_wait and self.dispatch != "aicpu":
+            raise InputError("early_wait needs aicpu dispatch")
         if self.v6 and self.dispatch in ("ffts", "aicpu"):
             raise InputError(f"{self.dispatch} dispatch is written only for V4; with V6 use tasks or vector")
 

@@ -8,7 +8,7 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture import records
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.records import HCCL, LAUNCH, MASTER, NODE, NONE, SLAVE, HostRecords, Link
-from stream_svc.simulator.capture.transfers import END, LOCAL, START, Moment, Plan, Transfer, plan
+from stream_svc.simulator.capture.transfers import END, IDLE, LOCAL, START, Moment, Plan, Transfer, plan
 from stream_svc.simulator.program import COMPUTE_STREAM, Channel, Op
 
 SLOT = 30  # host ticks that submitting one task takes
@@ -87,7 +87,7 @@ class Launcher:
 
     def _kernel(self, op: Op) -> Launch:
         launch, task = Launch(), Task(COMPUTE_STREAM)
-        if op.name.startswith("MatMul"):
+        if op.name.startswith(("MatMul", "GroupedMatmul")):
             host_type, engine = "KERNEL_AICORE", ENGINE_CUBE
         elif op.name.startswith("FlashAttention"):
             host_type, engine = "KERNEL_MIX_AIC", ENGINE_MIXED
@@ -103,6 +103,9 @@ class Launcher:
 
     def _collective(self, op: Op) -> Launch:
         planned = plan(self._algorithms, self._rank, op)
+        if self._form.early_wait:
+            parked = Transfer("Notify_Wait", (IDLE, 0), (START, 400), Link(transport=LOCAL))
+            planned = planned._replace(transfers=[parked, *planned.transfers])
         launch = Launch(plan=planned)
         stream = self._streams.setdefault(op.channel, len(self._streams) * STREAMS_PER_CHANNEL)
         dispatch = {

@@ -11,7 +11,8 @@ from stream_svc.simulator.program import Op
 
 # A task's times are offsets in nanoseconds from one of its operation's anchors. Anchor ARRIVAL + i is the
 # arrival of the i-th mesh peer. Every collective lasts 30 µs after MET, which leaves room for the offsets.
-START, MET, END, ARRIVAL = range(4)
+# IDLE is the end of the channel's previous call, or else the step's start.
+START, MET, END, IDLE, ARRIVAL = range(5)
 Moment = tuple[int, int]
 MODULE_CARDS = 8  # joined by one mesh
 

@@ -15,23 +15,33 @@ from stream_svc.simulator.capture.launches import Launcher
 from stream_svc.simulator.capture.records import HostRecords
 from stream_svc.simulator.capture.script import Script, Words, as_words
 from stream_svc.simulator.capture.slices import SlicedStream
-from stream_svc.simulator.capture.transfers import ARRIVAL, MODULE_CARDS
+from stream_svc.simulator.capture.transfers import ARRIVAL, IDLE, MODULE_CARDS
 from stream_svc.simulator.cluster import Floats, Ints
-from stream_svc.simulator.engine import Step, Timeline
 from stream_svc.simulator.program import COMPUTE_STREAM, Program
 from stream_svc.simulator.recorder import Losses
+from stream_svc.simulator.steps import FIRST_ATTEMPT, Attempt, Step, Timeline
 
 QUEUE_DEPTH = 8  # operations that the host runs ahead of the device
 STARVED_AFTER_NS = 15e3  # a longer gap means that the device was waiting for this very launch
 SUBMISSION_NS = 8e3  # from the end of a launch to the earliest start of its task
 DICTIONARY_DELAY_NS = 1e9  # records can reach the disk before the strings that they refer to
 STAMP, SPAN_END, TRACK_IDS, TRACK_TYPE, TRACK_KERNEL = 2, 3, 3, 4, 5  # words of host records
+OP_COUNT = slice(34, 42)  # bytes of an op's record
 
 
 class CaptureWriter:
-    def __init__(self, out: Path, algorithms: Algorithms, rank: int, form: CaptureFormat) -> None:
+    """One attempt of one rank: a process that starts anew gets a folder of its own."""
+
+    def __init__(
+        self,
+        out: Path,
+        algorithms: Algorithms,
+        rank: int,
+        form: CaptureFormat,
+        attempt: Attempt = FIRST_ATTEMPT,
+    ) -> None:
         self._cluster, self._rank, self._form = algorithms.cluster, rank, form
-        self._folder = Folder(out, algorithms, rank, form)
+        self._folder = Folder(out, algorithms, rank, form, attempt)
         self._host = HostRecords(self._folder.pid, self._folder.device)
         self._launcher = Launcher(algorithms, rank, self._host, form)
         self._counters, self._losses = IdCounters(form), Losses(self._cluster, rank)
@@ -58,7 +68,7 @@ class CaptureWriter:
         times = self._task_times(step, line, script)
         times[script.tasks.op < first] = math.inf
 
-        self._queue_host(script, ids, launched)
+        self._queue_host(script, ids, launched, line.sent)
         self._queue_stars(script, ids, times.ravel())
         self._queue_ts_track(step, line, script, ids, times[:, 0], whole=first == 0)
         if self._form.dispatch == "aicpu":
@@ -103,7 +113,9 @@ class CaptureWriter:
     def _task_times(self, step: Step, line: Timeline, script: Script) -> Floats:
         """By [task, start or end]."""
         anchors = np.zeros((ARRIVAL + MODULE_CARDS, len(line.start)))
-        anchors[:ARRIVAL] = line.start, line.met, line.end
+        anchors[:ARRIVAL] = line.start, line.met, line.end, line.start
+        for rows in line.program.rows.values() if self._form.early_wait else ():
+            anchors[IDLE, rows] = np.append(step.start[self._rank], line.end[rows[:-1]])
         for channel, peers in script.mesh_peers.items():
             rows = line.program.rows[channel]
             arrivals = [step.arrivals(peer, channel) for peer in peers]
@@ -117,7 +129,7 @@ class CaptureWriter:
         kept = np.isfinite(due) & self._losses.kept(len(due))
         stream.queue(*((due, rows) if kept.all() else (due[kept], rows[kept])))
 
-    def _queue_host(self, script: Script, ids: Ids, launched: Floats) -> None:
+    def _queue_host(self, script: Script, ids: Ids, launched: Floats, sent: Floats | None) -> None:
         ends = np.where(np.isfinite(launched), launched, 0).astype(np.int64) // HOST_TICK_NS
         begins = (self._folder.host_tick + ends - script.launch_ticks).astype(np.uint64)
         for name, table in script.files.items():
@@ -127,6 +139,9 @@ class CaptureWriter:
                 rows[:, SPAN_END] += begins[op]
             elif name == records.TRACK:
                 rows, op = _with_ids_and_flips(rows, op, script.tasks.tracked, ids)
+            elif name == records.OP_INFO and sent is not None:
+                counts = rows.view(np.uint8)[:, OP_COUNT].view("<u8")
+                counts[:] = np.maximum(counts * sent[op, None], 1)
             self._queue_kept(self._host_stream(name), launched[op], rows)
 
     def _queue_stars(self, script: Script, ids: Ids, times: Floats) -> None:
@@ -149,7 +164,7 @@ class CaptureWriter:
             bounds = np.array([step.start[self._rank], line.end[line.program.step_length - 1]])
             due += bounds.tolist()
             for mark, tick in zip((device.STEP_START, device.STEP_END), self._ticks(bounds), strict=True):
-                rows.append(device.step_mark(self._form, tick, step.number, mark, COMPUTE_STREAM))
+                rows.append(device.step_mark(self._form, tick, step.stated_number, mark, COMPUTE_STREAM))
         self._queue_few("ts_track", due, rows)
 
     def _queue_aicpu(self, line: Timeline, script: Script, ids: Ids, first: int) -> None:
