@@ -65,16 +65,22 @@ class _Aftermath:
         times = np.concatenate([line.start, line.end])
         return float(times.max(where=np.isfinite(times), initial=self._start[rank]))
 
-    def _killed(self, time: float, signal: int) -> Exit:
+    def _killed(self, time: float, signal: int, *, by_launcher: bool = False) -> Exit:
         """A process cannot record the signal that it dies of."""
-        return Exit(time, -signal, int(signal)) if self._lifecycle.launcher else Exit(time)
+        return (
+            Exit(time, signal=int(signal), by_launcher=by_launcher)
+            if self._lifecycle.launcher
+            else Exit(time)
+        )
 
     def _preempt(self) -> None:
         cut = self._random.uniform(self._start.max(), max(map(self._last_busy, self._ranks)))
         for line in self._stages:
             for times in (line.ready, line.start, line.met, line.end):
                 times[times > cut] = np.inf
-        self._ending.exits = {rank: self._killed(cut + self._reaction(), SIGTERM) for rank in self._ranks}
+        self._ending.exits = {
+            rank: self._killed(cut + self._reaction(), SIGTERM, by_launcher=True) for rank in self._ranks
+        }
 
     def _stop(self, fault: Fault, rank: int) -> None:
         ending, line, now = self._ending, self._line(rank), self._last_busy(rank)
@@ -123,11 +129,11 @@ class _Aftermath:
     def _end_node_mates(self) -> None:
         node, failed_at = self._cluster.node, np.full(self._cluster.node_count, np.inf)
         for rank, each in self._ending.exits.items():
-            if each.code:
+            if each.code or each.signal:
                 failed_at[node[rank]] = min(failed_at[node[rank]], each.time)
         signalled = failed_at + self._random.uniform(*REACTION_NS, len(failed_at))
         for rank in np.flatnonzero(np.isfinite(signalled[node])).tolist():
-            self._end(rank, self._killed(float(signalled[node[rank]]), SIGTERM))
+            self._end(rank, self._killed(float(signalled[node[rank]]), SIGTERM, by_launcher=True))
 
     def _end(self, rank: int, how: Exit) -> None:
         """The earliest end counts. It spares the work that peers have seen the rank do."""

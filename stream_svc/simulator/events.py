@@ -162,9 +162,9 @@ class EventWriter:
         return ending.exits.get(self._rank, Exit(math.inf)) if ending else Exit(math.inf)
 
     def _noticed(self, start: Floats, last: Exit) -> Floats:
-        """When calls are reported in flight. A process that dies of an error still reports its own."""
+        """When calls are reported in flight. A dying process reports its own, or its launcher does."""
         noticed = start + self._options.in_flight_after_s * 1e9
-        late = np.where(np.isfinite(start), last.time if last.error else math.inf, math.inf)
+        late = np.where(np.isfinite(start), last.time if last.error or last.signal else math.inf, math.inf)
         return np.where(noticed <= last.time, noticed, late)
 
     def _operations(self, line: Timeline, first: int, last: Exit) -> list[Line]:
@@ -226,11 +226,15 @@ class EventWriter:
             idle_from = line.end.max(where=np.isfinite(line.end), initial=step_start)
             beats = np.arange(idle_from + every_ns, until, every_ns).tolist()
             lines += [(time, self._line("heartbeat", time_ns=self._clock(time))) for time in beats]
-        if self._options.exit_lines and last.code is not None:
-            why = {key: value for key, value in (("signal", last.signal), ("error", last.error)) if value}
-            lines.append(
-                (last.time, self._line("exit", code=last.code, time_ns=self._clock(last.time), **why))
-            )
+        if self._options.exit_lines and (last.code is not None or last.signal):
+            how = {
+                "code": last.code,
+                "signal": last.signal,
+                "error": last.error,
+                "by_launcher": last.by_launcher or None,
+            }
+            stated = {key: value for key, value in how.items() if value is not None}
+            lines.append((last.time, self._line("exit", **stated, time_ns=self._clock(last.time))))
         return lines
 
 

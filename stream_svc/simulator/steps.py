@@ -45,9 +45,10 @@ FIRST_ATTEMPT = Attempt(0, 0.0, 0)
 
 class Exit(NamedTuple):
     time: float
-    code: int | None = None  # None where nothing records the exit
+    code: int | None = None  # with no code and no signal, nothing records the exit
     signal: int | None = None
     error: str | None = None
+    by_launcher: bool = False  # which was stopping its workers
 
 
 class StrayCall(NamedTuple):
