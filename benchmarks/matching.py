@@ -16,6 +16,7 @@ from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.framing import Framer
 from stream_svc.matching.pairing.device_log import DeviceLog
 from stream_svc.matching.stats import CaptureStats
+from stream_svc.model.arrays import keep_freed_memory
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
@@ -67,6 +68,7 @@ def best_seconds(runs, work, *arguments):
 
 
 def main():
+    keep_freed_memory()  # as the sidecar does
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10)
     job = Job(

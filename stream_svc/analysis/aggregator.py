@@ -5,6 +5,7 @@ import logging
 from stream_svc.analysis.job_analysis import JobAnalysis, JobAnalysisState
 from stream_svc.analysis.report.result import JobResult, result_of
 from stream_svc.analysis.validation import validate
+from stream_svc.model.arrays import keep_freed_memory
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
@@ -30,6 +31,7 @@ class AggregatorState(Shape):
 
 class Aggregator:
     def __init__(self, options: AnalysisOptions, *, live: bool) -> None:
+        keep_freed_memory()
         self._options, self._live = options, live
         self._jobs: dict[str, JobAnalysis] = {}
         self._up_until_s: dict[str, float] = {}

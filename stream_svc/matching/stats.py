@@ -1,4 +1,4 @@
-"""The account of one capture: what was read, refused and lost since it was last taken."""
+"""Counts what one capture's stages read, refuse and lose, and explains each fault once."""
 
 from typing import SupportsInt
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.streams import STREAMS
-from stream_svc.matching.saved import Saved
 from stream_svc.model.columns import Ints, Mask
 from stream_svc.model.read_stats import Notice, ReadStats
+from stream_svc.model.state import Shape
 
 # Spans of lost time that wait to be reported. More are merged into one.
 MAX_LOSSES = 256
@@ -16,38 +16,40 @@ MAX_LOSSES = 256
 MAX_EXPLANATIONS = 256
 
 
-class CaptureStats(Saved):
-    SAVED = ("files", "_explained", "_losses")
+class CaptureStatsState(Shape):
+    files: dict[str, str] = {}  # by stream: the file that its latest bytes came from
+    explained: set[str] = set()  # `<stream or path> <reason>` of the notices that were given
+    losses: list[tuple[int, int]] = []
 
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
-        self.files: dict[str, str] = {}  # by stream: the file that its latest bytes came from
-        self._explained: set[str] = set()
-        self._losses: list[list[int]] = []
-        self._stats = ReadStats()
+
+class CaptureStats:
+    def __init__(self, origin: str, state: CaptureStatsState | None = None) -> None:
+        self._origin, self.state = origin, state or CaptureStatsState()
+        self.files = self.state.files
+        self._counts = ReadStats()
 
     def count(self, kind: str, records: SupportsInt) -> None:
         if records:
-            self._stats.records[kind] += int(records)
+            self._counts.records[kind] += int(records)
 
-    def give_up(self, starts: int, ends: int) -> None:
-        self._stats.unmatched.update({side: n for side, n in (("start", starts), ("end", ends)) if n})
+    def count_unmatched(self, starts: int, ends: int) -> None:
+        self._counts.unmatched.update({side: n for side, n in (("start", starts), ("end", ends)) if n})
 
     def reject(self, stream: str, reason: str, message: str, count: int = 1) -> None:
-        self._stats.rejected[reason] += count
+        self._counts.rejected[reason] += count
         self.explain(stream, reason, message)
 
     def reject_once(self, path: str, reason: str, message: str) -> None:
         """For a fault that shows again at every look."""
-        if f"{path} {reason}" not in self._explained and len(self._explained) < MAX_EXPLANATIONS:
+        if f"{path} {reason}" not in self.state.explained and len(self.state.explained) < MAX_EXPLANATIONS:
             self.reject(path, reason, message)
 
     def explain(self, subject: str, reason: str, message: str) -> None:
         """Once for each reason and subject, which is a stream or a path."""
-        if f"{subject} {reason}" not in self._explained:
-            self._explained.add(f"{subject} {reason}")
+        if f"{subject} {reason}" not in self.state.explained:
+            self.state.explained.add(f"{subject} {reason}")
             path = self.files.get(subject, self._origin if subject in STREAMS else subject)
-            self._stats.notices.append(Notice(path, reason, message))
+            self._counts.notices.append(Notice(path, reason, message))
 
     def timely(self, stream: str, ticks: Ints, clock: Clock, among: Mask | None = None) -> Mask:
         """Which records have a believable time. The others are refused."""
@@ -61,14 +63,16 @@ class CaptureStats(Saved):
         return among & timely
 
     def lose(self, from_ns: list[int], to_ns: list[int]) -> None:
-        self._losses += map(sorted, zip(from_ns, to_ns, strict=True))
-        if len(self._losses) > MAX_LOSSES:
-            self._losses = [[min(loss[0] for loss in self._losses), max(loss[1] for loss in self._losses)]]
+        """Records between each pair of times were lost."""
+        losses = self.state.losses
+        losses += [(min(span), max(span)) for span in zip(from_ns, to_ns, strict=True)]
+        if len(losses) > MAX_LOSSES:
+            losses[:] = [(min(begin for begin, _ in losses), max(end for _, end in losses))]
 
     def take_losses(self) -> list[tuple[int, int]]:
-        losses, self._losses = self._losses, []
-        return [(begin, end) for begin, end in losses]
+        losses, self.state.losses = self.state.losses, []
+        return losses
 
-    def take_tally(self) -> ReadStats:
-        stats, self._stats = self._stats, ReadStats()
+    def take_counts(self) -> ReadStats:
+        stats, self._counts = self._counts, ReadStats()
         return stats

@@ -55,3 +55,12 @@ def largest_in_runs(values: Ints, starts: Ints) -> Ints:
     largest = np.repeat(np.maximum.reduceat(values, starts), run_lengths(starts, len(values)))
     candidates = np.flatnonzero(values == largest)
     return candidates[np.searchsorted(candidates, starts)]
+
+
+def keep_freed_memory() -> None:
+    """Call it once in a process that works through batch after batch of arrays.
+
+    glibc hands freed memory back to the system, to be faulted in again by the next batch, until it has seen
+    a block as large as a batch freed. This block is never touched, so it takes no memory.
+    """
+    np.empty(24 << 20, np.uint8)

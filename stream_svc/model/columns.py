@@ -7,6 +7,7 @@ A `Table` declares columns. The parts exchange its rows as NumPy's own structure
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,10 +21,6 @@ UNKNOWN = -1
 
 class Columns(dict[str, Rows]):
     """Arrays of one length, by name."""
-
-    @classmethod
-    def empty(cls, **kinds: str) -> "Columns":
-        return cls({name: np.empty(0, kind) for name, kind in kinds.items()})
 
     @property
     def size(self) -> int:
@@ -94,6 +91,10 @@ class Table:
             if kind.startswith("i"):
                 self._blank[name] = UNKNOWN
 
+    @classmethod
+    def like(cls, sample: Columns) -> "Table":
+        return cls(**{name: column.dtype.str[1:] for name, column in sample.items()})
+
     def rows(self, length: int = 0, /, **values: Any) -> Rows:
         """New rows. Each value is a scalar, or a sequence of `length` items."""
         rows: Rows = np.repeat(self._blank.view(self._opaque), length).view(self.dtype)
@@ -103,6 +104,10 @@ class Table:
 
     def columns(self, length: int = 0) -> Columns:
         return Columns({name: np.repeat(self._blank[name], length) for name in self.names})
+
+    def field(self) -> Any:
+        """The default of a field of a saved shape: no rows."""
+        return msgspec.field(default_factory=self.columns)
 
     def by_name(self, given: Rows | Columns) -> Rows | Columns:
         """What was saved with other columns, in these. One that is new is blank; none may be lost."""

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape, State
 from stream_svc.sources.files.names import is_temporary
+
+_Shared = TypeVar("_Shared")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +17,11 @@ class ReadOptions:
     rank_map: Mapping[str, int] = field(default_factory=dict)  # `--rank-map`, for `mapped_rank`
     node: str | None = None  # this machine, when the files are being written on it
     job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
+    _shared: dict[type, object] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def shared(self, kind: type[_Shared]) -> _Shared:
+        """The one instance of a class that all readers with these options have in common."""
+        return cast(_Shared, self._shared.setdefault(kind, kind()))
 
 
 @dataclass(kw_only=True)

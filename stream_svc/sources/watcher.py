@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
+from stream_svc.model.arrays import keep_freed_memory
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
 from stream_svc.sources.files.names import display_path
@@ -80,6 +81,7 @@ class Watcher:
         live: bool,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        keep_freed_memory()
         self._sources = list(sources)
         self._walker = Walker(self._sources, kinds, live=live)
         self._options = options

@@ -10,10 +10,10 @@ import numpy as np
 
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Clock, Control
-from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.capture.control import ControlFiles
 from stream_svc.sources.capture.reader import CaptureReader
 from stream_svc.sources.reader import ReadOptions
@@ -109,7 +109,7 @@ class Capture:
             detailed=self.detailed,
             begin_ns=EPOCH_NS,
         )
-        return CaptureMatcher(control, origin="capture", info=RankInfo(rank=0))
+        return CaptureMatcher(control, CaptureMatcherState(), origin="capture", info=RankInfo(rank=0))
 
     def write(self, folder, *, ended=True, **info):
         """Returns the device's folder."""
@@ -225,7 +225,7 @@ class Follower(Result):
         self._options = replace(self._options)
         for folder, state in saved.items():
             self._readers[folder] = self._open(folder)
-            self._readers[folder].load(unpack_state(state))
+            load_state(self._readers[folder], unpack_state(state))
 
 
 def read(root, **options):

@@ -81,7 +81,7 @@ class Control(msgspec.Struct, kw_only=True):
         return _CHIPS[self.platform]
 
 
-class Info(msgspec.Struct, frozen=True, kw_only=True):
+class InfoJson(msgspec.Struct, frozen=True, kw_only=True):
     """`info.json`."""
 
     platform: int
@@ -100,11 +100,11 @@ def check_supported(platform: int) -> None:
         )
 
 
-def parse_info(data: bytes) -> Info:
+def parse_info(data: bytes) -> InfoJson:
     document = load_json_object(data)
     rank = _optional(int, document.get("rank_id"))
     hostname = document.get("hostname")
-    return Info(
+    return InfoJson(
         platform=_integer(document, "platform_version"),
         device_mhz=_frequency(document.get("DeviceInfo"), "hwts_frequency"),
         host_mhz=_frequency(document.get("CPU"), "Frequency"),
@@ -137,19 +137,21 @@ def parse_detailed(data: bytes) -> bool:
     return str(document.get("prof_level") or document.get("profLevel")).endswith(("1", "2", "3"))
 
 
-def device_clock(info: Info, start: tuple[int, int], host_start: tuple[int, int, int], tick: int) -> Clock:
+def device_clock(
+    info: InfoJson, start: tuple[int, int], host_start: tuple[int, int, int], tick: int
+) -> Clock:
     if info.device_mhz is None:
         raise InputError("info.json states no hwts_frequency")
     return Clock(mhz=info.device_mhz, tick=tick, unix_ns=_anchor_ns(info, start, host_start))
 
 
-def host_clock(info: Info, start: tuple[int, int], host_start: tuple[int, int, int]) -> Clock:
+def host_clock(info: InfoJson, start: tuple[int, int], host_start: tuple[int, int, int]) -> Clock:
     if info.host_mhz is None:
         return Clock(mhz=1000, tick=start[1], unix_ns=start[0])
     return Clock(mhz=info.host_mhz, tick=host_start[1], unix_ns=_anchor_ns(info, start, host_start))
 
 
-def _anchor_ns(info: Info, start: tuple[int, int], host_start: tuple[int, int, int]) -> int:
+def _anchor_ns(info: InfoJson, start: tuple[int, int], host_start: tuple[int, int, int]) -> int:
     monotonic_ns, _, latency = host_start
     return monotonic_ns + round(latency * 1000 / (info.host_mhz or 1000)) + start[0] - start[1]
 

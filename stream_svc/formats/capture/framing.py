@@ -5,21 +5,24 @@ import numpy as np
 from stream_svc.formats.capture.records import Records, field, no_records
 from stream_svc.formats.capture.streams import Framing
 from stream_svc.model.columns import Mask
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 
 # Records in a row that must show the magic before a boundary found by search is believed.
 PROOF_RECORDS = 4
 
 
+class FramerState(Shape):
+    carry: bytes = b""  # the beginning of a record
+    aligned: bool = False  # a record's boundary has been found: aging may have cut the front of the stream
+
+
 class Framer:
-    def __init__(self, framing: Framing) -> None:
-        self._framing = framing
-        self._carry = b""
-        self._aligned = False  # aging may have cut the front of the stream
+    def __init__(self, framing: Framing, state: FramerState | None = None) -> None:
+        self._framing, self.state = framing, state or FramerState()
 
     @property
     def pending_bytes(self) -> int:
-        return len(self._carry)
+        return len(self.state.carry)
 
     def cut(self, data: bytes, *, last: bool = False) -> tuple[Records, Mask, int]:
         """The whole records, which of them have the magic, and how many bytes fitted no record.
@@ -27,16 +30,16 @@ class Framer:
         With `last`, what follows does not continue these bytes.
         """
         size, offset, magic = self._framing
-        data = self._carry + data
-        start = 0 if self._aligned else self._first_boundary(data, last)
+        data = self.state.carry + data
+        start = 0 if self.state.aligned else self._first_boundary(data, last)
         if start is None:
-            self._carry = data
+            self.state.carry = data
             return no_records(size), np.empty(0, bool), 0
         count = (len(data) - start) // size
         records = np.frombuffer(data, np.uint8, count * size, start).reshape(count, size)
         rest = data[start + count * size :]
-        self._carry, self._aligned = (b"", False) if last else (rest, True)
-        return records, field(records, offset, "u2").copy() == magic, start + len(rest) - len(self._carry)
+        self.state.carry, self.state.aligned = (b"", False) if last else (rest, True)
+        return records, field(records, offset, "u2").copy() == magic, start + (len(rest) if last else 0)
 
     def _first_boundary(self, data: bytes, last: bool) -> int | None:
         """None while more bytes are needed to tell."""
@@ -51,9 +54,3 @@ class Framer:
             if starts and all(data.startswith(mark, at + offset) for at in starts):
                 return start
         return 0
-
-    def save(self) -> State:
-        return {"carry": self._carry, "aligned": self._aligned}
-
-    def load(self, state: State) -> None:
-        self._carry, self._aligned = state["carry"], state["aligned"]

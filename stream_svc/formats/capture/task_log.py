@@ -11,6 +11,8 @@ from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import Columns, Ints, Mask, Rows
 
 SUB_TASK_KEY = 1 << 31
+# On V6 the log names no stream.
+NO_STREAM = 0xFFFF
 
 # A code is the task's type in the low 6 bits, with these flags.
 SUB_TASK = 0x40

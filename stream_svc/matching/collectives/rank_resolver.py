@@ -17,17 +17,17 @@ class RankResolver:
 
     info: RankInfo
     listed: dict[int, Group] = field(default_factory=dict)  # groups with all their members
-    seated: dict[int, dict[int, int]] = field(default_factory=dict)  # of other groups: the rank at a place
+    by_place: dict[int, dict[int, int]] = field(default_factory=dict)  # of other groups: the rank at a place
 
     def ranks(self, groups: Rows, places: Rows) -> Ints:
         ranks = np.full(len(groups), UNKNOWN)
         for key in np.unique(groups[places >= 0]).tolist():
             rows = np.flatnonzero((groups == key) & (places >= 0))
             members = self.listed[key].ranks if key in self.listed else ()
-            seated = self.seated.get(key, {})
+            by_place = self.by_place.get(key, {})
             distinct, which = np.unique(places[rows], return_inverse=True)
             found = [
-                members[at] if at < len(members) else seated.get(at, UNKNOWN) for at in distinct.tolist()
+                members[at] if at < len(members) else by_place.get(at, UNKNOWN) for at in distinct.tolist()
             ]
             ranks[rows] = np.array(found)[which]
         return ranks
@@ -39,6 +39,6 @@ class RankResolver:
                 key=key, name=name or listed.name, role=listed.role, ranks=listed.ranks, size=listed.size
             )
         own = () if self.info.rank is None else (self.info.rank,)
-        seated = self.seated.get(key, {})
-        ranks = tuple(seated[place] for place in sorted(seated)) if len(seated) == size else own
+        by_place = self.by_place.get(key, {})
+        ranks = tuple(by_place[place] for place in sorted(by_place)) if len(by_place) == size else own
         return Group(key=key, name=name, ranks=ranks, size=size)

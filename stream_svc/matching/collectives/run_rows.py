@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_svc.matching.collectives.details import transfers
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
-from stream_svc.matching.collectives.runs import Runs
+from stream_svc.matching.collectives.runs import RunUpdate
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.model.activity import COLLECTIVES, TRANSFERS, Activity
 from stream_svc.model.columns import UNKNOWN, Columns, Rows, run_starts
@@ -19,13 +19,13 @@ _ELEMENT_BYTES[list(DATA_TYPES)] = [size for _, size in DATA_TYPES.values()]
 
 
 def add_runs(
-    activity: Activity, runs: Runs, names: StringTable, places: Places, roster: RankResolver
+    activity: Activity, runs: RunUpdate, names: StringTable, places: Places, resolver: RankResolver
 ) -> None:
     """Fills in the activity's collectives, their groups and their transfers."""
     done = runs.finished
     keys, group_of_run = np.unique(done["group"], return_inverse=True)
     activity.groups = [
-        roster.group(key, clipped(names.text(key) or "") or None, places[key][1] if key in places else None)
+        resolver.group(key, clipped(names.text(key) or "") or None, places[key][1] if key in places else None)
         for key in keys.tolist()
     ]
     sizes = np.array([group.size or UNKNOWN for group in activity.groups])[group_of_run]
@@ -43,8 +43,8 @@ def add_runs(
         bytes=full_buffer_bytes(ops, np.where(element_bytes > 0, counts * element_bytes, UNKNOWN), sizes),
         count=counts,
         wait_ns=done["wait"],
-        wait_peer=roster.ranks(done["group"], done["wait_peer"]),
-        peer=roster.ranks(done["group"], np.where(has_one_peer, done["peer"], UNKNOWN)),
+        wait_peer=resolver.ranks(done["group"], done["wait_peer"]),
+        peer=resolver.ranks(done["group"], np.where(has_one_peer, done["peer"], UNKNOWN)),
         algorithm=done["algorithm"],
         data_type=names.data_types[done["data_type"]],
         op_type=done["op_type"],
@@ -54,17 +54,17 @@ def add_runs(
     )
     moved = transfers(runs.members, IS_POINT_TO_POINT[ops])
     if moved.size:
-        activity.transfers = _summed(moved, keys, group_of_run[moved["run"]], roster)
+        activity.transfers = _summed(moved, keys, group_of_run[moved["run"]], resolver)
 
 
-def _summed(moved: Columns, keys: Rows, groups: Rows, roster: RankResolver) -> Rows:
+def _summed(moved: Columns, keys: Rows, groups: Rows, resolver: RankResolver) -> Rows:
     """One row for each group, peer, link and direction."""
     routes = groups << 40 | (moved["peer"].astype(np.int64) + 1) << 8 | moved["link"] << 1 | moved["inbound"]
     order = np.argsort(routes)
     starts = run_starts(routes[order])
     sample = moved.take(order[starts])
-    peers = roster.ranks(keys[groups[order[starts]]], sample["peer"])
-    own = UNKNOWN if roster.info.rank is None else roster.info.rank
+    peers = resolver.ranks(keys[groups[order[starts]]], sample["peer"])
+    own = UNKNOWN if resolver.info.rank is None else resolver.info.rank
     return TRANSFERS.rows(
         len(starts),
         source=np.where(sample["inbound"], peers, own),

@@ -1,14 +1,15 @@
 """Gathers the device tasks of each run of a collective, and gives the run out once all have ended."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from stream_svc.matching.collectives.details import DETAIL_COLUMNS, WAIT, pick_details
+from stream_svc.matching.collectives.rank_resolver import Places
 from stream_svc.matching.naming import roles
-from stream_svc.matching.naming.host_tasks import Launched
+from stream_svc.matching.naming.host_tasks import LaunchedWork
 from stream_svc.matching.naming.string_table import StringTable
-from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import (
     MAX_TIME,
     MIN_TIME,
@@ -18,8 +19,9 @@ from stream_svc.model.arrays import (
     ordinals,
     stable_sort,
 )
-from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
 from stream_svc.model.job import MAX_RANKS
+from stream_svc.model.state import Shape
 
 # Ended tasks of unfinished runs. An all-to-all of thousands of ranks has tens of thousands.
 MAX_OPEN_MEMBERS = 1 << 17
@@ -30,60 +32,63 @@ MAX_GROUPS = 4096
 OTHER_TIER, MASTER_TIER, BOUND_TIER = 0, 1, 2
 
 # `serial` identifies a task within a run. `weight` is what its end adds to the count that finishes a run.
-MEMBER_COLUMNS = {
-    "op": "i8",
-    "serial": "i8",
-    "weight": "u1",
-    "tier": "u1",
-    "role": "u1",
-    "start": "i8",
-    "end": "i8",
-    "described": "?",
+MEMBERS = Table(
+    op="i8",
+    serial="i8",
+    weight="u1",
+    tier="u1",
+    role="u1",
+    start="i8",
+    end="i8",
+    described="?",
     **DETAIL_COLUMNS,
-}
+)
+_OPS = Table(
+    op="i8",
+    op_type="i4",
+    group="u8",
+    count="i8",
+    data_type="u1",
+    algorithm="i4",
+    stream="u2",
+    tasks="i8",  # how many the host launched
+    bounded="?",  # the AICPU has named its first and last task
+    index="i4",
+    runs="i4",  # given out so far
+    ended_ns="i8",  # the end of the latest of those
+)
+_DETAILS = Table(key="i8", op="i8", **DETAIL_COLUMNS)
 
 _UNNUMBERED = -2
 _BOUNDS = 2
 
 
 @dataclass
-class Runs:
+class RunUpdate:
     touched: Columns  # every run that has a task so far, with the columns of its collective
     run_of_new: Ints  # for each new member, its row in `touched`
     finished: Columns  # those that are given out
     members: Columns  # of the finished ones, with their row there as `run`
 
 
-class Collectives(Saved):
-    SAVED = ("_ops", "_details", "_open", "_counts", "places")
+class RunCollectorState(Shape):
+    ops: Annotated[Columns, _OPS] = _OPS.field()  # collectives that may yet run
+    details: Annotated[Columns, _DETAILS] = _DETAILS.field()  # of their tasks, by `member_key`
+    open: Annotated[Columns, MEMBERS] = MEMBERS.field()  # ended tasks of unfinished runs
+    counts: dict[int, int] = {}  # by group: the collectives numbered so far
+    places: Places = {}
 
-    def __init__(self, names: StringTable, begin_ns: int) -> None:
-        self._names, self._begin_ns = names, begin_ns
-        self._ops = Columns.empty(
-            op="i8",
-            op_type="i4",
-            group="u8",
-            count="i8",
-            data_type="u1",
-            algorithm="i4",
-            stream="u2",
-            tasks="i8",  # the host's
-            bounded="?",  # the AICPU has named its first and last task
-            index="i4",
-            runs="i4",
-            ended_ns="i8",
-        )
-        self._details = Columns.empty(key="i8", op="i8", **DETAIL_COLUMNS)
-        self._open = Columns.empty(**MEMBER_COLUMNS)
-        self._counts: dict[int, int] = {}  # by group
-        self.places: dict[int, list[int]] = {}  # by group: this rank's place, and the size
 
-    def add(self, launched: Launched) -> None:
+class RunCollector:
+    def __init__(self, names: StringTable, begin_ns: int, state: RunCollectorState) -> None:
+        self._names, self._begin_ns, self.state, self.places = names, begin_ns, state, state.places
+
+    def add(self, launched: LaunchedWork) -> None:
         count = launched.collectives.size
-        state = {"bounded": False, "index": _UNNUMBERED, "runs": 0, "ended_ns": MIN_TIME}
-        fresh = {name: np.full(count, value, self._ops[name].dtype) for name, value in state.items()}
-        self._ops = self._ops.plus(Columns(launched.collectives, **fresh))
-        self._details = self._details.plus(launched.details)
+        unrun = {"bounded": False, "index": _UNNUMBERED, "runs": 0, "ended_ns": MIN_TIME}
+        fresh = {name: np.full(count, value, _OPS.dtype[name]) for name, value in unrun.items()}
+        self.state.ops = self.state.ops.plus(Columns(launched.collectives, **fresh))
+        self.state.details = self.state.details.plus(launched.details)
         self.add_places(launched.places)
 
     def add_places(self, records: Columns) -> None:
@@ -91,52 +96,52 @@ class Collectives(Saved):
 
     def complete_from_device(self, described: Columns) -> None:
         """What the AICPU says of collectives whose description on the host is missing."""
-        rows = find(self._ops["op"], described["op"])
-        lacking = self._ops.pick("count", rows, 0) == UNKNOWN
+        rows = find(self.state.ops["op"], described["op"])
+        lacking = self.state.ops.pick("count", rows, 0) == UNKNOWN
         described = described.where(lacking)
         described["algorithm"] = self._names.algorithm_numbers(described["algorithm"])
         for name in ("group", "count", "data_type", "algorithm"):
-            self._ops[name][rows[lacking]] = described[name]
+            self.state.ops[name][rows[lacking]] = described[name]
 
     def await_bounds(self, ops: Ints) -> Rows:
         """Note that these end with a task of the AICPU's. Returns their groups."""
-        rows = find(self._ops["op"], ops)
-        self._ops["bounded"][rows[rows >= 0]] = True
-        return self._ops.pick("group", rows, 0)
+        rows = find(self.state.ops["op"], ops)
+        self.state.ops["bounded"][rows[rows >= 0]] = True
+        return self.state.ops.pick("group", rows, 0)
 
     def lack_names(self, ops: Ints) -> Mask:
         """Which of these have a string that the dictionary has yet to give."""
-        awaited = self._names.are_awaited
-        groups = self._names.numbers(self._ops["group"])
-        lacking = awaited(self._ops["op_type"]) | awaited(self._ops["algorithm"]) | awaited(groups)
-        return np.append(lacking, False)[find(self._ops["op"], ops)]
+        awaited, known = self._names.are_awaited, self.state.ops
+        groups = self._names.numbers(known["group"])
+        lacking = awaited(known["op_type"]) | awaited(known["algorithm"]) | awaited(groups)
+        return np.append(lacking, False)[find(known["op"], ops)]
 
     def details(self, keys: Ints) -> Columns:
-        rows = find(self._details["key"], keys)
-        return Columns(pick_details(self._details, rows), described=rows >= 0)
+        rows = find(self.state.details["key"], keys)
+        return Columns(pick_details(self.state.details, rows), described=rows >= 0)
 
     @property
     def has_open_runs(self) -> bool:
-        return self._open.size > 0
+        return self.state.open.size > 0
 
     def earliest_open_end(self, since_ns: int) -> int:
         """The earliest time at which a run that has had a task since then may turn out to have ended."""
-        if not self._open.size:
+        if not self.state.open.size:
             return MAX_TIME
-        ends = np.maximum.reduceat(self._open["end"], run_starts(self._open["op"]))
+        ends = np.maximum.reduceat(self.state.open["end"], run_starts(self.state.open["op"]))
         return int(ends[ends >= since_ns].min(initial=MAX_TIME))
 
-    def advance(self, new: Columns, *, last: bool) -> Runs:
+    def advance(self, new: Columns, *, last: bool) -> RunUpdate:
         """`new` are members in the order of their ends. With `last`, unfinished runs are given out too."""
-        members = self._open.plus(new)
+        members = self.state.open.plus(new)
         order = np.argsort(members["op"], kind="stable")
         members = members.take(order)
         starts = run_starts(members["op"])
         if self._may_replay(members, starts):
             starts = _replay_starts(members, starts)
         lengths = run_lengths(starts, members.size)
-        rows = np.searchsorted(self._ops["op"], members["op"][starts])
-        runs = Columns(self._ops.take(rows), **_measure(members, starts, lengths))
+        rows = np.searchsorted(self.state.ops["op"], members["op"][starts])
+        runs = Columns(self.state.ops.take(rows), **_measure(members, starts, lengths))
         runs["index"] = self._number(rows, runs)
         runs["run"] = runs["runs"] + ordinals(rows) + 1
 
@@ -145,19 +150,19 @@ class Collectives(Saved):
         given = (
             over & (runs["start"] >= runs["ended_ns"]) & ((runs["tier"] > OTHER_TIER) | (runs["weight"] > 0))
         )
-        self._ops["runs"][rows[given]] = runs["run"][given]
-        self._ops["ended_ns"][rows[given]] = runs["end"][given]
+        self.state.ops["runs"][rows[given]] = runs["run"][given]
+        self.state.ops["ended_ns"][rows[given]] = runs["end"][given]
 
         run_of_member = np.empty(members.size, np.int64)
         run_of_member[order] = np.repeat(np.arange(runs.size), lengths)
-        run_of_new = run_of_member[self._open.size :]
-        self._open = members.where(np.repeat(~over, lengths))
+        run_of_new = run_of_member[self.state.open.size :]
+        self.state.open = members.where(np.repeat(~over, lengths))
         done = members.where(np.repeat(given, lengths))
         done["run"] = np.repeat(np.arange(given.sum()), lengths[given])
-        return Runs(runs, run_of_new, runs.where(given), done)
+        return RunUpdate(runs, run_of_new, runs.where(given), done)
 
     def _may_replay(self, members: Columns, starts: Ints) -> bool:
-        due = _due(self._ops)[np.searchsorted(self._ops["op"], members["op"][starts])]
+        due = _due(self.state.ops)[np.searchsorted(self.state.ops["op"], members["op"][starts])]
         ended = np.add.reduceat(members["weight"], starts, dtype=np.int64)
         return bool((ended > due).any() or (members["role"] & roles.LASTING).any())
 
@@ -167,27 +172,28 @@ class Collectives(Saved):
         firsts = firsts[runs["index"][firsts] == _UNNUMBERED]
         for group in np.unique(runs["group"][firsts]).tolist():
             new = firsts[runs["group"][firsts] == group]
-            counts = self._counts.get(group, 0) + np.cumsum(runs["start"][new] >= self._begin_ns)
-            self._ops["index"][rows[new]] = counts - 1
-            if group in self._counts or len(self._counts) < MAX_GROUPS:
-                self._counts[group] = int(counts[-1])
-        return self._ops["index"][rows]
+            counts = self.state.counts.get(group, 0) + np.cumsum(runs["start"][new] >= self._begin_ns)
+            self.state.ops["index"][rows[new]] = counts - 1
+            if group in self.state.counts or len(self.state.counts) < MAX_GROUPS:
+                self.state.counts[group] = int(counts[-1])
+        return self.state.ops["index"][rows]
 
     def keep_only(self, *ops: Ints) -> None:
         """Forget the collectives that are none of these and have no run open."""
-        if self._ops.size:
-            wanted = np.concatenate([*ops, self._open["op"]])
-            kept = np.zeros(self._ops.size + 1, bool)
-            kept[find(self._ops["op"], wanted[wanted >= 0])] = True
-            starts = run_starts(self._details["op"])
-            owners = np.searchsorted(self._ops["op"], self._details["op"][starts])
-            self._details = self._details.where(
-                np.repeat(kept[owners], run_lengths(starts, self._details.size))
+        state = self.state
+        if state.ops.size:
+            wanted = np.concatenate([*ops, state.open["op"]])
+            kept = np.zeros(state.ops.size + 1, bool)
+            kept[find(state.ops["op"], wanted[wanted >= 0])] = True
+            starts = run_starts(state.details["op"])
+            owners = np.searchsorted(state.ops["op"], state.details["op"][starts])
+            state.details = state.details.where(
+                np.repeat(kept[owners], run_lengths(starts, state.details.size))
             )
-            self._ops = self._ops.where(kept[:-1])
+            state.ops = state.ops.where(kept[:-1])
 
 
-def note_places(places: dict[int, list[int]], records: Columns) -> None:
+def note_places(places: Places, records: Columns) -> None:
     """Add the place and size that records of communication tasks state for each group. Neither changes."""
     records = records.take(run_starts(records["group"]))
     if places.keys() >= set(records["group"].tolist()):

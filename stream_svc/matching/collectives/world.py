@@ -1,7 +1,7 @@
 """Works out global ranks from the places that captures have in their groups.
 
 Records do not say which group is the world. A capture's largest group is taken for it unless something
-speaks against that, and the captures that were recorded beside it are the main witnesses.
+speaks against that, and the captures that were recorded beside it are the main captures.
 """
 
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from stream_svc.model.job import RankInfo
 
 
 @dataclass
-class Witness:
+class CaptureGroups:
     info: RankInfo  # as stated, never as inferred
     places: Places = field(default_factory=dict)
 
 
-def may_share_job(one: Witness, other: Witness) -> bool:
+def may_share_job(one: CaptureGroups, other: CaptureGroups) -> bool:
     """PyTorch gives the groups of every job the same names, but within a job a name has one size."""
     return all(one.places[key][1] == other.places[key][1] for key in one.places.keys() & other.places.keys())
 
 
-def world_groups(own: Witness, siblings: Sequence[Witness]) -> list[int]:
+def world_groups(own: CaptureGroups, siblings: Sequence[CaptureGroups]) -> list[int]:
     """The groups in which each member's place is its global rank."""
     if not own.places:
         return []
@@ -34,46 +34,48 @@ def world_groups(own: Witness, siblings: Sequence[Witness]) -> list[int]:
         or len({own.places[key][0] for key in largest}) > 1
     ):
         return []
-    if any(_contradicts(witness, own, largest, size) for witness in (own, *siblings)):
+    if any(_contradicts(capture, own, largest, size) for capture in (own, *siblings)):
         return []
     if own.info.world_size is None and not _is_plausible(own, siblings, largest[0]):
         return []
     return largest
 
 
-def _contradicts(witness: Witness, own: Witness, largest: list[int], size: int) -> bool:
-    sizes = [each for _, each in witness.places.values()]
-    shared = [witness.places[key][0] for key in largest if key in witness.places]
+def _contradicts(capture: CaptureGroups, own: CaptureGroups, largest: list[int], size: int) -> bool:
+    sizes = [each for _, each in capture.places.values()]
+    shared = [capture.places[key][0] for key in largest if key in capture.places]
     if size in sizes and len(shared) < len(largest):
         return True  # it is in another group of this size, so there are several
-    least_world = max([*sizes, witness.info.world_size or 0, (witness.info.rank or 0) + 1])
-    if least_world > size and not witness.places.keys().isdisjoint(own.places):
+    least_world = max([*sizes, capture.info.world_size or 0, (capture.info.rank or 0) + 1])
+    if least_world > size and not capture.places.keys().isdisjoint(own.places):
         return True  # it is of the same job, which has more ranks
-    return any(witness.info.rank not in (None, place) for place in shared)
+    return any(capture.info.rank not in (None, place) for place in shared)
 
 
-def _is_plausible(own: Witness, siblings: Sequence[Witness], key: int) -> bool:
+def _is_plausible(own: CaptureGroups, siblings: Sequence[CaptureGroups], key: int) -> bool:
     members = [own, *(sibling for sibling in siblings if key in sibling.places)]
     if own.info.rank == 0 and len(own.places) > 1 and len(members) == 1:
         return False  # rank 0 is first in every one of its groups
-    if _seats_taken(members, key) < own.places[key][1]:
+    if _places_taken(members, key) < own.places[key][1]:
         return True
     # With the whole world at hand, no group can have a member elsewhere.
-    return all(_seats_taken(members, other) == size for other, (_, size) in own.places.items())
+    return all(_places_taken(members, other) == size for other, (_, size) in own.places.items())
 
 
-def _seats_taken(witnesses: Sequence[Witness], key: int) -> int:
-    return len({witness.places[key][0] for witness in witnesses if key in witness.places})
+def _places_taken(captures: Sequence[CaptureGroups], key: int) -> int:
+    return len({capture.places[key][0] for capture in captures if key in capture.places})
 
 
-def seat_ranks(own: Witness, siblings: Sequence[Witness], world: int | None) -> dict[int, dict[int, int]]:
-    """For each group of a capture, the global rank at each place that a witness has."""
-    seated: dict[int, dict[int, int]] = {key: {} for key in own.places}
-    for witness in (*siblings, own):
-        rank = witness.info.rank
-        if rank is None and world is not None and world in witness.places:
-            rank = witness.places[world][0]
-        for key in witness.places.keys() & seated.keys():
+def ranks_by_place(
+    own: CaptureGroups, siblings: Sequence[CaptureGroups], world: int | None
+) -> dict[int, dict[int, int]]:
+    """For each group of a capture, the global rank at each place that a capture has."""
+    by_place: dict[int, dict[int, int]] = {key: {} for key in own.places}
+    for capture in (*siblings, own):
+        rank = capture.info.rank
+        if rank is None and world is not None and world in capture.places:
+            rank = capture.places[world][0]
+        for key in capture.places.keys() & by_place.keys():
             if rank is not None:
-                seated[key][witness.places[key][0]] = rank
-    return seated
+                by_place[key][capture.places[key][0]] = rank
+    return by_place

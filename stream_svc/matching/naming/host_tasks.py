@@ -1,23 +1,24 @@
 """Gathers the host's records, and gives out its tasks and collectives once each is whole."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from stream_svc.formats.capture import host, streams
-from stream_svc.formats.capture.control import Clock, Control
+from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.records import Records, no_records
 from stream_svc.matching.collectives.details import describe
 from stream_svc.matching.naming import roles
-from stream_svc.matching.naming.launches import Launches
+from stream_svc.matching.naming.launches import LaunchBatch
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.pairing.watermarks import Watermarks
-from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.arrays import MAX_TIME, MIN_TIME, ordinals
-from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, run_lengths, run_starts
-from stream_svc.model.state import State
+from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
+from stream_svc.model.state import Shape
 
 # Rows of each table that wait for the device. The host runs ahead by a burst of 16,384 or 32,768 tasks.
 MAX_BUFFERED_ROWS = 1 << 18
@@ -30,7 +31,7 @@ _MAX_ARRIVALS = 32
 
 
 @dataclass
-class Launched:
+class LaunchedWork:
     """`serial` numbers the tasks of a capture, and `op` its collectives, both in the order of launch."""
 
     tasks: Columns
@@ -45,37 +46,63 @@ def member_key(serials: Ints, contexts: Ints) -> Ints:
     return serials << 17 | (contexts + 1) & 0x1FFFF
 
 
-class HostTasks(Saved):
-    SAVED = ("_tables", "_flips", "_next_serial", "_next_op")
+def _decode(stream: str, records: Records, *, device: int = 0, v6: bool = False) -> dict[str, Columns]:
+    kind = streams.kind_of(stream)
+    if kind == streams.HOST_TASKS:
+        tables = {"tasks": host.tasks(records, device=device, v6=v6)}
+    else:
+        tables = {name: decode(records) for name, decode in host.TABLES[kind].items()}
+    for table in tables.values():
+        table["lasting"] = np.full(table.size, streams.is_lasting(stream))
+    return tables
 
+
+_TABLES = {
+    name: Table.like(columns)
+    for kind in (streams.HOST_TASKS, *host.TABLES)
+    for name, columns in _decode(kind, no_records(streams.framing(kind, v6=False).size)).items()
+}
+
+
+class HostTables(Shape):
+    """Decoded records that wait for the device to run their tasks."""
+
+    tasks: Annotated[Columns, _TABLES["tasks"]]
+    launches: Annotated[Columns, _TABLES["launches"]]
+    hccl_spans: Annotated[Columns, _TABLES["hccl_spans"]]
+    operators: Annotated[Columns, _TABLES["operators"]]
+    ops: Annotated[Columns, _TABLES["ops"]]
+    members: Annotated[Columns, _TABLES["members"]]
+    context_ranges: Annotated[Columns, _TABLES["context_ranges"]]
+    context_names: Annotated[Columns, _TABLES["context_names"]]
+
+
+class HostTasksState(Shape):
+    tables: HostTables | None = None
+    flips: dict[int, int] = {}  # by stream
+    next_serial: int = 0
+    next_op: int = 0
+
+
+class HostTasks:
     def __init__(
-        self, control: Control, clock: Clock, names: StringTable, progress: Watermarks, journal: CaptureStats
+        self,
+        control: Control,
+        names: StringTable,
+        watermarks: Watermarks,
+        stats: CaptureStats,
+        state: HostTasksState,
     ) -> None:
-        self._control, self._clock = control, clock
-        self._names, self._progress, self._journal = names, progress, journal
-        self._tables: dict[str, Columns] = {}
-        for kind in (streams.HOST_TASKS, *host.TABLES):
-            stream = streams.both(kind)[0]
-            self._tables |= self._decode(stream, no_records(streams.framing(stream, v6=False).size))
-        self._arrivals: dict[str, list[Columns]] = {name: [] for name in self._tables}
-        self._flips: dict[int, int] = {}  # by stream
-        self._next_serial = self._next_op = 0
-
-    def _decode(self, stream: str, records: Records) -> dict[str, Columns]:
-        kind = streams.kind_of(stream)
-        if kind == streams.HOST_TASKS:
-            tables = {"tasks": host.tasks(records, device=self._control.device, v6=self._control.v6)}
-        else:
-            tables = {name: decode(records) for name, decode in host.TABLES[kind].items()}
-        for table in tables.values():
-            table["lasting"] = np.full(table.size, streams.is_lasting(stream))
-        return tables
+        self._control, self._clock = control, control.host_clock or control.device_clock
+        self._names, self._watermarks, self._stats, self.state = names, watermarks, stats, state
+        self._tables = {name: table.columns() for name, table in _TABLES.items()}
+        if state.tables:
+            self._tables, state.tables = msgspec.structs.asdict(state.tables), None
+        self._arrivals: dict[str, list[Columns]] = {name: [] for name in _TABLES}
 
     def add(self, stream: str, records: Records) -> None:
-        for name, table in self._decode(stream, records).items():
-            self._arrivals[name].append(
-                table.where(self._journal.timely(stream, table["stamp"], self._clock))
-            )
+        for name, table in _decode(stream, records, device=self._control.device, v6=self._control.v6).items():
+            self._arrivals[name].append(table.where(self._stats.timely(stream, table["stamp"], self._clock)))
             if len(self._arrivals[name]) > _MAX_ARRIVALS or self._rows(name) > MAX_BUFFERED_ROWS:
                 self._gather()
 
@@ -91,14 +118,14 @@ class HostTasks(Saved):
         """Rows that the stream's kind has waiting."""
         return max(map(self._rows, host.TABLES.get(streams.kind_of(stream), ["tasks"])))
 
-    def save(self) -> State:
+    def save(self) -> HostTasksState:
         self._gather()
-        return super().save()
+        return msgspec.structs.replace(self.state, tables=HostTables(**self._tables))
 
-    def take(self, through_ns: int) -> tuple[Launched | None, int]:
+    def take(self, through_ns: int) -> tuple[LaunchedWork | None, int]:
         """What is whole of all that was launched by that time, and the time up to which nothing is left."""
         self._gather()
-        horizon = self._progress.host_tasks_through()
+        horizon = self._watermarks.host_tasks_through()
         wanted = min(horizon, self._clock.tick_at(through_ns))
         # A launch that has begun by then is read whole.
         spans, tasks = self._tables["launches"], self._tables["tasks"]
@@ -108,10 +135,10 @@ class HostTasks(Saved):
         launched = None
         if due.any():
             tables = {name: _through(table, cut) for name, table in self._tables.items()}
-            launches = Launches(tables | {"launches": spans}, self._names)
+            launches = LaunchBatch(tables | {"launches": spans}, self._names)
             begins, grace_ticks = launches.begins(), self._clock.ticks_in(LAUNCH_GRACE_NS)
             lacking = launches.incomplete(
-                self._progress, detailed=self._control.detailed, grace_ticks=grace_ticks
+                self._watermarks, detailed=self._control.detailed, grace_ticks=grace_ticks
             )
             ready = begins <= min(wanted, int(begins[lacking].min(initial=MAX_TIME)) - 1)
             horizon = min(horizon, int(begins[~ready].min(initial=MAX_TIME)) - 1)
@@ -120,15 +147,15 @@ class HostTasks(Saved):
                 self._tables["tasks"] = launches.tasks.only(*tasks).where(~ready).plus(tasks.where(~due))
         self._drop_through(min(horizon, wanted))
         low, high = self._clock.bounds
-        return launched, MIN_TIME if horizon < low else MAX_TIME if horizon > high else self._clock.ns_at(
-            horizon
-        )
+        if not low <= horizon <= high:
+            return launched, MIN_TIME if horizon < low else MAX_TIME
+        return launched, self._clock.ns_at(horizon)
 
     def _drop_through(self, stamp: int) -> None:
         """A launch that reaches past `stamp` may have tasks left, so all that it holds stays."""
         launches = self._tables["launches"]
         stamp = min(stamp, int(launches["begin"][launches["stamp"] > stamp].min(initial=MAX_TIME)))
-        graphs_through = self._progress.through(streams.both(streams.HOST_TASKS)[1])
+        graphs_through = self._watermarks.through(streams.both(streams.HOST_TASKS)[1])
         for name, table in self._tables.items():
             if name != "tasks" and table.size:
                 kept = table["stamp"] > stamp
@@ -137,13 +164,13 @@ class HostTasks(Saved):
                     kept[spare[-MAX_SPARE_GRAPH_ROWS:]] = True
                 self._tables[name] = table.where(kept)
 
-    def _assemble(self, launches: Launches, ready: Mask) -> Launched:
+    def _assemble(self, launches: LaunchBatch, ready: Mask) -> LaunchedWork:
         source = launches.tasks
         rows = np.flatnonzero(ready)
         rows = Columns(row=rows, stamp=source["stamp"][rows]).sorted_by("stamp")["row"]
         serials = np.full(source.size + 1, -1)
-        serials[rows] = np.arange(self._next_serial, self._next_serial + len(rows))
-        self._next_serial += len(rows)
+        serials[rows] = np.arange(self.state.next_serial, self.state.next_serial + len(rows))
+        self.state.next_serial += len(rows)
 
         classes = launches.is_kernel * np.uint8(TaskClass.COMPUTE)
         classes[launches.span_of_task >= 0] = classes[launches.members] = TaskClass.COMMUNICATION
@@ -169,9 +196,9 @@ class HostTasks(Saved):
         # Neither is a task, and its id may be that of one.
         are_tasks = (types != host.FLIP) & (types != host.MAINTENANCE)
         tasks = Columns(tasks.take(rows), batch=batches).where(are_tasks)
-        return Launched(tasks, context_names.sorted_by("key"), collectives, details, places)
+        return LaunchedWork(tasks, context_names.sorted_by("key"), collectives, details, places)
 
-    def _collectives(self, launches: Launches, ready: Mask, tasks: Columns) -> Columns:
+    def _collectives(self, launches: LaunchBatch, ready: Mask, tasks: Columns) -> Columns:
         """Also gives the member tasks their `op` and `role`."""
         taken = ready[launches.members]
         rows, owners = launches.members[taken], launches.collective_of_member[taken]
@@ -179,8 +206,8 @@ class HostTasks(Saved):
         counts, spans = run_lengths(starts, len(rows)), owners[starts]
         numbers = np.empty(len(spans), np.int64)
         numbers[np.argsort(launches.collectives["begin"][spans], kind="stable")] = np.arange(len(spans))
-        numbers += self._next_op
-        self._next_op += len(spans)
+        numbers += self.state.next_op
+        self.state.next_op += len(spans)
 
         dispatches = launches.tasks["type"][rows] == host.KERNEL_AICPU
         master = launches.tables["hccl_spans"].pick("master", launches.span_of_task[rows], True)
@@ -214,7 +241,7 @@ class HostTasks(Saved):
     def _batches(self, task_streams: Ints, is_flip: Mask) -> Rows:
         """The flips on each task's stream up to it."""
         flipped = np.zeros(int(task_streams.max()) + 1, np.int32)
-        for stream, flips in self._flips.items():
+        for stream, flips in self.state.flips.items():
             flipped[stream : stream + 1] = flips
         batches: Rows = flipped[task_streams]
         if is_flip.any():
@@ -222,7 +249,9 @@ class HostTasks(Saved):
             total = np.cumsum(is_flip[order])
             run_start = np.arange(len(order)) - ordinals(task_streams[order])
             batches[order] += total - (total - is_flip[order])[run_start]
-            self._flips.update(zip(task_streams[is_flip].tolist(), batches[is_flip].tolist(), strict=True))
+            self.state.flips.update(
+                zip(task_streams[is_flip].tolist(), batches[is_flip].tolist(), strict=True)
+            )
         return batches
 
 
@@ -233,7 +262,7 @@ def _through(table: Columns, stamp: int) -> Columns:
     return table.take(slice(count)) if due[:count].all() else table.where(due)
 
 
-def _details(launches: Launches, serials: Ints, ops: Ints) -> tuple[Columns, Columns]:
+def _details(launches: LaunchBatch, serials: Ints, ops: Ints) -> tuple[Columns, Columns]:
     """The details of the tasks that were taken, and the places that they show this rank to have."""
     owned = ops[launches.task_of_detail] >= 0
     records, tasks = launches.tables["members"].where(owned), launches.task_of_detail[owned]

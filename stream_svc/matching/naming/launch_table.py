@@ -5,14 +5,16 @@ latest host task of its id that was launched before it started. The two clocks d
 up for by the shortest delay seen between a launch and its start.
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from stream_svc.matching.naming import roles
-from stream_svc.matching.naming.host_tasks import Launched, member_key
+from stream_svc.matching.naming.host_tasks import LaunchedWork, member_key
 from stream_svc.matching.naming.lookup import around
-from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import MAX_TIME, MIN_TIME, find
-from stream_svc.model.columns import Columns, Ints, Mask, Rows
+from stream_svc.model.columns import Columns, Ints, Mask, Rows, Table
+from stream_svc.model.state import Shape
 
 # Host tasks kept. Graphs, which stay for good, have tens of thousands.
 MAX_HOST_TASKS = 1 << 19
@@ -28,59 +30,70 @@ _RAN_MARGIN_NS = 20_000_000
 _NEVER_RAN_MARGIN_NS = 1_000_000_000
 
 _UNUSED, _NO_ROW = np.int32(-(1 << 30)), np.int32(1 << 30)
+_NOT_RUN = MIN_TIME
+
+_HOST_TASKS = Table(
+    id="i8",
+    stream="u2",
+    ns="i8",
+    serial="i8",
+    name="i4",
+    task_class="u1",
+    role="u1",
+    op="i8",
+    batch="i4",
+    ran_ns="i8",  # when its latest run ended, on the host's clock, or `_NOT_RUN`
+    wraps="i4",  # of its stream on the device, at that run
+)
+_CONTEXT_NAMES = Table(key="i8", name="i4")
 
 
-class LaunchTable(Saved):
-    SAVED = ("rows", "_context_names", "skew_ns", "_measured_ns")
+class LaunchTableState(Shape):
+    rows: Annotated[Columns, _HOST_TASKS] = _HOST_TASKS.field()
+    context_names: Annotated[Columns, _CONTEXT_NAMES] = _CONTEXT_NAMES.field()
+    skew_ns: int = 0  # the device's clock less the host's, as far as launches show
+    measured_ns: int | None = None  # when the skew was last measured
 
-    def __init__(self, anchor_ns: int) -> None:
-        self._anchor_ns = anchor_ns
-        self.rows = Columns.empty(
-            id="i8",
-            stream="u2",
-            ns="i8",
-            serial="i8",
-            name="i4",
-            task_class="u1",
-            role="u1",
-            op="i8",
-            batch="i4",
-            ran_ns="i8",  # when its latest run ended, on the host's clock; MIN_TIME before the first
-            wraps="i4",  # of its stream on the device, at that run
-        )
-        self._context_names = Columns.empty(key="i8", name="i4")
-        self.skew_ns = 0  # the device's clock less the host's, as far as launches show
-        self._measured_ns: int | None = None
 
-    def add(self, launched: Launched) -> None:
+class LaunchTable:
+    def __init__(self, anchor_ns: int, state: LaunchTableState) -> None:
+        self._anchor_ns, self.state = anchor_ns, state
+
+    @property
+    def rows(self) -> Columns:
+        return self.state.rows
+
+    def add(self, launched: LaunchedWork) -> None:
         count = launched.tasks.size
-        tasks = Columns(launched.tasks, ran_ns=np.full(count, MIN_TIME), wraps=np.zeros(count, np.int32))
-        self.rows = self.rows.plus(tasks).sorted_by("ns")
+        tasks = Columns(launched.tasks, ran_ns=np.full(count, _NOT_RUN), wraps=np.zeros(count, np.int32))
+        self.state.rows = self.rows.plus(tasks).sorted_by("ns")
         if self.rows.size > MAX_HOST_TASKS:
             eager_first = np.argsort(self.rows["role"] & roles.LASTING, kind="stable")
-            self.rows = self.rows.take(np.sort(eager_first[-MAX_HOST_TASKS:]))
-        self._context_names = self._context_names.plus(launched.context_names).newest(MAX_HOST_TASKS)
+            self.state.rows = self.rows.take(np.sort(eager_first[-MAX_HOST_TASKS:]))
+        self.state.context_names = self.state.context_names.plus(launched.context_names).newest(
+            MAX_HOST_TASKS
+        )
 
     def keep_first_streams(self) -> None:
         """Where an id alone identifies a task, the first record of it says which stream it is on."""
         ids, task_streams = self.rows["id"], self.rows["stream"]
         if (ids[1:] <= ids[:-1]).any():
             first = around(ids, self.rows["ns"], ids, np.full(len(ids), MIN_TIME))[1]
-            self.rows = self.rows.where(task_streams == task_streams[first])
+            self.state.rows = self.rows.where(task_streams == task_streams[first])
 
     def reach_ns(self, start_ns: int) -> int:
         """What to add to a start near this time to get the latest launch that it can be a run of."""
-        drift_ns = MAX_DRIFT * abs(start_ns - self._anchor_ns)
-        if self._measured_ns is None:
+        drift_ns, measured_ns = MAX_DRIFT * abs(start_ns - self._anchor_ns), self.state.measured_ns
+        if measured_ns is None:
             return FIRST_TOLERANCE_NS + int(drift_ns)
         # A queue that never empties looks like drift, so the skew may be too high by some of that.
-        doubt_ns = min(2 * drift_ns, FIRST_TOLERANCE_NS) + 2 * MAX_DRIFT * abs(start_ns - self._measured_ns)
-        return TOLERANCE_NS + int(doubt_ns) - self.skew_ns
+        doubt_ns = min(2 * drift_ns, FIRST_TOLERANCE_NS) + 2 * MAX_DRIFT * abs(start_ns - measured_ns)
+        return TOLERANCE_NS + int(doubt_ns) - self.state.skew_ns
 
     def locate(self, ids: Ints, starts_ns: Ints, wraps: Rows) -> tuple[Ints, Mask]:
         """The row of each device task or -1, and whether that row has not run before."""
         before, after = self._around(ids, starts_ns)
-        used_in = np.append(np.where(self.rows["ran_ns"] == MIN_TIME, _UNUSED, self.rows["wraps"]), _NO_ROW)
+        used_in = np.append(np.where(self.rows["ran_ns"] == _NOT_RUN, _UNUSED, self.rows["wraps"]), _NO_ROW)
         found, fresh = self._choose(before, after, starts_ns, wraps, used_in)
         claimed_in = np.empty_like(used_in)
         claimed_in[found] = wraps
@@ -96,18 +109,16 @@ class LaunchTable(Saved):
     def launches_of(self, ids: Ints, times_ns: Ints) -> Ints:
         """The row of each task that was running at that time, or -1. It may have been located already."""
         before, after = self._around(ids, times_ns)
-        is_over = self.rows.pick("ran_ns", before, 0) != MIN_TIME
+        is_over = self.rows.pick("ran_ns", before, 0) != _NOT_RUN
         return np.where(is_over & self._seem_early(after, times_ns), after, before)
 
     def _around(self, ids: Ints, times_ns: Ints) -> tuple[Ints, Ints]:
-        return around(self.rows["id"], self.rows["ns"], ids, times_ns + (_JITTER_NS - self.skew_ns))
+        return around(self.rows["id"], self.rows["ns"], ids, times_ns + (_JITTER_NS - self.state.skew_ns))
 
     def _seem_early(self, launches: Ints, starts_ns: Ints) -> Mask:
         """Whether drift can explain that these tasks started before those launches."""
-        early: Mask = self.rows.pick("ns", launches, MAX_TIME) <= starts_ns + self.reach_ns(
-            int(starts_ns[-1])
-        )
-        return early
+        latest_ns = starts_ns + self.reach_ns(int(starts_ns[-1]))
+        return self.rows.pick("ns", launches, MAX_TIME) <= latest_ns
 
     def _choose(
         self, before: Ints, after: Ints, starts_ns: Ints, wraps: Rows, used_in: Rows
@@ -127,10 +138,11 @@ class LaunchTable(Saved):
 
     def sub_task_names(self, found: Ints, contexts: Ints, names: Rows) -> Rows:
         """`names`, but for contexts that an operator of their own has."""
-        if not self._context_names.size:
+        named = self.state.context_names
+        if not named.size:
             return names
-        owned = find(self._context_names["key"], member_key(self.rows.pick("serial", found, -1), contexts))
-        return np.where(owned >= 0, self._context_names["name"][owned], names)
+        owned = find(named["key"], member_key(self.rows.pick("serial", found, -1), contexts))
+        return np.where(owned >= 0, named["name"][owned], names)
 
     def note_runs(self, runs: Columns) -> None:
         """Device tasks that were given out, with the `row` of each, and let go of what cannot run again."""
@@ -142,18 +154,19 @@ class LaunchTable(Saved):
         first_runs = runs["fresh"] & (rows["role"].take(found) & roles.LASTING == 0)
         self._measure_skew((runs["start"] - launched_ns).compress(first_runs), int(runs["end"][-1]))
         whole = runs.only("row", "end", "wraps").where(runs["context"] < 0)
-        rows["ran_ns"][whole["row"]] = whole["end"] - self.skew_ns
+        rows["ran_ns"][whole["row"]] = whole["end"] - self.state.skew_ns
         rows["wraps"][whole["row"]] = whole["wraps"]
 
         moved_to_ns = np.full(int(rows["stream"].max()) + 1, MIN_TIME)
         moved_to_ns[rows["stream"].take(found).astype(np.intp)] = launched_ns
         moved_to_ns = moved_to_ns.take(rows["stream"])
-        may_run = (rows["ran_ns"] == MIN_TIME) & (rows["ns"] + _NEVER_RAN_MARGIN_NS >= moved_to_ns)
-        may_run |= (rows["ran_ns"] != MIN_TIME) & (rows["ran_ns"] + _RAN_MARGIN_NS >= moved_to_ns)
-        self.rows = rows.where(may_run | (rows["role"] & roles.LASTING > 0))
+        may_run = (rows["ran_ns"] == _NOT_RUN) & (rows["ns"] + _NEVER_RAN_MARGIN_NS >= moved_to_ns)
+        may_run |= (rows["ran_ns"] != _NOT_RUN) & (rows["ran_ns"] + _RAN_MARGIN_NS >= moved_to_ns)
+        self.state.rows = rows.where(may_run | (rows["role"] & roles.LASTING > 0))
 
     def _measure_skew(self, delays_ns: Ints, now_ns: int) -> None:
         if len(delays_ns):
-            since_ns = self._anchor_ns if self._measured_ns is None else self._measured_ns
-            self.skew_ns = min(int(delays_ns.min()), self.skew_ns + int(MAX_DRIFT * abs(now_ns - since_ns)))
-            self._measured_ns = now_ns
+            state = self.state
+            since_ns = self._anchor_ns if state.measured_ns is None else state.measured_ns
+            state.skew_ns = min(int(delays_ns.min()), state.skew_ns + int(MAX_DRIFT * abs(now_ns - since_ns)))
+            state.measured_ns = now_ns

@@ -13,10 +13,10 @@ from stream_svc.model.job import group_key
 _VECTOR_CORE_SPAN = group_key("AivKernel")
 _IS_KERNEL = np.isin(np.arange(256), host.KERNEL_TYPES)
 # A task in an HCCL span is known to have a launch span, so it waits this many times longer for it.
-_HCCL_PATIENCE = 20
+_HCCL_GRACE_FACTOR = 20
 
 
-class Launches:
+class LaunchBatch:
     """Every table is in the order of the timeline. An attribute named `<a>_of_<b>` has, for each row of
     the table of `b`, a row of the table of `a`, or -1."""
 
@@ -89,35 +89,35 @@ class Launches:
         apart = (tasks >= 0) & (operators[launches + 1] > 1)
         return contexts.where(apart), tasks[apart]
 
-    def incomplete(self, progress: Watermarks, *, detailed: bool, grace_ticks: int) -> Mask:
+    def incomplete(self, watermarks: Watermarks, *, detailed: bool, grace_ticks: int) -> Mask:
         """Tasks for which a record may be yet to come."""
-        lacking = self._lack_spans(progress, grace_ticks)
-        if detailed or progress.has_come(streams.OPERATORS):
+        lacking = self._lack_spans(watermarks, grace_ticks)
+        if detailed or watermarks.has_come(streams.OPERATORS):
             undescribed = (self._operator_of_task < 0) & self.is_kernel & (self._launch_of_task >= 0)
             undescribed[self.members] = False
             rows = np.flatnonzero(undescribed)
-            through = progress.through_each(streams.OPERATORS, self.tasks["lasting"][rows])
+            through = watermarks.through_each(streams.OPERATORS, self.tasks["lasting"][rows])
             lacking[rows] |= through < self._launches["stamp"][self._launch_of_task[rows]]
         lasting, ends = (
             self.tasks["lasting"][self.members],
             self.collectives["stamp"][self.collective_of_member],
         )
         has_op = self.op_of_collective[self.collective_of_member] >= 0
-        unfinished = progress.through_each(streams.HOST_TASKS, lasting) <= ends
-        unfinished |= ~has_op & (progress.through_each(streams.COLLECTIVE_OPS, lasting) < ends)
-        if detailed or progress.has_come(streams.COMMUNICATION_TASKS):
-            unfinished |= self._lack_details(progress.through_each(streams.COMMUNICATION_TASKS, lasting))
+        unfinished = watermarks.through_each(streams.HOST_TASKS, lasting) <= ends
+        unfinished |= ~has_op & (watermarks.through_each(streams.COLLECTIVE_OPS, lasting) < ends)
+        if detailed or watermarks.has_come(streams.COMMUNICATION_TASKS):
+            unfinished |= self._lack_details(watermarks.through_each(streams.COMMUNICATION_TASKS, lasting))
         lacking[self.members] |= unfinished
         return lacking
 
-    def _lack_spans(self, progress: Watermarks, grace_ticks: int) -> Mask:
+    def _lack_spans(self, watermarks: Watermarks, grace_ticks: int) -> Mask:
         """A span is written after all that it holds. An AICPU kernel's may itself lie in a collective's."""
         rows = np.flatnonzero((self._launch_of_task < 0) | (self.tasks["type"] == host.KERNEL_AICPU))
         in_span = self.span_of_task[rows] >= 0
-        lead = progress.through_each(streams.API, self.tasks["lasting"][rows]) - self.tasks["stamp"][rows]
+        lead = watermarks.through_each(streams.API, self.tasks["lasting"][rows]) - self.tasks["stamp"][rows]
         moved_on = is_followed(self._launches, self.tasks["at"][rows]) & (lead > 0) & ~in_span
         lacking = np.zeros(self.tasks.size, bool)
-        lacking[rows] = ~moved_on & (lead < np.where(in_span, _HCCL_PATIENCE * grace_ticks, grace_ticks))
+        lacking[rows] = ~moved_on & (lead < np.where(in_span, _HCCL_GRACE_FACTOR * grace_ticks, grace_ticks))
         lacking[self.members] &= self.op_of_collective[self.collective_of_member] < 0
         return lacking
 

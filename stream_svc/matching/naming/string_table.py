@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import overload
 
+import msgspec
 import numpy as np
 
 from stream_svc.formats.capture import dictionary, host
 from stream_svc.formats.capture.streams import DICTIONARY
-from stream_svc.matching.saved import Saved
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.columns import UNKNOWN, Mask, Rows
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import DATA_TYPES, Op, parse_op
+from stream_svc.model.state import Shape
 
 # Dictionary entries, and names in use. A large model has a few thousand; tasks beyond go unnamed.
 MAX_NAMES = 1 << 16
@@ -28,50 +29,50 @@ _CACHE_BITS = 13
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class StringTable(Saved):
+class StringTableState(Shape):
+    values: list[str] = []  # by number
+    awaited: set[int] = set()  # numbers that read as their hash until the dictionary has them
+    texts: dict[int, str] = msgspec.field(default_factory=_KNOWN.copy)  # by hash
+    chars: int = 0  # in `texts`
+    numbers: dict[int, int] = msgspec.field(default_factory=lambda: dict.fromkeys(_NO_NAME, UNKNOWN))
+    carry: bytes = b""  # the beginning of a line
+    collective_hashes: set[int] = msgspec.field(default_factory=lambda: set(_KNOWN))
+
+
+class StringTable:
     """`values` begins with the task types, so the code of a task is the number of its type's name."""
 
-    SAVED = ("values", "awaited", "_texts", "_chars", "_numbers", "_carry", "_collective_hashes")
-
-    def __init__(self, task_types: list[str], journal: CaptureStats) -> None:
-        self._journal = journal
-        self.values = task_types + [name for name, _ in DATA_TYPES.values()]
+    def __init__(self, task_types: list[str], stats: CaptureStats, state: StringTableState) -> None:
+        self._stats, self.state = stats, state
+        self.values = state.values = state.values or task_types + [name for name, _ in DATA_TYPES.values()]
         self.data_types = np.full(256, UNKNOWN, np.int32)
-        self.data_types[list(DATA_TYPES)] = np.arange(len(task_types), len(self.values))
-        self.awaited: set[int] = set()  # numbers that read as their hash until the dictionary has them
-        self._texts = dict(_KNOWN)
-        self._chars = 0
-        self._numbers = dict.fromkeys(_NO_NAME, UNKNOWN)
-        self._carry = b""
-        self._collective_hashes = set(_KNOWN)
+        self.data_types[list(DATA_TYPES)] = len(task_types) + np.arange(len(DATA_TYPES))
         self._cached_hashes = np.zeros(1 << _CACHE_BITS, np.uint64)
         self._cached_numbers = np.full(1 << _CACHE_BITS, UNKNOWN, np.int32)
 
     def feed(self, data: bytes, *, last: bool = False) -> None:
-        lines, _, self._carry = (self._carry + data + b"\n" * last).rpartition(b"\n")
-        self._carry = self._carry[: dictionary.MAX_LINE_BYTES]
+        lines, _, rest = (self.state.carry + data + b"\n" * last).rpartition(b"\n")
+        self.state.carry = rest[: dictionary.MAX_LINE_BYTES]
         entries, bad = dictionary.parse_lines(lines)
         if bad:
-            self._journal.reject(DICTIONARY, "bad_line", "lines are not `<hash>:<name>`", bad)
+            self._stats.reject(DICTIONARY, "bad_line", "lines are not `<hash>:<name>`", bad)
         for value, text in entries.items():
             self._learn(value, text)
 
     def _learn(self, value: int, text: str) -> None:
-        if len(self._texts) >= MAX_NAMES or self._chars >= MAX_DICTIONARY_CHARS:
-            self._journal.reject(
-                DICTIONARY, "too_many_names", "too many names: the rest show as their hashes"
-            )
+        if len(self.state.texts) >= MAX_NAMES or self.state.chars >= MAX_DICTIONARY_CHARS:
+            self._stats.reject(DICTIONARY, "too_many_names", "too many names: the rest show as their hashes")
             return
-        self._chars += len(text) - len(self._texts.get(value, ""))
-        self._texts[value] = text
+        self.state.chars += len(text) - len(self.state.texts.get(value, ""))
+        self.state.texts[value] = text
         if text.endswith("AicpuKernel") and parse_op(text) != Op.OTHER:
-            self._collective_hashes.add(value)
-        if (number := self._numbers.get(value, UNKNOWN)) != UNKNOWN:
+            self.state.collective_hashes.add(value)
+        if (number := self.state.numbers.get(value, UNKNOWN)) != UNKNOWN:
             self.values[number] = text
-            self.awaited.discard(number)
+            self.state.awaited.discard(number)
 
     def text(self, value: int) -> str | None:
-        return self._texts.get(value)
+        return self.state.texts.get(value)
 
     def numbers(self, hashes: Rows) -> Rows:
         slots = (hashes * _MIXER >> 64 - _CACHE_BITS).view(np.int64)
@@ -86,30 +87,30 @@ class StringTable(Saved):
 
     def algorithm_numbers(self, values: Rows) -> Rows:
         for value in np.unique(values[values < 1 << 16]).tolist():
-            if value not in self._texts and (text := host.packed_algorithm(value)):
+            if value not in self.state.texts and (text := host.packed_algorithm(value)):
                 self._learn(value, text)
         return self.numbers(values)
 
     def _number(self, value: int) -> int:
-        if value not in self._numbers:
+        if value not in self.state.numbers:
             if len(self.values) >= MAX_NAMES:
                 return UNKNOWN
-            self._numbers[value] = len(self.values)
-            if value not in self._texts:
-                self.awaited.add(len(self.values))
-            self.values.append(self._texts.get(value, str(value)))
-        return self._numbers[value]
+            self.state.numbers[value] = len(self.values)
+            if value not in self.state.texts:
+                self.state.awaited.add(len(self.values))
+            self.values.append(self.state.texts.get(value, str(value)))
+        return self.state.numbers[value]
 
     def are_awaited(self, numbers: Rows) -> Mask:
         awaited = np.zeros(len(self.values) + 1, bool)
-        awaited[list(self.awaited)] = True
+        awaited[list(self.state.awaited)] = True
         return awaited[numbers]
 
     def are_collectives(self, hashes: Rows) -> Mask:
         """Which of these launches are named as collectives."""
         numbers = self.numbers(hashes)
         known = np.zeros(len(self.values) + 1, bool)
-        named = [self._numbers.get(value, UNKNOWN) for value in self._collective_hashes]
+        named = [self.state.numbers.get(value, UNKNOWN) for value in self.state.collective_hashes]
         known[named] = True
         known[UNKNOWN] = False
         return known[numbers]

@@ -8,14 +8,16 @@ Invariant: records added = 2 * tasks + unmatched starts + unmatched ends + `pend
 """
 
 import itertools
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
-from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import MAX_TIME, MIN_TIME, stable_sort
-from stream_svc.model.columns import Columns, Ints, Mask
+from stream_svc.model.columns import Columns, Ints, Mask, Table
+from stream_svc.model.state import Shape
 
 # A record may come this many records later than its time says. As many are held back until a flush.
 REORDER_RECORDS = 256
@@ -29,52 +31,54 @@ MAX_TASK_NS = 3600 * 10**9
 MAX_END_WAIT_NS = 10**9
 
 _KEY_BITS = 48
+_RECORDS = Table(key="i8", tick="i8", code="u1")
 
 
-class PairMatcher(Saved):
-    SAVED = ("_waiting", "_held", "_recent_ticks", "complete_tick")
+class PairMatcherState(Shape):
+    waiting: Annotated[Columns, _RECORDS] = _RECORDS.field()  # for a partner
+    held: Annotated[Columns, _RECORDS] = _RECORDS.field()  # in case earlier records are yet to come
+    recent_ticks: Ints = msgspec.field(default_factory=lambda: np.empty(0, np.int64))
+    complete_tick: int = MIN_TIME  # every task that ends by now has been given out
 
-    def __init__(self, clock: Clock) -> None:
+
+class PairMatcher:
+    def __init__(self, clock: Clock, state: PairMatcherState | None = None) -> None:
+        self.state = state or PairMatcherState()
         self._max_task_ticks = clock.ticks_in(MAX_TASK_NS)
         self._max_end_wait_ticks = clock.ticks_in(MAX_END_WAIT_NS)
-        self._waiting = Columns.empty(key="i8", tick="i8", code="u1")
-        self._held = self._waiting
-        self._recent_ticks = np.empty(0, np.int64)
-        self.complete_tick = MIN_TIME  # every task that ends by now has been given out
-        self.unmatched_starts = 0
-        self.unmatched_ends = 0
+        self.unmatched_starts = self.unmatched_ends = 0
 
     @property
     def pending(self) -> int:
-        return self._waiting.size + self._held.size
+        return self.state.waiting.size + self.state.held.size
 
     @property
     def holds_back(self) -> bool:
-        return self._held.size > 0
+        return self.state.held.size > 0
 
     def add(self, records: Columns) -> Columns:
         """The tasks that these records complete, in the order of their ends."""
-        recent = np.concatenate([self._recent_ticks, records["tick"][-REORDER_RECORDS:]])
-        self._recent_ticks = recent[-REORDER_RECORDS:]
+        recent = np.concatenate([self.state.recent_ticks, records["tick"][-REORDER_RECORDS:]])
+        self.state.recent_ticks = recent[-REORDER_RECORDS:]
         known = len(recent) >= REORDER_RECORDS
-        return self._match(records, int(self._recent_ticks.min()) - 1 if known else MIN_TIME)
+        return self._match(records, int(self.state.recent_ticks.min()) - 1 if known else MIN_TIME)
 
     def flush(self) -> Columns:
         """The log has paused: wait no longer for records that are out of order."""
-        return self._match(self._held.take(slice(0)), MAX_TIME)
+        return self._match(self.state.held.take(slice(0)), MAX_TIME)
 
     def finish(self) -> Columns:
         tasks = self.flush()
-        self._keep(self._waiting, np.zeros(self._waiting.size, bool))
+        self._keep(self.state.waiting, np.zeros(self.state.waiting.size, bool))
         return tasks
 
     def _match(self, records: Columns, through_tick: int) -> Columns:
-        records = self._waiting.plus(self._held, records).sorted_by("tick")
+        records = self.state.waiting.plus(self.state.held, records).sorted_by("tick")
         ready = max(records.count_through("tick", through_tick), records.size - MAX_HELD_RECORDS)
-        self._held, records = records.rest(ready), records.take(slice(ready))
+        self.state.held, records = records.rest(ready), records.take(slice(ready))
         if ready:
             # No further than the latest record written, lest one damaged time carry it off.
-            self.complete_tick = min(int(records["tick"][-1]), int(self._recent_ticks[-1]))
+            self.state.complete_tick = min(int(records["tick"][-1]), int(self.state.recent_ticks[-1]))
 
         keys, order, is_end = _arrange(records)
         has_next = keys[:-1] == keys[1:]
@@ -106,8 +110,8 @@ class PairMatcher(Saved):
         return tasks
 
     def _wait(self, records: Columns) -> None:
-        patience = np.where(records["code"] >= END, self._max_end_wait_ticks, self._max_task_ticks)
-        wanted = records["tick"] + patience >= self.complete_tick
+        max_wait = np.where(records["code"] >= END, self._max_end_wait_ticks, self._max_task_ticks)
+        wanted = records["tick"] + max_wait >= self.state.complete_tick
         wanted[:-MAX_WAITING_RECORDS] = False
         self._keep(records, wanted)
 
@@ -115,7 +119,7 @@ class PairMatcher(Saved):
         dropped_is_end = records["code"][~wanted] >= END
         self.unmatched_ends += int(dropped_is_end.sum())
         self.unmatched_starts += int((~dropped_is_end).sum())
-        self._waiting = records.where(wanted)
+        self.state.waiting = records.where(wanted)
 
 
 def _unpaired(opens: Mask, count: int) -> Mask:

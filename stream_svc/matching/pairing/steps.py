@@ -1,42 +1,48 @@
 """Steps that the framework marked in the device's track."""
 
-from stream_svc.matching.saved import Saved
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
 from stream_svc.model.activity import STEP_MARKS
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Columns, Rows
+from stream_svc.model.state import Shape
 
 # Marked steps that wait for their tasks, and starts that wait for their ends.
 MAX_WAITING_STEPS = 1 << 16
 
 
-class MarkedSteps(Saved):
-    SAVED = ("_begun", "_steps")
+class MarkedStepsState(Shape):
+    begun: dict[int, int] = {}  # by step: its start
+    steps: Annotated[Rows, STEP_MARKS] = msgspec.field(default_factory=STEP_MARKS.rows)
 
-    def __init__(self) -> None:
-        self._begun: dict[int, int] = {}
-        self._steps = STEP_MARKS.rows()
+
+class MarkedSteps:
+    def __init__(self, state: MarkedStepsState) -> None:
+        self.state = state
+        state.begun = BoundedDict(MAX_WAITING_STEPS, state.begun)
 
     @property
     def buffered(self) -> int:
-        return len(self._steps)
+        return len(self.state.steps)
 
     def add(self, marks: Columns) -> None:
         steps = []
         for step, time_ns, is_end in zip(
             *(marks[name].tolist() for name in ("step", "ns", "is_end")), strict=True
         ):
-            start_ns = self._begun.pop(step, None)
+            start_ns = self.state.begun.pop(step, None)
             if not is_end:
-                if len(self._begun) >= MAX_WAITING_STEPS:
-                    self._begun.clear()
-                self._begun[step] = time_ns
+                self.state.begun[step] = time_ns
             elif start_ns is not None and start_ns <= time_ns:
                 steps.append((step, start_ns, time_ns))
-        new = STEP_MARKS.rows(len(steps))
-        new[:] = steps
-        self._steps = STEP_MARKS.join([self._steps, new])[-MAX_WAITING_STEPS:]
+        new = np.array(steps, STEP_MARKS.dtype)
+        self.state.steps = STEP_MARKS.join([self.state.steps, new])[-MAX_WAITING_STEPS:]
 
     def take(self, through_ns: int) -> Rows:
         """Those that have begun by then."""
-        begun = self._steps["start_ns"] <= through_ns
-        taken, self._steps = self._steps[begun], self._steps[~begun]
+        begun = self.state.steps["start_ns"] <= through_ns
+        taken, self.state.steps = self.state.steps[begun], self.state.steps[~begun]
         return taken

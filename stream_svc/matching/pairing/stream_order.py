@@ -1,10 +1,17 @@
-"""What the order of the tasks on a V4 stream shows: where their ids wrap, and which are FFTS+ parents."""
+"""Follows the tasks of each V4 stream in order, to find their batch ids and the FFTS+ parents.
+
+A task id has 16 bits. At a *flip* a stream begins its ids anew, mostly because they have run out: a *wrap*.
+A task's batch id counts the flips before it. The log itself shows the wraps; only the host's records and
+the device's track show the other flips. A parent is a task that ends right after a sub-task of its own id.
+"""
+
+from typing import Annotated
 
 import numpy as np
 
-from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import MIN_TIME, stable_sort
-from stream_svc.model.columns import Columns, Ints, Mask, Rows, run_lengths, run_starts
+from stream_svc.model.columns import Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
+from stream_svc.model.state import Shape
 
 # Flips of the device that are kept: those of a week, at one wrap in ten seconds.
 MAX_FLIPS = 1 << 16
@@ -14,21 +21,22 @@ _LAST_IDS = 65_000
 _NEARLY_ALL_IDS = 60_000
 # Where ids were counting up one by one, half their range is enough: records were lost in between.
 _HALF_RANGE = 1 << 15
+_FLIPS = Table(ns="i8", stream="u2")
 
 
-class StreamOrder(Saved):
-    """A batch id is the wraps that the log shows, plus the other flips, which only other records show."""
+class StreamOrderState(Shape):
+    last: dict[int, list[int]] = {}  # by stream, of its latest task: id, wraps, and whether it was a sub-task
+    trend: dict[int, list[int]] = {}  # by stream: that task's end, and its id less the one before
+    other_flips: dict[int, int] = {}  # by stream: flips that were no wrap
+    flips: Annotated[Columns, _FLIPS] = _FLIPS.field()  # that the device reported
 
-    SAVED = ("_last", "_trend", "_other_flips", "_flips")
 
-    def __init__(self) -> None:
-        self._last: dict[int, list[int]] = {}  # by stream: task id, wraps, and whether it was a sub-task
-        self._trend: dict[int, list[int]] = {}  # by stream: that task's end, and the step to its id
-        self._other_flips: dict[int, int] = {}
-        self._flips = Columns.empty(ns="i8", stream="u2")
+class StreamOrder:
+    def __init__(self, state: StreamOrderState) -> None:
+        self.state = state
 
     def add_flips(self, flips: Columns) -> None:
-        self._flips = self._flips.plus(flips).sorted_by("ns").newest(MAX_FLIPS)
+        self.state.flips = self.state.flips.plus(flips).sorted_by("ns").newest(MAX_FLIPS)
 
     def follow(self, tasks: Columns, is_sub_task: Mask) -> tuple[Rows, Mask]:
         """For tasks in the order of their ends: the wraps before each, and which have sub-tasks."""
@@ -38,7 +46,7 @@ class StreamOrder(Saved):
         lengths = run_lengths(starts, len(order))
         present = task_streams[starts].tolist()
         firsts = zip(present, ids[starts].tolist(), strict=True)
-        last = np.array([self._last.get(stream, (first, 0, 0)) for stream, first in firsts], np.int32)
+        last = np.array([self.state.last.get(stream, (first, 0, 0)) for stream, first in firsts], np.int32)
 
         steps = np.empty(len(ids), np.int32)
         np.subtract(ids[1:], ids[:-1], out=steps[1:], dtype=np.int32)
@@ -54,8 +62,8 @@ class StreamOrder(Saved):
 
         ends = starts + lengths - 1
         for known, values in (
-            (self._last, (ids[ends], wraps[ends], subs[ends])),
-            (self._trend, (tasks["end"][order[ends]], steps[ends])),
+            (self.state.last, (ids[ends], wraps[ends], subs[ends])),
+            (self.state.trend, (tasks["end"][order[ends]], steps[ends])),
         ):
             known.update(zip(present, np.column_stack(values).tolist(), strict=True))
         all_wraps, is_parent = np.empty_like(wraps), np.zeros_like(subs)
@@ -68,7 +76,9 @@ class StreamOrder(Saved):
         end_before, step_before = tasks["end"][leaps - 1], steps[leaps - 1]
         task_streams = tasks["stream"][leaps]
         for first in np.flatnonzero((leaps == 0) | (tasks["stream"][leaps - 1] != task_streams)):
-            end_before[first], step_before[first] = self._trend.get(int(task_streams[first]), (MIN_TIME, -1))
+            end_before[first], step_before[first] = self.state.trend.get(
+                int(task_streams[first]), (MIN_TIME, -1)
+            )
         was_counting = (step_before == 0) | (step_before == 1)
         wrapped = -steps[leaps] > np.where(was_counting, _HALF_RANGE, _NEARLY_ALL_IDS)
         straggles = (steps[leaps] > _LAST_IDS) & (tasks["start"][leaps] < end_before)
@@ -80,9 +90,9 @@ class StreamOrder(Saved):
         task_streams, wraps = tasks["stream"], tasks["wraps"]
         flips = self._with_device_flips(tasks, host_flips)
         known = np.zeros(int(task_streams.max()) + 1, np.int32)
-        for stream, count in self._other_flips.items():
+        for stream, count in self.state.other_flips.items():
             known[stream : stream + 1] = count
-        others = known.take(task_streams) if self._other_flips else np.zeros_like(wraps)
+        others = known.take(task_streams) if self.state.other_flips else np.zeros_like(wraps)
         unexplained = flips - wraps
         if (unexplained > others).any():
             # The last ids before a wrap may be launched after its flip, by another thread.
@@ -90,12 +100,12 @@ class StreamOrder(Saved):
             for stream in np.unique(task_streams[unexplained > others]).tolist():
                 rows = np.flatnonzero(task_streams == stream)
                 others[rows] = np.maximum(others[rows], np.maximum.accumulate(unexplained[rows]))
-                self._other_flips[stream] = int(others[rows[-1]])
+                self.state.other_flips[stream] = int(others[rows[-1]])
         batches: Rows = np.maximum(wraps + others, flips)
         return batches
 
     def _with_device_flips(self, tasks: Columns, flips: Rows) -> Rows:
-        earlier = self._flips.take(slice(self._flips.count_through("ns", int(tasks["end"][-1]))))
+        earlier = self.state.flips.take(slice(self.state.flips.count_through("ns", int(tasks["end"][-1]))))
         for stream in np.intersect1d(earlier["stream"], tasks["stream"]) if earlier.size else ():
             rows = np.flatnonzero(tasks["stream"] == stream)
             counted = np.searchsorted(earlier["ns"][earlier["stream"] == stream], tasks["start"][rows])

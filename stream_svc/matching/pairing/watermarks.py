@@ -10,31 +10,33 @@ from collections.abc import Collection
 import numpy as np
 
 from stream_svc.formats.capture import streams
-from stream_svc.matching.saved import Saved
 from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import Ints, Mask
+from stream_svc.model.state import Shape
 
 _AWAITABLE = (*streams.HOST_STREAMS, streams.DICTIONARY, streams.AICPU)
 
 
-class Watermarks(Saved):
-    SAVED = ("stamps", "_given_up")
+class WatermarksState(Shape):
+    stamps: dict[str, int] = {}  # of each stream's latest record
+    given_up: set[str] = set()  # streams that are not waited for until they grow
 
-    def __init__(self) -> None:
-        self.stamps: dict[str, int] = {}  # of each stream's latest record
+
+class Watermarks:
+    def __init__(self, state: WatermarksState) -> None:
+        self.state, self.stamps = state, state.stamps
         self.unread: Collection[str] = ()  # streams of which more is ready to be fed
-        self._given_up: set[str] = set()
 
     def grew(self, stream: str, stamp: int | None = None) -> None:
-        self._given_up.discard(stream)
+        self.state.given_up.discard(stream)
         if stamp is not None:
             self.stamps[stream] = stamp
 
     def give_up(self) -> None:
-        self._given_up = set(_AWAITABLE).difference(self.unread)
+        self.state.given_up = set(_AWAITABLE).difference(self.unread)
 
     def is_over(self, stream: str) -> bool:
-        return stream in self._given_up and stream not in self.unread
+        return stream in self.state.given_up and stream not in self.unread
 
     def has_come(self, kind: str) -> bool:
         return any(stream in self.stamps for stream in streams.both(kind))

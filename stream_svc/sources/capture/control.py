@@ -7,19 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from stream_svc.formats.capture import control, host, streams
-from stream_svc.formats.capture.control import Clock, Control, Info
+from stream_svc.formats.capture.control import Clock, Control, InfoJson
 from stream_svc.model.errors import InputError
 from stream_svc.sources.capture.slices import read_head
 
 Parsed = TypeVar("Parsed")
-
-
-class ControlError(InputError):
-    path: Path
-
-    def __init__(self, path: Path, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.path, self.reason = path, reason
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class ControlFiles:
     def _own(self, name: str) -> Path:
         return self.folder / f"{name}.{self.device}"
 
-    def read(self, *, settled: bool) -> tuple[Control, Info, ControlError | None]:
+    def read(self, *, settled: bool) -> tuple[Control, InfoJson, InputError | None]:
         """Until the files have `settled`, what may be half written is an error.
 
         Afterwards the device's copies stand in for the host's files, and the error about those is returned.
@@ -43,14 +35,14 @@ class ControlFiles:
         try:
             control.check_supported(info.platform)
         except InputError as error:
-            raise ControlError(self._own("info.json"), "unsupported_chip", str(error)) from error
+            raise InputError(str(error), "unsupported_chip", self._own("info.json")) from error
         start = _parse(self._own("start_info"), control.parse_start_info)
         host_start = _parse(self._own("host_start.log"), control.parse_host_start, 0 if settled else 4)
         tick = _parse(self._own("dev_start.log"), control.parse_device_start, 0 if settled else 2)
         host_clock, problem = None, None
         try:
             host_clock = self._host_clock(settled)
-        except ControlError as error:
+        except InputError as error:
             if not settled:
                 raise
             problem = error
@@ -64,7 +56,7 @@ class ControlFiles:
                 begin_ns=min(start[0], 1 << 62),
             )
         except InputError as error:
-            raise ControlError(self._own("info.json"), "bad_control_file", str(error)) from error
+            raise InputError(str(error), "bad_control_file", self._own("info.json")) from error
         return facts, info, problem
 
     def _host_clock(self, settled: bool) -> Clock:
@@ -79,7 +71,7 @@ class ControlFiles:
     def _is_detailed(self) -> bool:
         try:
             return _parse(self.folder / "sample.json", control.parse_detailed)
-        except ControlError:
+        except InputError:
             return False  # the detailed streams are still used if they turn up
 
     def expands_streams(self) -> bool | None:
@@ -112,11 +104,11 @@ def _parse(path: Path, parse: Callable[[bytes], Parsed], min_lines: int = 0) -> 
             raise InputError("it is cut short")
         return parse(data)
     except FileNotFoundError as error:
-        raise ControlError(path, "missing_control_file", "this control file is missing") from error
+        raise InputError("this control file is missing", "missing_control_file", path) from error
     except OSError as error:
-        raise ControlError(path, "unreadable", unreadable(error)) from error
+        raise InputError(unreadable(error), "unreadable", path) from error
     except InputError as error:
-        raise ControlError(path, "bad_control_file", f"a damaged control file: {error}") from error
+        raise InputError(f"a damaged control file: {error}", "bad_control_file", path) from error
 
 
 def unreadable(error: OSError) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from stream_svc.formats.capture.control import Control, Info
+from stream_svc.formats.capture.control import Control, InfoJson
 from stream_svc.formats.exports import metadata
 from stream_svc.formats.values import rank_number, whole_number
 from stream_svc.model.errors import InputError
@@ -19,7 +19,7 @@ from stream_svc.sources.reader import ReadOptions
 START_SLACK_S = 2.0
 
 
-def recorded_info(control: Control, info: Info, options: ReadOptions) -> RankInfo:
+def recorded_info(control: Control, info: InfoJson, options: ReadOptions) -> RankInfo:
     # A node that is merely this machine's own name says less than the capture, which may be a copy.
     named = options.node if options.node != socket.gethostname() else None
     return RankInfo(
@@ -38,7 +38,7 @@ def mapped_rank(rank_map: Mapping[str, int], folder: Path, device: int, *nodes: 
     return next((rank_map[key] for key in keys if key in rank_map), None)
 
 
-def writer_info(info: Info, begin_ns: int) -> RankInfo:
+def writer_info(info: InfoJson, begin_ns: int) -> RankInfo:
     """From the environment of the writing process.
 
     An id is that of the writer only on its host, and only if the process is older than the capture.

@@ -2,18 +2,16 @@
 
 import os
 
-import numpy as np
-
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Control
-from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.read_stats import InputNote, Notice
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.sources.capture.control import ControlFiles, unreadable
-from stream_svc.sources.capture.ranks import RankFinder
-from stream_svc.sources.capture.slices import SliceFolder, SliceTail
+from stream_svc.sources.capture.ranks import RankFinder, RankFinderState
+from stream_svc.sources.capture.slices import SliceFolder, SliceTail, SliceTailState
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import ReadResult
 
@@ -29,9 +27,19 @@ HOSTLESS_S = 2.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
 HOST_PAUSE_S = 2.0
 
-# glibc returns freed memory to the system, to be faulted in again by the next batch, until it has seen a
-# block as large as a batch freed. This one is never touched, so it takes no memory.
-np.empty(24 << 20, np.uint8)
+
+class RowTotals(Shape):
+    tasks: int = 0
+    collectives: int = 0
+
+
+class CaptureFeedState(Shape):
+    matcher: CaptureMatcherState
+    ranks: RankFinderState
+    device: dict[str, SliceTailState]  # by stream
+    host: dict[str, SliceTailState]
+    expanded: bool | None  # None: it is not yet known how the log packs its ids
+    totals: RowTotals
 
 
 class CaptureFeed:
@@ -51,7 +59,7 @@ class CaptureFeed:
         self._log_found_s: float | None = None
         self._host_read_s = -HOST_PAUSE_S
         self._ids_are_known = False
-        self._totals = {"tasks": 0, "collectives": 0}
+        self._totals = RowTotals()
 
     def poll(self, now_s: float, *, final: bool, ended: bool) -> ReadResult:
         matcher = self._matcher
@@ -60,7 +68,7 @@ class CaptureFeed:
         if not (
             ended or matcher.is_due(now_s) or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
         ):
-            return ReadResult(stats=matcher.journal.take_tally(), position_ns=matcher.position_ns)
+            return ReadResult(stats=matcher.stats.take_counts(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
         has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
@@ -77,14 +85,16 @@ class CaptureFeed:
             return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))
 
         reading = matcher.advance(now_s, ended=ended, still=still, unread=unread, identify=identify)
-        poll = ReadResult(activities=reading.activities, stats=reading.stats, position_ns=matcher.position_ns)
-        poll.finished = matcher.finished
-        self._account(poll)
+        result = ReadResult(
+            activities=reading.activities, stats=reading.stats, position_ns=matcher.position_ns
+        )
+        result.finished = matcher.state.finished
+        self._account(result)
         ready = {stream for stream in unread if tails[stream].ready}
         # What is left unread on purpose is no reason to come back at once.
-        if fed or poll.activities or (may_read and matcher.laggard(ready)):
-            poll.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
-        return poll
+        if fed or result.activities or (may_read and matcher.laggard(ready)):
+            result.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
+        return result
 
     def _look(self, folder: SliceFolder, now_s: float, final: bool, ended: bool) -> dict[str, SliceTail]:
         try:
@@ -98,11 +108,11 @@ class CaptureFeed:
     def _move_on(self, stream: str, tail: SliceTail, now_s: float, ended: bool) -> None:
         if lost := tail.look(now_s, ended=ended):
             self._matcher.gap(stream)
-            self._matcher.journal.files[stream] = display_path(tail.path or "")
+            self._matcher.stats.files[stream] = display_path(tail.path or "")
             message = (
                 "slices before this one are missing or cut; the profiler ages them away at storage_limit"
             )
-            self._matcher.journal.reject(stream, "missing_slice", message, lost)
+            self._matcher.stats.reject(stream, "missing_slice", message, lost)
 
     def _know_ids(self, now_s: float, at_once: bool) -> bool:
         """The host writes how ids are packed before the device writes any, but a copy may not."""
@@ -141,7 +151,7 @@ class CaptureFeed:
         return fed
 
     def _reject_once(self, path: str, reason: str, message: str) -> None:
-        self._matcher.journal.reject_once(display_path(path), reason, message)
+        self._matcher.stats.reject_once(display_path(path), reason, message)
 
     def _notice_cut_files(self, tails: dict[str, SliceTail]) -> None:
         for stream, tail in tails.items():
@@ -151,43 +161,43 @@ class CaptureFeed:
                     tail.path or "", "cut_file", f"{missing} bytes shorter than its .done states"
                 )
 
-    def _account(self, poll: ReadResult) -> None:
+    def _account(self, result: ReadResult) -> None:
         origin, totals = display_path(self._files.folder), self._totals
-        had_collectives = totals["collectives"] > 0
-        for activity in poll.activities:
-            totals["tasks"] += len(activity.tasks)
-            totals["collectives"] += len(activity.collectives)
-        if any(activity.info.rank is None and len(activity.tasks) for activity in poll.activities):
-            self._explain_rank(poll, origin)
-        if totals["collectives"] and not had_collectives and not self._control.detailed:
+        had_collectives = totals.collectives > 0
+        for activity in result.activities:
+            totals.tasks += len(activity.tasks)
+            totals.collectives += len(activity.collectives)
+        if any(activity.info.rank is None and len(activity.tasks) for activity in result.activities):
+            self._explain_rank(result, origin)
+        if totals.collectives and not had_collectives and not self._control.detailed:
             message = "its collectives name no peers or links: profile at level 1 to see who waits for whom"
-            poll.stats.notices.append(Notice(origin, "profiler_level", message, "advice"))
-        if poll.finished:
-            detail = f"{totals['tasks']:,} tasks, {totals['collectives']:,} collectives"
-            poll.stats.inputs.append(InputNote(origin, "capture", detail=detail))
+            result.stats.notices.append(Notice(origin, "profiler_level", message, "advice"))
+        if result.finished:
+            detail = f"{totals.tasks:,} tasks, {totals.collectives:,} collectives"
+            result.stats.inputs.append(InputNote(origin, "capture", detail=detail))
 
-    def _explain_rank(self, poll: ReadResult, origin: str) -> None:
+    def _explain_rank(self, result: ReadResult, origin: str) -> None:
         message = (
             "the rank is unknown, so this capture is compared with no other: "
             f"give it with --rank-map, as in --rank-map {self._control.device}=RANK"
         )
-        self._matcher.journal.explain(origin, "unknown_rank", message)
-        poll.stats.add(self._matcher.journal.take_tally())
+        self._matcher.stats.explain(origin, "unknown_rank", message)
+        result.stats.add(self._matcher.stats.take_counts())
 
-    def save(self) -> State:
-        return {
-            "matcher": self._matcher.save(),
-            "ranks": self._ranks.save(),
-            "device": self._device.save(),
-            "host": self._host.save(),
-            "expanded": self._control.expanded if self._ids_are_known else None,
-            "totals": self._totals,
-        }
+    def save(self) -> CaptureFeedState:
+        return CaptureFeedState(
+            matcher=self._matcher.save(),
+            ranks=self._ranks.save(),
+            device=self._device.save(),
+            host=self._host.save(),
+            expanded=self._control.expanded if self._ids_are_known else None,
+            totals=self._totals,
+        )
 
-    def load(self, state: State) -> None:
-        self._matcher.load(state["matcher"])
-        self._ranks.load(state["ranks"])
-        self._device.load(state["device"])
-        self._host.load(state["host"])
-        self._ids_are_known, self._control.expanded = state["expanded"] is not None, bool(state["expanded"])
-        self._totals = state["totals"]
+    def load(self, state: CaptureFeedState) -> None:
+        """The matcher was made with its part."""
+        self._ranks.load(state.ranks)
+        self._device.load(state.device)
+        self._host.load(state.host)
+        self._ids_are_known, self._control.expanded = state.expanded is not None, bool(state.expanded)
+        self._totals = state.totals

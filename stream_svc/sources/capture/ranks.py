@@ -7,20 +7,18 @@ import itertools
 import math
 import operator
 import os
-import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from stream_svc.formats.capture import host, streams
-from stream_svc.formats.capture.control import Control, Info
+from stream_svc.formats.capture.control import Control, InfoJson
 from stream_svc.formats.capture.framing import Framer
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import MAX_GROUPS, note_places
-from stream_svc.matching.collectives.world import Witness, may_share_job, seat_ranks, world_groups
+from stream_svc.matching.collectives.world import CaptureGroups, may_share_job, ranks_by_place, world_groups
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.job import Group, RankInfo, group_key
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 from stream_svc.sources.capture import facts as capture_facts
 from stream_svc.sources.capture.slices import SliceFolder, SliceTail
 from stream_svc.sources.reader import ReadOptions
@@ -51,7 +49,7 @@ def _numbered_groups() -> frozenset[int]:
 
 
 @dataclass(kw_only=True)
-class _Capture(Witness):
+class _KnownCapture(CaptureGroups):
     job: str | None
     begin_ns: int
     folders: tuple[str, ...]  # its path
@@ -82,24 +80,26 @@ class _Capture(Witness):
             note_places(self.places, host.places(records if valid.all() else records[valid]))
 
 
-def _shared_folders(one: _Capture, other: _Capture) -> int:
+def _shared_folders(one: _KnownCapture, other: _KnownCapture) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, one.folders, other.folders)))
 
 
-# The captures that are read with one `ReadOptions`, by its `id`, for as long as it lives.
-_KNOWN: dict[int, dict[Path, _Capture]] = {}
+class _KnownCaptures(BoundedDict[Path, _KnownCapture]):
+    """All that are being read, or were, so that each can ask the others for their groups."""
+
+    def __init__(self) -> None:
+        super().__init__(MAX_KNOWN_CAPTURES)
 
 
-def _known_with(options: ReadOptions) -> dict[Path, _Capture]:
-    if id(options) not in _KNOWN:
-        _KNOWN[id(options)] = {}
-        weakref.finalize(options, _KNOWN.pop, id(options))
-    return _KNOWN[id(options)]
+class RankFinderState(Shape):
+    recorded: RankInfo  # the writing process may be gone after a restart
+    places: Places
+    world: list[int]
 
 
 class RankFinder:
     def __init__(
-        self, folder: Path, control: Control, info: Info, options: ReadOptions, *, shared: bool
+        self, folder: Path, control: Control, info: InfoJson, options: ReadOptions, *, shared: bool
     ) -> None:
         """`shared`: the process drives several devices, so what is said of the process fits none of them."""
         self._wrapper = None if shared else folder.parent.parent
@@ -112,7 +112,7 @@ class RankFinder:
         )
         self._mapped = RankInfo(rank=rank)
         self._listed: dict[int, Group] = {}
-        self._own = _Capture(
+        self._own = _KnownCapture(
             self._recorded.updated(self._mapped),
             job=options.job_of(folder),
             begin_ns=control.begin_ns,
@@ -120,10 +120,8 @@ class RankFinder:
             unsurveyed=None if shared else folder.parent / "host" / "data",
         )
         self._read_metadata(hurried=False)
-        self._known = _known_with(options)
+        self._known = options.shared(_KnownCaptures)
         self._known[folder] = self._own
-        if len(self._known) > MAX_KNOWN_CAPTURES:
-            del self._known[next(iter(self._known))]
         self._world: list[int] = []  # groups that have been taken for the world
         self._candidate: tuple[list[int], float] = ([], 0.0)  # those that may be, and since when
         self._asked_s: float | None = None
@@ -167,8 +165,8 @@ class RankFinder:
             self._world = world = []
         self._asked_s = now_s if self._asked_s is None else self._asked_s
         if own.info.rank is None and not world and not hurried:
-            patience_s = MAX_RANK_WAIT_S if own.places else SETTLE_S
-            if now_s - self._asked_s < patience_s:
+            wait_s = MAX_RANK_WAIT_S if own.places else SETTLE_S
+            if now_s - self._asked_s < wait_s:
                 return None
         info, listed = own.info, {}
         if world:
@@ -176,7 +174,7 @@ class RankFinder:
             info = RankInfo(rank=place, world_size=size if self._world == world else None).updated(info)
             listed = {key: Group(key=key, ranks=tuple(range(size)), size=size) for key in world}
         return RankResolver(
-            info, listed | self._listed, seat_ranks(own, siblings, world[0] if world else None)
+            info, listed | self._listed, ranks_by_place(own, siblings, world[0] if world else None)
         )
 
     def _settle_s(self) -> float:
@@ -184,7 +182,7 @@ class RankFinder:
         is_numbered = len(keys) == 1 and keys[0] in _numbered_groups()
         return NUMBERED_GROUP_SETTLE_S if is_numbered else SETTLE_S
 
-    def _siblings(self) -> list[_Capture]:
+    def _siblings(self) -> list[_KnownCapture]:
         own = self._own
         near = [
             other
@@ -216,11 +214,11 @@ class RankFinder:
             self._own.info = info.updated(self._recorded).updated(self._mapped)
             self._listed = {group.key: group for group in groups}
 
-    def save(self) -> State:
-        return {"recorded": self._recorded, "places": self._own.places, "world": self._world}
+    def save(self) -> RankFinderState:
+        return RankFinderState(self._recorded, self._own.places, self._world)
 
-    def load(self, state: State) -> None:
-        self._recorded = msgspec.convert(state["recorded"], RankInfo).updated(self._recorded)
+    def load(self, state: RankFinderState) -> None:
+        self._recorded = state.recorded.updated(self._recorded)
         self._own.info = self._own.info.updated(self._recorded).updated(self._mapped)
-        self._own.places.update(state["places"])
-        self._world = state["world"]
+        self._own.places.update(state.places)
+        self._world = state.world

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from stream_svc.formats.capture import streams
-from stream_svc.matching.capture import CaptureMatcher
+from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
 from stream_svc.matching.naming.hold_timeout import QUIET_S
+from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
-from stream_svc.model.state import State
-from stream_svc.sources.capture.control import ControlError, ControlFiles
-from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed
+from stream_svc.model.state import Shape
+from stream_svc.sources.capture.control import ControlFiles
+from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed, CaptureFeedState
 from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder, age_s
 from stream_svc.sources.files.names import display_path
@@ -29,6 +30,11 @@ _DEVICE_FOLDER = re.compile(r"device_(\d{1,4})", re.ASCII)
 _DEVICE_FILE = re.compile(r"(?:info\.json|dev_start\.log|host_start\.log|start_info)\.(\d{1,4})", re.ASCII)
 
 
+class CaptureReaderState(Shape):
+    capture: CaptureFeedState | None  # None until the control files have been read
+    complained: bool  # of the control files
+
+
 class CaptureReader:
     def __init__(
         self, files: ControlFiles, options: ReadOptions, clock: Callable[[], float] = time.monotonic
@@ -39,7 +45,7 @@ class CaptureReader:
         self._host = SliceFolder(files.host / "data", (streams.DICTIONARY, *streams.HOST_STREAMS))
         self._opened_s = clock()
         self._capture: CaptureFeed | None = None
-        self._saved: State | None = None
+        self._saved: CaptureFeedState | None = None
         self._complained = False
         self._ended_s: float | None = None
 
@@ -79,21 +85,22 @@ class CaptureReader:
 
     def _start(self, now_s: float, ended: bool) -> ReadResult:
         """Reads no data yet, so that the captures beside this one are known before any names its rank."""
-        poll = ReadResult()
+        result = ReadResult()
         try:
             control, info, problem = self._files.read(settled=ended or self._has_settled(now_s))
-        except ControlError as error:
-            poll.finished = ended or error.reason == "unsupported_chip"
-            if not self._complained and (poll.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
+        except InputError as error:
+            result.finished = ended or error.reason == "unsupported_chip"
+            if not self._complained and (result.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
                 self._complained = True
-                poll.stats.reject(display_path(error.path), error.reason, f"{error}; the capture is not read")
-                poll.stats.inputs.append(
-                    InputNote(self._origin, KIND.name, "skipped", f"{error.path.name}: {error}")
+                path = self._reject(result, error, "the capture is not read")
+                result.stats.inputs.append(
+                    InputNote(self._origin, KIND.name, "skipped", f"{path.name}: {error}")
                 )
-            return poll
+            return result
         devices = _devices_beside(self._files.folder)
         ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
-        matcher = CaptureMatcher(control, origin=self._origin, info=ranks.stated, devices=devices)
+        state = self._saved.matcher if self._saved else CaptureMatcherState()
+        matcher = CaptureMatcher(control, state, origin=self._origin, info=ranks.stated, devices=devices)
         self._capture = CaptureFeed(
             self._files, control, matcher, ranks, self._device, self._host, opened_s=self._opened_s
         )
@@ -101,22 +108,22 @@ class CaptureReader:
             self._capture.load(self._saved)
             self._saved = None
         else:
-            poll.stats.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
+            result.stats.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
             if problem is not None:
-                poll.stats.reject(
-                    display_path(problem.path), problem.reason, f"{problem}; the device's copy is used"
-                )
-        poll.behind_bytes, poll.position_ns = 1, matcher.position_ns
-        return poll
+                self._reject(result, problem, "the device's copy is used")
+        result.behind_bytes, result.position_ns = 1, matcher.position_ns
+        return result
 
-    def save(self) -> State:
-        return {
-            "capture": self._capture.save() if self._capture else self._saved,
-            "complained": self._complained,
-        }
+    def _reject(self, result: ReadResult, error: InputError, outcome: str) -> Path:
+        path = error.path or self._files.folder
+        result.stats.reject(display_path(path), error.reason, f"{error}; {outcome}")
+        return path
 
-    def load(self, state: State) -> None:
-        self._saved, self._complained = state["capture"], state["complained"]
+    def save(self) -> CaptureReaderState:
+        return CaptureReaderState(self._capture.save() if self._capture else self._saved, self._complained)
+
+    def load(self, state: CaptureReaderState) -> None:
+        self._saved, self._complained = state.capture, state.complained
 
 
 def _devices_beside(folder: Path) -> list[int]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stream_svc.formats.capture.streams import parse_slice_name
 from stream_svc.matching.naming.hold_timeout import QUIET_S
-from stream_svc.model.state import State
+from stream_svc.model.state import Shape
 
 # A slice that is missing, or not marked as done, is waited for this long once a later one exists.
 SLICE_WAIT_S = QUIET_S
@@ -30,6 +30,12 @@ class _Slice:
     seen_s: float
     size: int
     has_done: bool = False
+
+
+class SliceTailState(Shape):
+    number: int
+    offset: int
+    closed: bool
 
 
 class SliceTail:
@@ -126,11 +132,11 @@ class SliceTail:
         self._failed = not data
         return data
 
-    def save(self) -> State:
-        return {"number": self._number, "offset": self._offset, "closed": self._closed}
+    def save(self) -> SliceTailState:
+        return SliceTailState(self._number, self._offset, self._closed)
 
-    def load(self, state: State) -> None:
-        self._number, self._offset, self._closed = state["number"], state["offset"], state["closed"]
+    def load(self, state: SliceTailState) -> None:
+        self._number, self._offset, self._closed = state.number, state.offset, state.closed
 
 
 class SliceFolder:
@@ -173,10 +179,10 @@ class SliceFolder:
         for stream, slices in paths.items():
             self.tails.setdefault(stream, SliceTail()).relist(slices, done, self.changed_s)
 
-    def save(self) -> State:
+    def save(self) -> dict[str, SliceTailState]:
         return {stream: tail.save() for stream, tail in self.tails.items()}
 
-    def load(self, state: State) -> None:
+    def load(self, state: dict[str, SliceTailState]) -> None:
         for stream, saved in state.items():
             self.tails.setdefault(stream, SliceTail()).load(saved)
 

@@ -10,7 +10,7 @@ from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.task_log import END
 from stream_svc.matching.pairing import pairs
 from stream_svc.model.columns import Columns
-from stream_svc.model.state import pack_state, unpack_state
+from stream_svc.model.state import as_shape, pack_state, unpack_state
 
 CLOCK = Clock(mhz=50, tick=0, unix_ns=0)
 
@@ -44,8 +44,8 @@ def match(records, cuts=()):
         found.append(matcher.add(columns(records[begin:end])))
         unmatched += matcher.unmatched_starts + matcher.unmatched_ends
         assert end == 2 * sum(tasks.size for tasks in found) + unmatched + matcher.pending
-        saved, matcher = pack_state(matcher.save()), pairs.PairMatcher(CLOCK)
-        matcher.load(unpack_state(saved))
+        saved = unpack_state(pack_state(matcher.state))
+        matcher = pairs.PairMatcher(CLOCK, as_shape(saved, pairs.PairMatcherState))
     found.append(matcher.finish())
     tasks = [
         row
