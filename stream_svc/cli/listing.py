@@ -19,7 +19,7 @@ from stream_svc.cli.progress import progress
 from stream_svc.model.activity import Activity
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.outputs.rows import CsvWriter, RowTables, Table
+from stream_svc.outputs.rows import Cells, CsvWriter, RowTables
 from stream_svc.outputs.trace import TraceWriter
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.kinds import KINDS
@@ -69,7 +69,7 @@ class Repeats:
 
 class RowListing:
     def __init__(
-        self, columns: Sequence[str], table: Callable[[RowTables, Activity], Table], output_format: str
+        self, columns: Sequence[str], table: Callable[[RowTables, Activity], Cells], output_format: str
     ) -> None:
         self._table = table
         self._writer = _WRITERS[output_format](sys.stdout, columns)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_svc.matching.naming.string_table import collective_name
 from stream_svc.model.activity import IN_FLIGHT, NO_CONTEXT, Activity
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Rows
 from stream_svc.model.job import Group
 from stream_svc.model.ops import Op
@@ -15,57 +16,28 @@ from stream_svc.model.reading import Reading
 from stream_svc.model.text import printable
 
 TASK_COLUMNS = (
-    *(
-        "device",
-        "stream_id",
-        "task_id",
-        "batch_id",
-        "context_id",
-        "task_type",
-        "start_ns",
-        "end_ns",
-        "op_name",
-    ),
-    *("rank", "node", "task_class"),
+    *("device", "stream_id", "task_id", "batch_id", "context_id", "task_type", "start_ns", "end_ns"),
+    *("op_name", "rank", "node", "task_class"),
 )
 COLLECTIVE_COLUMNS = (
-    *(
-        "device",
-        "rank",
-        "op_name",
-        "op_type",
-        "group_name",
-        "count",
-        "data_type",
-        "alg_type",
-        "start_ns",
-        "end_ns",
-    ),
-    *(
-        "node",
-        "op",
-        "group_hash",
-        "rank_size",
-        "bytes",
-        "seq",
-        "peer",
-        "longest_wait_ns",
-        "longest_wait_peer",
-    ),
+    *("device", "rank", "op_name", "op_type", "group_name", "count", "data_type", "alg_type"),
+    *("start_ns", "end_ns", "node", "op", "group_hash", "rank_size", "bytes", "seq", "peer"),
+    *("longest_wait_ns", "longest_wait_peer"),
 )
 TASK_CLASSES = ("other", "compute", "communication", "copy", "sync")
 
 # Groups whose names are remembered: several for each rank of the largest job.
 MAX_GROUPS = 1 << 20
 
-Table = dict[str, list[Any]]
+# The values of some rows, by column.
+Cells = dict[str, list[Any]]
 
 
 class RowTables:
     """Turns activities into columns of plain values. What is unknown is None."""
 
     def __init__(self) -> None:
-        self._groups: dict[int, Group] = {}
+        self._groups: BoundedDict[int, Group] = BoundedDict(MAX_GROUPS)
 
     def learn(self, reading: Reading) -> None:
         for group in (
@@ -73,13 +45,11 @@ class RowTables:
             *(group for activity in reading.activities for group in activity.groups),
         ):
             known = self._groups.get(group.key, group)
-            if len(self._groups) >= MAX_GROUPS:
-                del self._groups[next(iter(self._groups))]
             self._groups[group.key] = Group(
                 key=group.key, name=group.name or known.name, size=group.size or known.size
             )
 
-    def tasks(self, activity: Activity) -> Table:
+    def tasks(self, activity: Activity) -> Cells:
         rows = activity.tasks
         return _who(activity, len(rows)) | {
             "stream_id": _numbers(rows["stream"]),
@@ -93,7 +63,7 @@ class RowTables:
             "task_class": _texts(rows["task_class"], TASK_CLASSES),
         }
 
-    def collectives(self, activity: Activity) -> Table:
+    def collectives(self, activity: Activity) -> Cells:
         """A call in flight is left out, since a later row completes it, unless a dump has the last word."""
         rows = activity.collectives
         rows = rows if activity.is_dump else rows[rows["end_ns"] != IN_FLIGHT]
@@ -123,7 +93,7 @@ class RowTables:
         }
 
 
-def _who(activity: Activity, length: int) -> Table:
+def _who(activity: Activity, length: int) -> Cells:
     info = activity.info
     return {"device": [info.device] * length, "rank": [info.rank] * length, "node": [info.node] * length}
 
@@ -154,10 +124,10 @@ class CsvWriter:
     def begin(self) -> None:
         self._writer.writerow(self._columns)
 
-    def write(self, table: Table) -> None:
+    def write(self, table: Cells) -> None:
         self._writer.writerows(zip(*self._cells(table), strict=True))
 
-    def _cells(self, table: Table) -> Iterator[list[Any]]:
+    def _cells(self, table: Cells) -> Iterator[list[Any]]:
         for name in self._columns:
             if name in self._TEXT_COLUMNS:
                 cells = {text: text and plain_cell(text) for text in set(table[name])}

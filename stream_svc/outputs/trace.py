@@ -1,14 +1,16 @@
 """Tasks and collectives in the Trace Event format, for Perfetto. A rank is a process."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any, TextIO
 
 from stream_svc.model.activity import NO_CONTEXT
-from stream_svc.outputs.rows import Table
+from stream_svc.model.bounded import BoundedDict
+from stream_svc.outputs.rows import Cells
 
 _PLACING = ("device", "rank", "node", "op_name", "start_ns", "end_ns")
-# Tracks that are remembered. After that many they are announced anew, under new numbers.
+# Tracks that are remembered. One that was forgotten is announced anew, under a new number.
 MAX_TRACKS = 1 << 20
 
 
@@ -16,15 +18,15 @@ class TraceWriter:
     def __init__(self, out: TextIO, columns: Sequence[str]) -> None:
         self._out = out
         self._arguments = [name for name in columns if name not in _PLACING]
-        self._processes: dict[str, int] = {}
-        self._tracks: dict[tuple[int, str], int] = {}
-        self._numbered = 0
+        self._processes: BoundedDict[str, int] = BoundedDict(MAX_TRACKS)
+        self._tracks: BoundedDict[tuple[int, str], int] = BoundedDict(MAX_TRACKS)
+        self._numbers = itertools.count(1)
         self._separator = "\n"
 
     def begin(self) -> None:
         self._out.write('{"displayTimeUnit": "ns", "traceEvents": [')
 
-    def write(self, table: Table) -> None:
+    def write(self, table: Cells) -> None:
         for values in zip(*table.values(), strict=True):
             row = dict(zip(table, values, strict=True))
             if row["start_ns"] is not None:
@@ -49,34 +51,19 @@ class TraceWriter:
     def _process(self, row: dict[str, Any]) -> int:
         name = ", ".join(f"{key} {row[key]}" for key in ("rank", "node", "device") if row[key] is not None)
         if name not in self._processes:
-            self._processes[name] = process = self._number()
-            self._emit(
-                {"name": "process_name", "ph": "M", "pid": process, "args": {"name": name or "unknown rank"}}
-            )
-            self._emit(
-                {
-                    "name": "process_sort_index",
-                    "ph": "M",
-                    "pid": process,
-                    "args": {"sort_index": row["rank"] or 0},
-                }
-            )
+            self._processes[name] = process = next(self._numbers)
+            self._announce("process_name", {"name": name or "unknown rank"}, pid=process)
+            self._announce("process_sort_index", {"sort_index": row["rank"] or 0}, pid=process)
         return self._processes[name]
 
     def _track(self, process: int, name: str) -> int:
         if (process, name) not in self._tracks:
-            self._tracks[process, name] = track = self._number()
-            self._emit(
-                {"name": "thread_name", "ph": "M", "pid": process, "tid": track, "args": {"name": name}}
-            )
+            self._tracks[process, name] = track = next(self._numbers)
+            self._announce("thread_name", {"name": name}, pid=process, tid=track)
         return self._tracks[process, name]
 
-    def _number(self) -> int:
-        self._numbered += 1
-        if self._numbered % MAX_TRACKS == 0:
-            self._processes.clear()
-            self._tracks.clear()
-        return self._numbered
+    def _announce(self, name: str, arguments: dict[str, Any], **ids: int) -> None:
+        self._emit({"name": name, "ph": "M", **ids, "args": arguments})
 
     def _emit(self, event: dict[str, Any], more: str = "") -> None:
         self._out.write(f"{self._separator}{json.dumps(event)[:-1]}{more}}}")
