@@ -1,6 +1,5 @@
 """Reads the control files of one device of a capture."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import TypeVar
 from stream_svc.formats.capture import control, host, streams
 from stream_svc.formats.capture.control import Clock, Control, InfoJson
 from stream_svc.model.errors import InputError
-from stream_svc.sources.capture.slices import read_head
+from stream_svc.sources.files.content import cause_of, read_head
+from stream_svc.sources.files.listing import Stamp, stamp_of
 
 Parsed = TypeVar("Parsed")
 
@@ -85,16 +85,9 @@ class ControlFiles:
                 return host.expands_streams(record)
         return None
 
-    def end_marks(self) -> list[os.stat_result | None]:
+    def end_marks(self) -> list[Stamp | None]:
         """Of the `end_info` files that a capture has once it is over."""
-        return [_status(self._own("end_info")), _status(self.host / "end_info")]
-
-
-def _status(path: Path) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError:
-        return None
+        return [stamp_of(self._own("end_info")), stamp_of(self.host / "end_info")]
 
 
 def _parse(path: Path, parse: Callable[[bytes], Parsed], min_lines: int = 0) -> Parsed:
@@ -112,7 +105,5 @@ def _parse(path: Path, parse: Callable[[bytes], Parsed], min_lines: int = 0) -> 
 
 
 def unreadable(error: OSError) -> str:
-    hint = (
-        "; the profiler's files need the writer's user or group" if isinstance(error, PermissionError) else ""
-    )
-    return f"cannot be read: {error.strerror}{hint}"
+    hint = "; the profiler's files need the writer's user or group"
+    return cause_of(error) + (hint if isinstance(error, PermissionError) else "")

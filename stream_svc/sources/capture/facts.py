@@ -1,9 +1,8 @@
-"""What is stated outright about the rank that wrote a capture: by the user, by files, or by its process."""
+"""What is stated outright about the rank that wrote a capture: by its files, or by its process."""
 
 import os
 import socket
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
 from stream_svc.formats.capture.control import Control, InfoJson
@@ -12,7 +11,8 @@ from stream_svc.formats.values import rank_number, whole_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 from stream_svc.model.text import clipped
-from stream_svc.sources.capture.slices import read_head
+from stream_svc.sources.files.content import read_head
+from stream_svc.sources.files.listing import list_folder
 from stream_svc.sources.reader import ReadOptions
 
 # Linux keeps a process's start in ticks since boot, and the wall clock may have been stepped since.
@@ -30,12 +30,6 @@ def recorded_info(control: Control, info: InfoJson, options: ReadOptions) -> Ran
         clock="device",
         chip=control.chip,
     )
-
-
-def mapped_rank(rank_map: Mapping[str, int], folder: Path, device: int, *nodes: str | None) -> int | None:
-    """The most particular key wins."""
-    keys = [*(f"{node}:{device}" for node in nodes if node), *reversed(folder.parts), str(device)]
-    return next((rank_map[key] for key in keys if key in rank_map), None)
 
 
 def writer_info(info: InfoJson, begin_ns: int) -> RankInfo:
@@ -67,9 +61,10 @@ def framework_metadata(folder: Path) -> tuple[RankInfo, list[Group]]:
     info = RankInfo()
     groups: list[Group] = []
     try:
-        names = sorted(os.listdir(folder), reverse=True)
+        files, folders = list_folder(folder)
     except OSError:
-        names = []
+        return info, groups
+    names = sorted([*files, *folders], reverse=True)
     infos = [name for name in names if metadata.INFO_NAME.fullmatch(name)]
     if len(infos) > 1 or sum(name.startswith("PROF_") for name in names) > 1:
         return info, groups  # nothing says which capture they are of

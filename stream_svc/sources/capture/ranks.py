@@ -6,7 +6,6 @@ import heapq
 import itertools
 import math
 import operator
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,9 +17,11 @@ from stream_svc.matching.collectives.runs import MAX_GROUPS, note_places
 from stream_svc.matching.collectives.world import CaptureGroups, may_share_job, ranks_by_place, world_groups
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.job import Group, RankInfo, group_key
+from stream_svc.model.ranks import mapped_rank
 from stream_svc.model.state import Shape
-from stream_svc.sources.capture import facts as capture_facts
+from stream_svc.sources.capture import facts
 from stream_svc.sources.capture.slices import SliceFolder, SliceTail
+from stream_svc.sources.files.listing import Stamp, stamp_of
 from stream_svc.sources.reader import ReadOptions
 
 # Live, a group must have been the largest for this long to be taken for the world.
@@ -102,14 +103,12 @@ class RankFinder:
         self, folder: Path, control: Control, info: InfoJson, options: ReadOptions, *, shared: bool
     ) -> None:
         """`shared`: the process drives several devices, so what is said of the process fits none of them."""
-        self._wrapper = None if shared else folder.parent.parent
-        self._wrapper_stamp: tuple[int, bool] | None = None
-        self._recorded = capture_facts.recorded_info(control, info, options)
+        self._metadata_folder = None if shared else folder.parent.parent
+        self._metadata_stamp: tuple[Stamp, bool] | None = None
+        self._recorded = facts.recorded_info(control, info, options)
         if not shared:
-            self._recorded = capture_facts.writer_info(info, control.begin_ns).updated(self._recorded)
-        rank = capture_facts.mapped_rank(
-            options.rank_map, folder, control.device, options.node, info.hostname
-        )
+            self._recorded = facts.writer_info(info, control.begin_ns).updated(self._recorded)
+        rank = mapped_rank(options.rank_map, folder, control.device, options.node, info.hostname)
         self._mapped = RankInfo(rank=rank)
         self._listed: dict[int, Group] = {}
         self._own = _KnownCapture(
@@ -204,13 +203,10 @@ class RankFinder:
 
     def _read_metadata(self, *, hurried: bool) -> None:
         """The framework writes it when the capture ends."""
-        try:
-            stamp = (os.stat(self._wrapper).st_ctime_ns, hurried) if self._wrapper else None
-        except OSError:
-            return
-        if self._wrapper and stamp != self._wrapper_stamp:
-            self._wrapper_stamp = stamp
-            info, groups = capture_facts.framework_metadata(self._wrapper)
+        folder = self._metadata_folder
+        if folder and (stamp := stamp_of(folder)) and (stamp, hurried) != self._metadata_stamp:
+            self._metadata_stamp = stamp, hurried
+            info, groups = facts.framework_metadata(folder)
             self._own.info = info.updated(self._recorded).updated(self._mapped)
             self._listed = {group.key: group for group in groups}
 

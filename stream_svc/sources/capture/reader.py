@@ -17,7 +17,8 @@ from stream_svc.model.state import Shape
 from stream_svc.sources.capture.control import ControlFiles
 from stream_svc.sources.capture.feed import HOSTLESS_S, SETTLE_S, CaptureFeed, CaptureFeedState
 from stream_svc.sources.capture.ranks import RankFinder
-from stream_svc.sources.capture.slices import SliceFolder, age_s
+from stream_svc.sources.capture.slices import SliceFolder
+from stream_svc.sources.files.listing import list_folder
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 
@@ -66,7 +67,7 @@ class CaptureReader:
         if not any(marks):
             return False
         if self._ended_s is None:
-            self._ended_s = now_s - min(age_s(mark) for mark in marks if mark)
+            self._ended_s = now_s - max(0, min(mark.age_s for mark in marks if mark))
         folders = (self._device, self._host)
         self._refresh(now_s)
         changed_s = max(self._ended_s, *(folder.grew_s for folder in folders))
@@ -128,7 +129,7 @@ class CaptureReader:
 
 def _devices_beside(folder: Path) -> list[int]:
     try:
-        names = os.listdir(folder.parent)
+        names = list_folder(folder.parent).folders
     except OSError:
         return []
     return sorted(int(match[1]) for match in map(_DEVICE_FOLDER.fullmatch, names) if match)

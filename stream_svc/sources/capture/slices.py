@@ -1,9 +1,12 @@
-"""Follows the streams of a capture's `data` folder, slice after slice."""
+"""Follows the streams of a capture's `data` folder, slice after slice.
+
+The profiler writes a stream as numbered files, its slices. Beside each full one it puts a `.done` file that
+states its size. When the disk quota is reached it deletes the oldest slices, which it calls aging.
+"""
 
 import bisect
 import os
 import re
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,25 +14,28 @@ from pathlib import Path
 from stream_svc.formats.capture.streams import parse_slice_name
 from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.state import Shape
+from stream_svc.sources.files.content import read_head
+from stream_svc.sources.files.listing import FolderLister, stamp_of
 
 # A slice that is missing, or not marked as done, is waited for this long once a later one exists.
 SLICE_WAIT_S = QUIET_S
-# A change within one tick of a coarse file-system clock leaves a folder's time stamp as it was.
-CLOCK_TICK_S = 2.0
 
 _DONE_SIZE = re.compile(rb"filesize\s*:\s*(\d{1,18})\s")
-
-
-def age_s(status: os.stat_result) -> float:
-    return max(0.0, time.time() - status.st_ctime)
 
 
 @dataclass
 class _Slice:
     path: str
     seen_s: float
-    size: int
+    size: int = 0
     has_done: bool = False
+
+    def stated_size(self) -> int | None:
+        try:
+            match = self.has_done and _DONE_SIZE.search(read_head(f"{self.path}.done", 256) + b"\n")
+        except OSError:
+            return None
+        return int(match[1]) if match else None
 
 
 class SliceTailState(Shape):
@@ -66,14 +72,11 @@ class SliceTail:
         return all(each.has_done for each in self._slices.values())
 
     def relist(self, paths: dict[int, str], done: set[str], seen_s: float) -> None:
-        known = self._slices
-        self._slices = {
-            number: known.get(number) or _Slice(path, seen_s, _size(path) or 0)
-            for number, path in paths.items()
-            if number >= self._number
-        }
-        for each in self._slices.values():
-            each.has_done = each.path in done
+        known, self._slices = self._slices, {}
+        for number, path in paths.items():
+            if number >= self._number:
+                each = self._slices[number] = known.get(number) or _Slice(path, seen_s, _size(path) or 0)
+                each.has_done = path in done
         self._numbers = sorted(self._slices)
         self._later_bytes = sum(each.size for number, each in self._slices.items() if number > self._number)
         self._failed = False
@@ -86,7 +89,7 @@ class SliceTail:
             self.ready, self.waiting = max(0, current.size - self._offset) if current else 0, False
             if self.ready:
                 return lost
-            stated = _stated_size(current) if current and not self._closed else None
+            stated = current.stated_size() if current and not self._closed else None
             self._closed |= stated is not None and self._offset >= stated
             is_short = not self._closed and (current is None or stated is not None)
             following = bisect.bisect_right(self._numbers, self._number)
@@ -119,7 +122,7 @@ class SliceTail:
     def missing_bytes(self) -> int:
         """How much shorter the last slice is than its `.done` states."""
         current = None if self._failed else self._slices.get(self._number)
-        return max(0, (_stated_size(current) or 0) - current.size) if current else 0
+        return max(0, (current.stated_size() or 0) - current.size) if current else 0
 
     def read(self, max_bytes: int) -> bytes:
         try:
@@ -145,22 +148,18 @@ class SliceFolder:
         self._streams = streams
         self.tails: dict[str, SliceTail] = {}
         self.changed_s = -SLICE_WAIT_S  # when a file last came or went
-        self._stamp: int | None = None
+        self._lister = FolderLister(path)
         self._names: set[str] | None = None
 
     def refresh(self, now_s: float, *, final: bool) -> None:
         """List the folder again if it has changed. It need not exist yet."""
         try:
-            status = os.stat(self.path)
-            if status.st_ctime_ns == self._stamp:
-                return
-            names = set(os.listdir(self.path))
+            entries = self._lister.list_if_changed(final=final)
         except FileNotFoundError:
             return
-        self._stamp = status.st_ctime_ns if final or age_s(status) > CLOCK_TICK_S else None
-        if names != self._names:
-            self.changed_s = now_s - age_s(status) if self._names is None else now_s
-            self._names = names
+        if entries and (names := set(entries.files)) != self._names:
+            found = self._lister.stamp if self._names is None else None
+            self.changed_s, self._names = now_s - max(0, found.age_s if found else 0), names
             self._relist(names)
 
     @property
@@ -188,27 +187,5 @@ class SliceFolder:
 
 
 def _size(path: str) -> int | None:
-    """A pipe has no size, so it is never opened."""
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return None
-
-
-def read_head(path: str | Path, max_bytes: int) -> bytes:
-    """The first bytes of a file, without blocking should it be a pipe."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return os.read(descriptor, min(max_bytes, os.fstat(descriptor).st_size))
-    finally:
-        os.close(descriptor)
-
-
-def _stated_size(current: _Slice) -> int | None:
-    try:
-        match = (
-            _DONE_SIZE.search(read_head(current.path + ".done", 256) + b"\n") if current.has_done else None
-        )
-    except OSError:
-        return None
-    return int(match[1]) if match else None
+    stamp = stamp_of(path)
+    return None if stamp is None else stamp.size

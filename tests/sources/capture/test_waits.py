@@ -46,7 +46,7 @@ def test_a_copy_that_paused_before_the_reader_started_is_still_waited_for(tmp_pa
     small(tmp_path)
     [late] = tmp_path.rglob("*task_track*")
     aside = late.rename(tmp_path / "aside")
-    monkeypatch.setattr("stream_svc.sources.capture.slices.age_s", lambda status: 60)
+    monkeypatch.setattr("stream_svc.sources.files.listing.Stamp.age_s", 60)
     follower = Follower(tmp_path).wait(int(QUIET_S) - 1)
     aside.rename(late)
     assert follower.wait(int(QUIET_S) + 1).names == ["op0", "op1", "op2"]
