@@ -1,25 +1,17 @@
 """Reads the control files of one device of a capture."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from stream_svc.formats.capture import control, host, streams
-from stream_svc.formats.capture.control import Clock, Control, Info
+from stream_svc.formats.capture.control import Clock, Control, InfoJson
 from stream_svc.model.errors import InputError
-from stream_svc.sources.capture.slices import read_head
+from stream_svc.sources.files.content import cause_of, read_head
+from stream_svc.sources.files.listing import Stamp, stamp_of
 
 Parsed = TypeVar("Parsed")
-
-
-class ControlError(InputError):
-    path: Path
-
-    def __init__(self, path: Path, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.path, self.reason = path, reason
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class ControlFiles:
     def _own(self, name: str) -> Path:
         return self.folder / f"{name}.{self.device}"
 
-    def read(self, *, settled: bool) -> tuple[Control, Info, ControlError | None]:
+    def read(self, *, settled: bool) -> tuple[Control, InfoJson, InputError | None]:
         """Until the files have `settled`, what may be half written is an error.
 
         Afterwards the device's copies stand in for the host's files, and the error about those is returned.
@@ -43,14 +35,14 @@ class ControlFiles:
         try:
             control.check_supported(info.platform)
         except InputError as error:
-            raise ControlError(self._own("info.json"), "unsupported_chip", str(error)) from error
+            raise InputError(str(error), "unsupported_chip", self._own("info.json")) from error
         start = _parse(self._own("start_info"), control.parse_start_info)
         host_start = _parse(self._own("host_start.log"), control.parse_host_start, 0 if settled else 4)
         tick = _parse(self._own("dev_start.log"), control.parse_device_start, 0 if settled else 2)
         host_clock, problem = None, None
         try:
             host_clock = self._host_clock(settled)
-        except ControlError as error:
+        except InputError as error:
             if not settled:
                 raise
             problem = error
@@ -64,7 +56,7 @@ class ControlFiles:
                 begin_ns=min(start[0], 1 << 62),
             )
         except InputError as error:
-            raise ControlError(self._own("info.json"), "bad_control_file", str(error)) from error
+            raise InputError(str(error), "bad_control_file", self._own("info.json")) from error
         return facts, info, problem
 
     def _host_clock(self, settled: bool) -> Clock:
@@ -79,7 +71,7 @@ class ControlFiles:
     def _is_detailed(self) -> bool:
         try:
             return _parse(self.folder / "sample.json", control.parse_detailed)
-        except ControlError:
+        except InputError:
             return False  # the detailed streams are still used if they turn up
 
     def expands_streams(self) -> bool | None:
@@ -93,16 +85,9 @@ class ControlFiles:
                 return host.expands_streams(record)
         return None
 
-    def end_marks(self) -> list[os.stat_result | None]:
+    def end_marks(self) -> list[Stamp | None]:
         """Of the `end_info` files that a capture has once it is over."""
-        return [_status(self._own("end_info")), _status(self.host / "end_info")]
-
-
-def _status(path: Path) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError:
-        return None
+        return [stamp_of(self._own("end_info")), stamp_of(self.host / "end_info")]
 
 
 def _parse(path: Path, parse: Callable[[bytes], Parsed], min_lines: int = 0) -> Parsed:
@@ -112,15 +97,13 @@ def _parse(path: Path, parse: Callable[[bytes], Parsed], min_lines: int = 0) -> 
             raise InputError("it is cut short")
         return parse(data)
     except FileNotFoundError as error:
-        raise ControlError(path, "missing_control_file", "this control file is missing") from error
+        raise InputError("this control file is missing", "missing_control_file", path) from error
     except OSError as error:
-        raise ControlError(path, "unreadable", unreadable(error)) from error
+        raise InputError(unreadable(error), "unreadable", path) from error
     except InputError as error:
-        raise ControlError(path, "bad_control_file", f"a damaged control file: {error}") from error
+        raise InputError(f"a damaged control file: {error}", "bad_control_file", path) from error
 
 
 def unreadable(error: OSError) -> str:
-    hint = (
-        "; the profiler's files need the writer's user or group" if isinstance(error, PermissionError) else ""
-    )
-    return f"cannot be read: {error.strerror}{hint}"
+    hint = "; the profiler's files need the writer's user or group"
+    return cause_of(error) + (hint if isinstance(error, PermissionError) else "")

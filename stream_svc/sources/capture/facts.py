@@ -1,25 +1,25 @@
-"""What is stated outright about the rank that wrote a capture: by the user, by files, or by its process."""
+"""What is stated outright about the rank that wrote a capture: by its files, or by its process."""
 
 import os
 import socket
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-from stream_svc.formats.capture.control import Control, Info
+from stream_svc.formats.capture.control import Control, InfoJson
 from stream_svc.formats.exports import metadata
 from stream_svc.formats.values import rank_number, whole_number
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
 from stream_svc.model.text import clipped
-from stream_svc.sources.capture.slices import read_head
+from stream_svc.sources.files.content import read_head
+from stream_svc.sources.files.listing import list_folder
 from stream_svc.sources.reader import ReadOptions
 
 # Linux keeps a process's start in ticks since boot, and the wall clock may have been stepped since.
 START_SLACK_S = 2.0
 
 
-def recorded_info(control: Control, info: Info, options: ReadOptions) -> RankInfo:
+def recorded_info(control: Control, info: InfoJson, options: ReadOptions) -> RankInfo:
     # A node that is merely this machine's own name says less than the capture, which may be a copy.
     named = options.node if options.node != socket.gethostname() else None
     return RankInfo(
@@ -32,13 +32,7 @@ def recorded_info(control: Control, info: Info, options: ReadOptions) -> RankInf
     )
 
 
-def mapped_rank(rank_map: Mapping[str, int], folder: Path, device: int, *nodes: str | None) -> int | None:
-    """The most particular key wins."""
-    keys = [*(f"{node}:{device}" for node in nodes if node), *reversed(folder.parts), str(device)]
-    return next((rank_map[key] for key in keys if key in rank_map), None)
-
-
-def writer_info(info: Info, begin_ns: int) -> RankInfo:
+def writer_info(info: InfoJson, begin_ns: int) -> RankInfo:
     """From the environment of the writing process.
 
     An id is that of the writer only on its host, and only if the process is older than the capture.
@@ -67,9 +61,10 @@ def framework_metadata(folder: Path) -> tuple[RankInfo, list[Group]]:
     info = RankInfo()
     groups: list[Group] = []
     try:
-        names = sorted(os.listdir(folder), reverse=True)
+        files, folders = list_folder(folder)
     except OSError:
-        names = []
+        return info, groups
+    names = sorted([*files, *folders], reverse=True)
     infos = [name for name in names if metadata.INFO_NAME.fullmatch(name)]
     if len(infos) > 1 or sum(name.startswith("PROF_") for name in names) > 1:
         return info, groups  # nothing says which capture they are of
