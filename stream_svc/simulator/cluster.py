@@ -17,7 +17,7 @@ DEFAULT_EPOCH_NS = 1_790_000_000 * 10**9  # fixed, so that a seed gives the same
 
 
 @dataclass(frozen=True)
-class Groups:
+class RoleGroups:
     """All communicators of one role."""
 
     label: str  # the role as a framework would state it
@@ -134,7 +134,7 @@ def _rank_grid(job: Job) -> Ints:
     return ranks.reshape(-1, job.ep, job.pp, job.cp, job.tp).transpose(2, 0, 1, 3, 4)
 
 
-def _groups(job: Job, grid: Ints) -> dict[Role, Groups]:
+def _groups(job: Job, grid: Ints) -> dict[Role, RoleGroups]:
     varying: dict[Role, tuple[int, ...]] = {
         "world": (0, 1, 2, 3, 4),
         "dp": (1, 2, 3),  # gradients are also summed over the context-parallel ranks
@@ -143,7 +143,7 @@ def _groups(job: Job, grid: Ints) -> dict[Role, Groups]:
         "pp": (0,),
         "ep": (2,),
     }
-    groups: dict[Role, Groups] = {}
+    groups: dict[Role, RoleGroups] = {}
     number = 0
     for role, axes in varying.items():
         size = int(np.prod([grid.shape[axis] for axis in axes]))
@@ -151,6 +151,6 @@ def _groups(job: Job, grid: Ints) -> dict[Role, Groups]:
             continue
         members = np.sort(np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, size))
         label = "dp_cp" if role == "dp" and job.cp > 1 else role
-        groups[role] = Groups(label, members, np.argsort(members, axis=None) // size, number)
+        groups[role] = RoleGroups(label, members, np.argsort(members, axis=None) // size, number)
         number += len(members)
     return groups

@@ -9,7 +9,7 @@ from stream_svc.simulator.cluster import Cluster, Floats
 from stream_svc.simulator.costs import stop_row
 from stream_svc.simulator.program import Op
 from stream_svc.simulator.spec import Fault
-from stream_svc.simulator.steps import Ending, Exit, StrayCall, Timeline, rank_timeline
+from stream_svc.simulator.steps import AttemptEnd, OpTimes, ProcessExit, StrayCall, rank_timeline
 
 UNWATCHED_NS = 60e9  # for which a job is followed when no timeout ends it
 REACTION_NS = (0.02e9, 0.5e9)  # for a process to die of an error, or for a peer or a launcher to notice
@@ -21,25 +21,25 @@ PEER_GONE = "RuntimeError: Connection closed by peer (train.py:88)"
 
 
 def ending_of(
-    cluster: Cluster, faults: list[Fault], stages: list[Timeline], start: Floats, step: int
-) -> Ending:
+    cluster: Cluster, faults: list[Fault], stages: list[OpTimes], start: Floats, step: int
+) -> AttemptEnd:
     """`faults` end the attempt in this step, which began at `start`. A preemption cuts `stages` short."""
     return _Aftermath(cluster, stages, start, step).follow(faults)
 
 
 class _Aftermath:
-    def __init__(self, cluster: Cluster, stages: list[Timeline], start: Floats, step: int) -> None:
+    def __init__(self, cluster: Cluster, stages: list[OpTimes], start: Floats, step: int) -> None:
         self._cluster, self._stages, self._start = cluster, stages, start
         self._lifecycle, self._ranks = cluster.job.lifecycle, range(cluster.job.world_size)
         self._random = cluster.random("endings", step)
-        self._ending = Ending()
+        self._ending = AttemptEnd()
 
-    def follow(self, faults: list[Fault]) -> Ending:
+    def follow(self, faults: list[Fault]) -> AttemptEnd:
         ending, kinds = self._ending, {fault.kind for fault in faults}
         if "preempt" in kinds:
             self._preempt()
         elif kinds == {"requeue"}:
-            ending.exits = {rank: Exit(self._last_busy(rank), 0) for rank in self._ranks}
+            ending.exits = {rank: ProcessExit(self._last_busy(rank), 0) for rank in self._ranks}
         else:
             for fault in faults:
                 for rank in self._cluster.target_ranks(fault) if fault.kind != "requeue" else ():
@@ -54,7 +54,7 @@ class _Aftermath:
             ending.over += UNWATCHED_NS
         return ending
 
-    def _line(self, rank: int) -> Timeline:
+    def _line(self, rank: int) -> OpTimes:
         return rank_timeline(self._cluster, self._stages, rank)
 
     def _reaction(self) -> float:
@@ -65,12 +65,12 @@ class _Aftermath:
         times = np.concatenate([line.start, line.end])
         return float(times.max(where=np.isfinite(times), initial=self._start[rank]))
 
-    def _killed(self, time: float, signal: int, *, by_launcher: bool = False) -> Exit:
+    def _killed(self, time: float, signal: int, *, by_launcher: bool = False) -> ProcessExit:
         """A process cannot record the signal that it dies of."""
         return (
-            Exit(time, signal=int(signal), by_launcher=by_launcher)
+            ProcessExit(time, signal=int(signal), by_launcher=by_launcher)
             if self._lifecycle.launcher
-            else Exit(time)
+            else ProcessExit(time)
         )
 
     def _preempt(self) -> None:
@@ -86,11 +86,11 @@ class _Aftermath:
         ending, line, now = self._ending, self._line(rank), self._last_busy(rank)
         match fault.kind:
             case "exception":
-                ending.exits[rank] = Exit(now + REACTION_NS[0], 1, error=EXCEPTION)
+                ending.exits[rank] = ProcessExit(now + REACTION_NS[0], 1, error=EXCEPTION)
             case "kill":
                 ending.exits[rank] = self._killed(now, SIGKILL)
             case "exit":
-                ending.exits[rank] = Exit(now + REACTION_NS[0], 0)
+                ending.exits[rank] = ProcessExit(now + REACTION_NS[0], 0)
             case "lone_work":
                 ending.works_alone_from[rank] = now
             case "stall":
@@ -120,11 +120,11 @@ class _Aftermath:
         if timeout_s is not None:
             error = RENDEZVOUS_TIMED_OUT if self._ending.in_startup else TIMED_OUT
             for rank, time in waiters.items():
-                self._end(rank, Exit(time + timeout_s * 1e9 + self._reaction(), 1, error=error))
+                self._end(rank, ProcessExit(time + timeout_s * 1e9 + self._reaction(), 1, error=error))
         if self._lifecycle.connection_errors and exits:
             first_gone = min(each.time for each in exits.values())
             for rank, time in waiters.items():
-                self._end(rank, Exit(max(time, first_gone) + self._reaction(), 1, error=PEER_GONE))
+                self._end(rank, ProcessExit(max(time, first_gone) + self._reaction(), 1, error=PEER_GONE))
 
     def _end_node_mates(self) -> None:
         node, failed_at = self._cluster.node, np.full(self._cluster.node_count, np.inf)
@@ -135,7 +135,7 @@ class _Aftermath:
         for rank in np.flatnonzero(np.isfinite(signalled[node])).tolist():
             self._end(rank, self._killed(float(signalled[node[rank]]), SIGTERM, by_launcher=True))
 
-    def _end(self, rank: int, how: Exit) -> None:
+    def _end(self, rank: int, how: ProcessExit) -> None:
         """The earliest end counts. It spares the work that peers have seen the rank do."""
         exits = self._ending.exits
         how = how._replace(time=max(how.time, self._last_busy(rank)))

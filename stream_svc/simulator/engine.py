@@ -18,7 +18,7 @@ from stream_svc.simulator.endings import ending_of
 from stream_svc.simulator.load import Batch, Dataset
 from stream_svc.simulator.program import Agenda, Channel, Op, Program
 from stream_svc.simulator.spec import Job
-from stream_svc.simulator.steps import FIRST_ATTEMPT, Attempt, Step, Timeline
+from stream_svc.simulator.steps import FIRST_ATTEMPT, OpTimes, PlayedAttempt, Step
 
 
 class _Meetings:
@@ -30,7 +30,7 @@ class _Meetings:
 
 
 class _StageRun:
-    def __init__(self, stage: int, costs: Costs, line: Timeline, drawer: StageCosts, job: Job) -> None:
+    def __init__(self, stage: int, costs: Costs, line: OpTimes, drawer: StageCosts, job: Job) -> None:
         self._stage, self._costs, self._line, self._stages = stage, costs, line, job.pp
         self._hidden_wait_row = line.program.first_update if job.hidden_wait and stage == 0 else None
         self._routes = drawer.routes
@@ -126,12 +126,12 @@ class _Player:
             elif job.lifecycle.restart_s is None:
                 return
             else:
-                attempt = Attempt(
+                attempt = PlayedAttempt(
                     attempt.number + 1, step.ending.over + job.lifecycle.restart_s * 1e9, number + 1
                 )
                 now = self._begin(attempt)
 
-    def _begin(self, attempt: Attempt) -> Floats:
+    def _begin(self, attempt: PlayedAttempt) -> Floats:
         job = self._cluster.job
         self._counts, self._stated = [Counter() for _ in self._drawers], self._saved
         return np.full(job.world_size, attempt.began + job.lifecycle.startup_s * 1e9)
@@ -141,7 +141,7 @@ class _Player:
         values[self._cluster.stage_ranks] = by_stage
         return values
 
-    def _step(self, number: int, attempt: Attempt, start: Floats) -> Step:
+    def _step(self, number: int, attempt: PlayedAttempt, start: Floats) -> Step:
         cluster, job = self._cluster, self._cluster.job
         agenda = _agenda(job, number)
         programs = self._programs(agenda)
@@ -182,10 +182,10 @@ class _Player:
             replay=partial(self._replay, draw),
         )
 
-    def _replay(self, draw: _Draw, without: Collection[object]) -> list[Timeline]:
+    def _replay(self, draw: _Draw, without: Collection[object]) -> list[OpTimes]:
         return self._run(draw, without)[0]
 
-    def _run(self, draw: _Draw, without: Collection[object]) -> tuple[list[Timeline], list[Costs]]:
+    def _run(self, draw: _Draw, without: Collection[object]) -> tuple[list[OpTimes], list[Costs]]:
         job = self._cluster.job
         strikes = [
             (job.faults[index], factor) for index, factor in draw.factors.items() if index not in without
@@ -195,7 +195,7 @@ class _Player:
             demand = self._dataset.demand(draw.batch, stage, program, without)
             costs = drawer.price(program, draw.luck[stage], demand, strikes, pauses="pauses" not in without)
             gap, (ready, start, met, end) = costs.gap.copy(), np.empty((4, *costs.gap.shape))
-            line = Timeline(
+            line = OpTimes(
                 program, draw.seq[stage], gap, ready, start, met, end, demand.sent, demand.received
             )
             now = draw.start[self._cluster.stage_ranks[stage]]

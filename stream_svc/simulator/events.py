@@ -15,7 +15,7 @@ from stream_svc.simulator.cluster import Cluster, Floats
 from stream_svc.simulator.program import COMPUTE_STREAM, Op, Program
 from stream_svc.simulator.recorder import Losses
 from stream_svc.simulator.spec import require_range
-from stream_svc.simulator.steps import FIRST_ATTEMPT, Ending, Exit, Step, Timeline
+from stream_svc.simulator.steps import FIRST_ATTEMPT, AttemptEnd, OpTimes, ProcessExit, Step
 
 Line = tuple[float, str]  # when it is due, and its text
 
@@ -140,7 +140,7 @@ class EventWriter:
             fields["peer"] = cluster.neighbour(rank, op.peer)
         return self._line("collective", **fields)[:-2]
 
-    def _sized_heads(self, line: Timeline) -> list[str]:
+    def _sized_heads(self, line: OpTimes) -> list[str]:
         program = line.program
         if program not in self._heads:
             texts = {op: self._head(op, sized=line.sent is None) for op in set(program.ops)}
@@ -158,16 +158,16 @@ class EventWriter:
                 heads[row] += f',"received_bytes":{received[row]}'
         return heads
 
-    def _last_word(self, ending: Ending | None) -> Exit:
-        return ending.exits.get(self._rank, Exit(math.inf)) if ending else Exit(math.inf)
+    def _last_word(self, ending: AttemptEnd | None) -> ProcessExit:
+        return ending.exits.get(self._rank, ProcessExit(math.inf)) if ending else ProcessExit(math.inf)
 
-    def _noticed(self, start: Floats, last: Exit) -> Floats:
+    def _noticed(self, start: Floats, last: ProcessExit) -> Floats:
         """When calls are reported in flight. A dying process reports its own, or its launcher does."""
         noticed = start + self._options.in_flight_after_s * 1e9
         late = np.where(np.isfinite(start), last.time if last.error or last.signal else math.inf, math.inf)
         return np.where(noticed <= last.time, noticed, late)
 
-    def _operations(self, line: Timeline, first: int, last: Exit) -> list[Line]:
+    def _operations(self, line: OpTimes, first: int, last: ProcessExit) -> list[Line]:
         program, cluster = line.program, self._cluster
         heads, seq, due = self._sized_heads(line), line.seq.tolist(), line.end.tolist()
         origin = cluster.clock_origin_ns(self._rank)
@@ -192,7 +192,7 @@ class EventWriter:
         ]
         return lines
 
-    def _step_and_phases(self, step: Step, line: Timeline, *, whole: bool) -> list[Line]:
+    def _step_and_phases(self, step: Step, line: OpTimes, *, whole: bool) -> list[Line]:
         rank, options, lines = self._rank, self._options, []
         end = float(line.end[line.program.step_length - 1])
         if options.step_lines and whole and end < math.inf:
@@ -210,7 +210,7 @@ class EventWriter:
             lines += self._phase(name, float(line.end[rows[0] - 1]), float(line.end[rows[-1]]))
         return lines
 
-    def _ending(self, ending: Ending, line: Timeline, step_start: float) -> list[Line]:
+    def _ending(self, ending: AttemptEnd, line: OpTimes, step_start: float) -> list[Line]:
         rank, last, lines = self._rank, self._last_word(ending), []
         until = min(last.time, ending.over)
         if stray := ending.strays.get(rank):
@@ -238,7 +238,7 @@ class EventWriter:
         return lines
 
 
-def _sizes(line: Timeline, scale: Floats) -> list[int]:
+def _sizes(line: OpTimes, scale: Floats) -> list[int]:
     nominal = line.program.bytes
     scaled = np.maximum(nominal * scale // SIZE_UNIT, 1).astype(np.int64) * SIZE_UNIT
     sizes: list[int] = np.where(scale == 1, nominal, scaled).tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.load import unevenness
 from stream_svc.simulator.spec import Fault
-from stream_svc.simulator.steps import Step, Timeline
+from stream_svc.simulator.steps import OpTimes, Step
 
 MAX_EPISODES = 1000  # kept of each fault, the latest; a job may play without end
 FINDING_KINDS = {
@@ -34,7 +34,7 @@ class Cost:
 
 
 @dataclass
-class Episode:
+class FaultEpisode:
     """An unbroken run of steps in which a fault struck. Seconds count from the job's start."""
 
     onset: int
@@ -46,21 +46,23 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class Goodput:
+class TrueGoodput:
     seconds: float  # the whole job's, from its start to its last record
     ratio: float
     lost_seconds: dict[str, float]  # by kind of finding, `startup`, `checkpoint` and `restart`
     repeated_seconds: float  # of steps that a restart threw away; they count as training
 
 
-class Ledger:
+class TimeLedger:
     def __init__(self, cluster: Cluster) -> None:
         self._job = cluster.job
         self._uneven: list[Burden] = [*unevenness(self._job)]
         self._lost: defaultdict[Burden, float] = defaultdict(float)  # these tables hold seconds
         self._spanned: defaultdict[Burden, float] = defaultdict(float)
         self._lost_by_kind: defaultdict[str, float] = defaultdict(float)
-        self._episodes: defaultdict[int, deque[Episode]] = defaultdict(lambda: deque(maxlen=MAX_EPISODES))
+        self._episodes: defaultdict[int, deque[FaultEpisode]] = defaultdict(
+            lambda: deque(maxlen=MAX_EPISODES)
+        )
         self._now = self._unsaved = self._repeated = self._in_steps = 0.0
         self._whole_steps = 0
 
@@ -71,12 +73,12 @@ class Ledger:
     def cost(self, burden: Burden) -> Cost:
         return Cost(self._lost[burden], self._lost[burden] / (self._spanned[burden] or math.inf))
 
-    def episodes(self, index: int) -> list[Episode]:
+    def episodes(self, index: int) -> list[FaultEpisode]:
         return list(self._episodes[index])
 
-    def goodput(self) -> Goodput:
+    def goodput(self) -> TrueGoodput:
         lost = {kind: seconds for kind, seconds in self._lost_by_kind.items() if seconds}
-        return Goodput(self._now, 1 - sum(lost.values()) / (self._now or math.inf), lost, self._repeated)
+        return TrueGoodput(self._now, 1 - sum(lost.values()) / (self._now or math.inf), lost, self._repeated)
 
     def book(self, step: Step) -> None:
         start = float(step.start[0]) / 1e9
@@ -131,7 +133,7 @@ class Ledger:
     def _extend(self, index: int, step: Step, start: float, end: float, lost: float) -> None:
         episodes = self._episodes[index]
         if not episodes or episodes[-1].end != step.number:
-            episodes.append(Episode(step.number, step.number, start, end))
+            episodes.append(FaultEpisode(step.number, step.number, start, end))
         episode = episodes[-1]
         episode.end, episode.end_seconds = step.number + 1, end
         episode.lost_seconds += lost
@@ -139,11 +141,11 @@ class Ledger:
             episode.factor += (step.factors[index] - episode.factor) / (episode.end - episode.onset)
 
 
-def _step_end(stages: list[Timeline]) -> float:
+def _step_end(stages: list[OpTimes]) -> float:
     """In seconds, on rank 0. The step ends with a call of all ranks, so they agree."""
     return float(stages[0].end[stages[0].program.step_length - 1, 0]) / 1e9
 
 
-def _end(stages: list[Timeline]) -> float:
+def _end(stages: list[OpTimes]) -> float:
     """Likewise, with the phases after the step."""
     return float(stages[0].end[-1, 0]) / 1e9

@@ -9,7 +9,7 @@ from stream_svc.simulator.program import Channel, Op, Program
 
 
 @dataclass(frozen=True)
-class Timeline:
+class OpTimes:
     """One step of a stage, by [operation, column], or of one rank, by [operation]."""
 
     program: Program
@@ -22,28 +22,28 @@ class Timeline:
     sent: Floats | None = None  # relative to the operation's `bytes`; None where sizes never vary
     received: Floats | None = None
 
-    def column(self, column: int) -> "Timeline":
+    def column(self, column: int) -> "OpTimes":
         gap, ready, start, met, end = (
             each[:, column] for each in (self.gap, self.ready, self.start, self.met, self.end)
         )
         sent, received = (None if each is None else each[:, column] for each in (self.sent, self.received))
-        return Timeline(self.program, self.seq, gap, ready, start, met, end, sent, received)
+        return OpTimes(self.program, self.seq, gap, ready, start, met, end, sent, received)
 
 
-def rank_timeline(cluster: Cluster, stages: list[Timeline], rank: int) -> Timeline:
+def rank_timeline(cluster: Cluster, stages: list[OpTimes], rank: int) -> OpTimes:
     return stages[int(cluster.stage[rank])].column(cluster.column[rank])
 
 
-class Attempt(NamedTuple):
+class PlayedAttempt(NamedTuple):
     number: int
     began: float  # when its processes started
     first_step: int
 
 
-FIRST_ATTEMPT = Attempt(0, 0.0, 0)
+FIRST_ATTEMPT = PlayedAttempt(0, 0.0, 0)
 
 
-class Exit(NamedTuple):
+class ProcessExit(NamedTuple):
     time: float
     code: int | None = None  # with no code and no signal, nothing records the exit
     signal: int | None = None
@@ -60,13 +60,13 @@ class StrayCall(NamedTuple):
 
 
 @dataclass
-class Ending:
+class AttemptEnd:
     """How an attempt ends, other than with the job's last step. The tables are by rank."""
 
     over: float = 0.0  # when the last thing happens
     in_startup: bool = False
     absent: set[int] = field(default_factory=set)  # never joined the start-up
-    exits: dict[int, Exit] = field(default_factory=dict)
+    exits: dict[int, ProcessExit] = field(default_factory=dict)
     strays: dict[int, StrayCall] = field(default_factory=dict)
     works_alone_from: dict[int, float] = field(default_factory=dict)
 
@@ -75,11 +75,11 @@ class Ending:
 class Step:
     number: int  # counted on through restarts
     stated_number: int  # as the training loop counts: a restart goes back to the last checkpoint
-    attempt: Attempt
+    attempt: PlayedAttempt
     cluster: Cluster
-    stages: list[Timeline]
+    stages: list[OpTimes]
     stalled: bool  # it never ends, and is its attempt's last
-    ending: Ending | None
+    ending: AttemptEnd | None
     factors: dict[int, float]  # of the faults that struck, by their index
     # The rest are by rank. Own time is the kernels and host gaps, without the phases after the step.
     start: Floats
@@ -88,9 +88,9 @@ class Step:
     pause_ns: Floats
     tokens: Floats
     # Plays it again with the same noise, less some faults (by index) and kinds of unevenness.
-    replay: Callable[[Collection[object]], list[Timeline]]
+    replay: Callable[[Collection[object]], list[OpTimes]]
 
-    def timeline(self, rank: int) -> Timeline:
+    def timeline(self, rank: int) -> OpTimes:
         return rank_timeline(self.cluster, self.stages, rank)
 
     def arrivals(self, rank: int, channel: Channel) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_svc.simulator.cluster import Cluster
-from stream_svc.simulator.ledger import Cost, Episode, Goodput, Ledger, finding_kind
+from stream_svc.simulator.ledger import Cost, FaultEpisode, TimeLedger, TrueGoodput, finding_kind
 from stream_svc.simulator.load import unevenness
 from stream_svc.simulator.network import Route
 from stream_svc.simulator.program import Program
@@ -25,7 +25,7 @@ CAUSES = {
 
 
 @dataclass(frozen=True)
-class Culprit:
+class TrueCulprit:
     rank: int
     node: str
     device: int
@@ -44,7 +44,7 @@ class Harm:
     cause: str | None
     ranks: list[int]  # to blame
     cost: Cost | None  # None for a fault that ends the attempt
-    episodes: list[Episode]
+    episodes: list[FaultEpisode]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Truth:
     world_size: int
     steps_played: int
     step_seconds: float | None  # the mean
-    slow_ranks: list[Culprit]
+    slow_ranks: list[TrueCulprit]
     stalled_ranks: list[int]
     slow_stages: list[int]
     slow_groups: list[str]
@@ -61,7 +61,7 @@ class Truth:
     crashed_ranks: list[int]
     faults: list[Harm]  # in the order of the job's; those that never struck are left out
     load_costs: dict[str, Cost]  # by the `detail` of the uneven load
-    goodput: Goodput
+    goodput: TrueGoodput
     schema: int = 1
 
 
@@ -70,7 +70,7 @@ class TruthKeeper:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._ledger = Ledger(cluster)
+        self._ledger = TimeLedger(cluster)
         self._own_ns = np.zeros((len(cluster.job.faults), cluster.job.world_size))  # in each fault's steps
         self._struck: set[int] = set()
         self._steps = 0
@@ -117,7 +117,7 @@ class TruthKeeper:
         cost = None if fault.ends_attempt else self._ledger.cost(index)
         return Harm(kind, CAUSES.get(fault.kind), ranks, cost, self._ledger.episodes(index))
 
-    def _culprits(self, index: int, slow: list[int]) -> list[Culprit]:
+    def _culprits(self, index: int, slow: list[int]) -> list[TrueCulprit]:
         cluster, faults, own_ns = self._cluster, self._cluster.job.faults, self._own_ns[index]
         healthy = ~np.any([cluster.targets(faults[other]) for other in slow], axis=0)
         fault, culprits = faults[index], []
@@ -125,7 +125,9 @@ class TruthKeeper:
             peers = own_ns[healthy & (cluster.stage == cluster.stage[rank])]
             excess = float(own_ns[rank] / np.median(peers) - 1) if len(peers) else None
             node, device = cluster.node_name(rank), int(cluster.device[rank])
-            culprits.append(Culprit(rank, node, device, CAUSES[fault.kind], fault.onset, fault.end, excess))
+            culprits.append(
+                TrueCulprit(rank, node, device, CAUSES[fault.kind], fault.onset, fault.end, excess)
+            )
         return culprits
 
 

@@ -12,7 +12,7 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.transfers import plan
 from stream_svc.simulator.output import write_job
-from stream_svc.simulator.spec import Job
+from stream_svc.simulator.spec import Fault, Job, Lifecycle, Load
 
 JOB = Job(tp=2, dp=3, pp=2, cards=(4,), steps=2, layers=1, overlap=True, checkpoint_every=2)
 RANK = 5
@@ -75,3 +75,24 @@ def test_every_collective_has_its_rank_group_size_algorithm_and_time(written):
             assert (int(row["count"]), row["alg_type"]) == (call.count, call.algorithm)
             assert abs(int(row["start_ns"]) - start) < 1100 and abs(int(row["end_ns"]) - end) < 1100
     assert found[-1]["rank"] == str(RANK)
+
+
+def test_counts_follow_a_padded_batch_and_a_later_attempt_keeps_the_node_s_time(tmp_path):
+    restarting = {"faults": (Fault("requeue"),), "lifecycle": Lifecycle(restart_s=500)}
+    job, steps = Job(tp=2, dp=2, steps=2, layers=1, load=Load(batches="padded"), **restarting), []
+    write_job(job, tmp_path, CaptureFormat(), on_step=steps.append)
+    later = max(tmp_path.glob("node0/*/device_0")).parent
+    cluster, line = steps[1].cluster, steps[1].timeline(0)
+    calls = line.program.rows["tp", "", 0]
+    found = [row for row in rows("collectives", later) if row["group_name"] == cluster.groups["tp"].name(0)]
+    sizes = line.sent[calls] * job.activation_bytes
+    assert [2 * int(row["count"]) for row in found] == pytest.approx(sizes, abs=2)
+    started_s = (int(found[0]["start_ns"]) - cluster.clock_origin_ns(0)) / 1e9
+    assert started_s == pytest.approx(line.start[calls[0]] / 1e9, abs=1e-4)
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_an_ai_cpu_s_first_task_can_wait_through_the_kernels_before_its_call(tmp_path, early):
+    write_job(Job(dp=2, steps=1, layers=1), tmp_path, CaptureFormat(dispatch="aicpu", early_wait=early))
+    tasks = rows("tasks", next(tmp_path.glob("node0/*/device_0")).parent)
+    assert (max(int(row["end_ns"]) - int(row["start_ns"]) for row in tasks) > 150e6) == early

@@ -150,7 +150,8 @@ def decoy_job(seed, *, steps=2000):
     if seed % 2:
         loads = draw.sample(LOADS, draw.randint(1, 3))
     job = _base(draw, seed, steps, 8, loads)
-    job = replace(job, name="decoys", layers=1, microbatches=min(job.microbatches, 2))
+    # Few operations and short steps keep the lines and the windows of a long job affordable.
+    job = replace(job, name="decoys", layers=1, microbatches=1, compute_ms=draw.choice((100, 200)))
     for load in loads:
         job = with_load(draw, job, load)
     for decoy in DECOYS:

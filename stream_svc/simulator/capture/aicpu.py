@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.simulator.capture.device import Ids, id_words
 from stream_svc.simulator.capture.format import CaptureFormat
-from stream_svc.simulator.capture.records import ADDITIONAL_BYTES, AICPU, Call, HostRecords
+from stream_svc.simulator.capture.records import ADDITIONAL_BYTES, AICPU, DescribedCall, HostRecords
 from stream_svc.simulator.capture.script import Script
 from stream_svc.simulator.capture.transfers import Transfer
 
@@ -50,7 +50,7 @@ class AicpuRecords:
         pairs = self._stream[kernel], self._task[kernel], self._stream[task], self._task[task]
         return self._record(BOUND, stamp, struct.pack("<5H", *pairs, last))
 
-    def _entry(self, stamp: int, task: int, call: Call, transfer: Transfer) -> bytes:
+    def _entry(self, stamp: int, task: int, call: DescribedCall, transfer: Transfer) -> bytes:
         link = transfer.link
         codes = 0, call.data_type, link.kind & 0xFF, link.transport, link.rdma_type & 0xFF, 0, 1
         return (

@@ -10,7 +10,7 @@ import numpy as np
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.slices import mark_done
-from stream_svc.simulator.steps import Attempt
+from stream_svc.simulator.steps import PlayedAttempt
 
 HOST_TICK_NS, DEVICE_TICK_NS = 10, 20
 FIRST_PID = 5_000_000  # above Linux's largest, so that a reader never finds a real process under it
@@ -19,9 +19,9 @@ HOST_AS_DEVICE = 64  # the device id under which the profiler files host data
 FRAMEWORK_ROLES = {"world": "default_group", "ep": "exp"}
 
 
-class Folder:
+class WrittenFolder:
     def __init__(
-        self, out: Path, algorithms: Algorithms, rank: int, form: CaptureFormat, attempt: Attempt
+        self, out: Path, algorithms: Algorithms, rank: int, form: CaptureFormat, attempt: PlayedAttempt
     ) -> None:
         cluster = self._cluster = algorithms.cluster
         self._rank, self._form, self._hccl_algo = rank, form, algorithms.setting(rank)

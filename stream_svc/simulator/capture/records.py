@@ -52,7 +52,7 @@ TYPE_NAMES = {
 
 
 @dataclass(frozen=True)
-class Call:
+class DescribedCall:
     """A collective as one rank describes it."""
 
     op_type: str
@@ -109,19 +109,19 @@ class HostRecords:
         payload = struct.pack(f"<QI{len(ids)}I", self.hash(name), len(ids), *ids)
         return self.framed(ADDITIONAL_BYTES, level, 4, stamp, payload)
 
-    def op_payload(self, call: Call) -> bytes:
+    def op_payload(self, call: DescribedCall) -> bytes:
         algorithm, group = self.hash(call.algorithm), self.hash(call.group)
         return struct.pack("<BBQQQ", 0, call.data_type, algorithm, call.count, group)
 
-    def op_info(self, stamp: int, call: Call) -> bytes:
+    def op_info(self, stamp: int, call: DescribedCall) -> bytes:
         return self.framed(COMPACT_BYTES, NODE, 10, stamp, self.op_payload(call))
 
-    def task_identity(self, name: str, call: Call, link: Link) -> bytes:
+    def task_identity(self, name: str, call: DescribedCall, link: Link) -> bytes:
         """How the host's and the AI CPU's descriptions of a communication task both begin."""
         hashes = self.hash(name), self.hash(call.op_type + call.group), self.hash(call.group)
         return struct.pack("<3Q3I", *hashes, call.place, link.remote, call.size)
 
-    def hccl_info(self, stamp: int, name: str, call: Call, link: Link, context: int) -> bytes:
+    def hccl_info(self, stamp: int, name: str, call: DescribedCall, link: Link, context: int) -> bytes:
         reduces = name == "Reduce_Inline"
         payload = (
             self.task_identity(name, call, link)
@@ -133,7 +133,7 @@ class HostRecords:
         return self.framed(ADDITIONAL_BYTES, HCCL, 0, stamp, payload)
 
     def communicator(
-        self, stamp: int, call: Call, rank: int, kernel_stream: int, streams: list[int]
+        self, stamp: int, call: DescribedCall, rank: int, kernel_stream: int, streams: list[int]
     ) -> bytes:
         head = struct.pack("<Q4I", self.hash(call.group), call.size, call.place, rank, kernel_stream)
         payload = head + struct.pack(f"<{1 + len(streams)}I", len(streams), *streams)

@@ -18,7 +18,7 @@ def as_words(records: Sequence[bytes]) -> Words:
     return np.frombuffer(b"".join(records), "<u8").reshape(len(records), -1).copy()
 
 
-class Table:
+class RepeatedRows:
     """The rows of each distinct operation, kept once and repeated in program order."""
 
     def __init__(self, rows: NDArray[Any], counts: Sequence[int], order: Ints) -> None:
@@ -34,8 +34,10 @@ class Table:
         return rows
 
 
-def record_table(records: Sequence[Sequence[bytes]], order: Ints) -> Table:
-    return Table(as_words([record for some in records for record in some]), list(map(len, records)), order)
+def record_table(records: Sequence[Sequence[bytes]], order: Ints) -> RepeatedRows:
+    return RepeatedRows(
+        as_words([record for some in records for record in some]), list(map(len, records)), order
+    )
 
 
 class Script:
@@ -66,7 +68,7 @@ class Tasks:
             for launch in launches
             for task in launch.tasks
         ]
-        table = Table(np.array(rows), [len(launch.tasks) for launch in launches], order)
+        table = RepeatedRows(np.array(rows), [len(launch.tasks) for launch in launches], order)
         self.op = table.op
         columns: list[Ints] = list(np.ascontiguousarray(table.rows().T))
         self.stream, self.sqe, self.context, self.subtask, from_aicpu = columns[:5]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_svc.simulator.algorithms import Algorithms
-from stream_svc.simulator.capture.records import Call, Link
+from stream_svc.simulator.capture.records import DescribedCall, Link
 from stream_svc.simulator.network import bus_bytes
 from stream_svc.simulator.program import Op
 
@@ -38,7 +38,7 @@ class Transfer(NamedTuple):
 
 
 class Plan(NamedTuple):
-    call: Call
+    call: DescribedCall
     transfers: list[Transfer]
     mesh_peers: list[int]  # global ranks, in the order of their anchors
 
@@ -55,7 +55,9 @@ def plan(algorithms: Algorithms, rank: int, op: Op) -> Plan:
     shares = 1 if op.peer or op.name == "all_reduce" else len(members)
     algorithm = algorithms.reported(rank, op)
     count = op.bytes // width // shares
-    call = Call(OP_TYPES[op.name], groups.name(rank), place, len(members), count, data_type, algorithm)
+    call = DescribedCall(
+        OP_TYPES[op.name], groups.name(rank), place, len(members), count, data_type, algorithm
+    )
 
     same_node = cluster.node[members] == cluster.node[rank]
     mesh: list[int] = []

@@ -9,7 +9,7 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture import device, records
 from stream_svc.simulator.capture.aicpu import AicpuRecords
 from stream_svc.simulator.capture.device import IdCounters, Ids
-from stream_svc.simulator.capture.folder import DEVICE_TICK_NS, HOST_TICK_NS, Folder
+from stream_svc.simulator.capture.folder import DEVICE_TICK_NS, HOST_TICK_NS, WrittenFolder
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.launches import Launcher
 from stream_svc.simulator.capture.records import HostRecords
@@ -19,7 +19,7 @@ from stream_svc.simulator.capture.transfers import ARRIVAL, IDLE, MODULE_CARDS
 from stream_svc.simulator.cluster import Floats, Ints
 from stream_svc.simulator.program import COMPUTE_STREAM, Program
 from stream_svc.simulator.recorder import Losses
-from stream_svc.simulator.steps import FIRST_ATTEMPT, Attempt, Step, Timeline
+from stream_svc.simulator.steps import FIRST_ATTEMPT, OpTimes, PlayedAttempt, Step
 
 QUEUE_DEPTH = 8  # operations that the host runs ahead of the device
 STARVED_AFTER_NS = 15e3  # a longer gap means that the device was waiting for this very launch
@@ -38,10 +38,10 @@ class CaptureWriter:
         algorithms: Algorithms,
         rank: int,
         form: CaptureFormat,
-        attempt: Attempt = FIRST_ATTEMPT,
+        attempt: PlayedAttempt = FIRST_ATTEMPT,
     ) -> None:
         self._cluster, self._rank, self._form = algorithms.cluster, rank, form
-        self._folder = Folder(out, algorithms, rank, form, attempt)
+        self._folder = WrittenFolder(out, algorithms, rank, form, attempt)
         self._host = HostRecords(self._folder.pid, self._folder.device)
         self._launcher = Launcher(algorithms, rank, self._host, form)
         self._counters, self._losses = IdCounters(form), Losses(self._cluster, rank)
@@ -110,7 +110,7 @@ class CaptureWriter:
     def _ticks(self, times: Floats) -> Ints:
         return self._folder.device_tick + self._cluster.drifted(self._rank, times) // DEVICE_TICK_NS
 
-    def _task_times(self, step: Step, line: Timeline, script: Script) -> Floats:
+    def _task_times(self, step: Step, line: OpTimes, script: Script) -> Floats:
         """By [task, start or end]."""
         anchors = np.zeros((ARRIVAL + MODULE_CARDS, len(line.start)))
         anchors[:ARRIVAL] = line.start, line.met, line.end, line.start
@@ -152,7 +152,7 @@ class CaptureWriter:
         self._queue_kept(self._device_stream("stars_soc"), due, rows)
 
     def _queue_ts_track(
-        self, step: Step, line: Timeline, script: Script, ids: Ids, starts: Floats, *, whole: bool
+        self, step: Step, line: OpTimes, script: Script, ids: Ids, starts: Floats, *, whole: bool
     ) -> None:
         flips = ids.flips
         due = starts[flips].tolist()
@@ -167,7 +167,7 @@ class CaptureWriter:
                 rows.append(device.step_mark(self._form, tick, step.stated_number, mark, COMPUTE_STREAM))
         self._queue_few("ts_track", due, rows)
 
-    def _queue_aicpu(self, line: Timeline, script: Script, ids: Ids, first: int) -> None:
+    def _queue_aicpu(self, line: OpTimes, script: Script, ids: Ids, first: int) -> None:
         new = list(self._launcher.communicators.values())[self._communicators_written :]
         if new:
             self._communicators_written += len(new)
@@ -188,7 +188,7 @@ class CaptureWriter:
             self._queue_kept(self._device_stream(name), np.array(due)[order], as_words(rows)[order])
 
 
-def _launch_ends(line: Timeline, script: Script) -> Floats:
+def _launch_ends(line: OpTimes, script: Script) -> Floats:
     """When the host finished launching each operation: in order, one at a time, and before it is needed."""
     ahead = line.ready[np.maximum(np.arange(len(line.ready)) - QUEUE_DEPTH, 0)]
     latest = np.maximum.accumulate(np.where(line.gap > STARVED_AFTER_NS, line.ready, ahead)) - SUBMISSION_NS
