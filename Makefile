@@ -40,6 +40,7 @@ fuzz: .venv/.installed-fuzz
 generate: .venv/.installed-dev
 	$(BIN)/python -m deploy.generate
 	$(BIN)/python -m tests.compat.surface
+	$(BIN)/python -m tests.compat.shapes
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stream-svc needs Python 3.11 or later: make PYTHON=python3.11")'
