@@ -1,6 +1,6 @@
 """Saved state: each part declares a `Shape`, which is stored as MessagePack.
 
-msgspec turns shapes into plain values and back, and msgpack turns those into bytes and back.
+A shape is packed by msgspec, in one pass. It is unpacked by msgpack, as plain values that can be upgraded.
 
 A later release must load what an earlier one saved. Adding a field with a default, or a column, is safe.
 Any other change needs a step in `state/upgrades`.
@@ -76,10 +76,13 @@ def _as_arrays(kind: Any, value: Any) -> Any:
     raise TypeError(f"expected arrays, got {type(value).__name__}")
 
 
-def pack_state(state: Shape | State) -> bytes:
-    plain = msgspec.to_builtins(state, builtin_types=(bytes, bytearray, np.ndarray), enc_hook=_as_number)
-    packed: bytes = msgpack.packb(plain, default=_pack_array)
-    return packed
+def pack_state(state: object) -> bytes:
+    return msgspec.msgpack.encode(state, enc_hook=_pack_value)
+
+
+def pack_plain(state: State) -> bytes:
+    """The reverse of `unpack_state`."""
+    return bytes(msgpack.packb(state, default=lambda array: msgpack.ExtType(_NPY_EXTENSION, _as_npy(array))))
 
 
 def unpack_state(data: bytes) -> State:
@@ -90,16 +93,18 @@ def unpack_state(data: bytes) -> State:
         raise InputError(f"damaged state: {error!r}") from error
 
 
-def _as_number(value: Any) -> Any:
-    if not isinstance(value, np.generic):
-        raise TypeError(f"cannot save a {type(value).__name__}")
-    return value.item()
+def _pack_value(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return msgspec.msgpack.Ext(_NPY_EXTENSION, _as_npy(value))
 
 
-def _pack_array(array: Any) -> Any:
+def _as_npy(array: object) -> bytes:
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"cannot save a {type(array).__name__}")
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
-    return msgpack.ExtType(_NPY_EXTENSION, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def _unpack_array(_code: int, data: bytes) -> Any:

@@ -28,6 +28,11 @@ def test_nothing_is_saved_untyped():
     assert {".rows untyped", ".rest{} untyped"} <= shapes.lines_of([loose])
 
 
+def test_the_keys_of_saved_dicts_can_be_unpacked():
+    lines = (line for part in shapes.current().values() for line in part["saves"])
+    assert [line for line in lines if "{key} list" in line or "{key} struct" in line] == []
+
+
 def within(hint):
     """The classes that a type is made of, with their bases."""
     if isinstance(hint, type) and issubclass(hint, msgspec.Struct):

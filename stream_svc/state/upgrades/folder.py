@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
-from stream_svc.model.state import State, pack_state, unpack_state
+from stream_svc.model.state import State, pack_plain, unpack_state
 
 
 def from_version_1(values: Mapping[str, bytes]) -> dict[str, bytes | None]:
@@ -31,4 +31,4 @@ def _split(key: str, state: State) -> dict[str, bytes]:
         return {key: b"finished"}
     else:
         parts = {key: state["reader"]}
-    return {key: pack_state({"version": 1, "state": part}) for key, part in parts.items()}
+    return {key: pack_plain({"version": 1, "state": part}) for key, part in parts.items()}
