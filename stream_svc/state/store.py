@@ -20,13 +20,14 @@ log = logging.getLogger(__name__)
 # Raise it in each release that saves anything differently, so that earlier ones refuse the folder.
 FORMAT_VERSION = 2
 DATABASE = "state.db"
+OUTBOX = "outbox/"  # begins the keys of unsent messages
 # Damaged states that are kept for inspection.
 MAX_SET_ASIDE = 3
 
 Changes = dict[str, bytes | None]  # None deletes
 
 _SCHEMA = "CREATE TABLE state (key TEXT PRIMARY KEY, crc INTEGER NOT NULL, value BLOB NOT NULL)"
-_SELECT = "SELECT key, crc, value FROM state WHERE key"
+_SELECT = "SELECT key, crc, value FROM state WHERE"
 _OWNER = "owner"
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -45,8 +46,10 @@ class Store:
             if folder is not None:
                 self._resources.callback(os.close, _lock(folder))
             if damage := self._open():
+                unsent = self._rescue_outbox()
                 self._set_aside(damage)
                 self._open()
+                self.commit(unsent)
             self._resources = self._resources.pop_all()
 
     @property
@@ -56,7 +59,7 @@ class Store:
 
     def read(self, prefix: str) -> dict[str, bytes]:
         """The values whose keys begin so, by the rest of their keys. A damaged one begins with `LOST`."""
-        rows = map(self._checked, self._query(f"{_SELECT} GLOB ?", prefix + "*"))
+        rows = map(self._checked, self._query(f"{_SELECT} key GLOB ?", prefix + "*"))
         return {key.removeprefix(prefix): value for key, value in rows}
 
     def sizes(self, prefix: str) -> dict[str, int]:
@@ -66,7 +69,7 @@ class Store:
         )
 
     def get(self, key: str) -> bytes | None:
-        rows = self._query(f"{_SELECT} = ?", key)
+        rows = self._query(f"{_SELECT} key = ?", key)
         return self._checked(rows[0])[1] if rows else None
 
     def commit(self, changes: Changes) -> bool:
@@ -137,7 +140,7 @@ class Store:
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")
         if (problem := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            return str(problem)
+            return " ".join(problem.split())
         if db.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
             db.execute("REINDEX")  # a damaged key, which would hide others from the index
         # An upgrade and its version are stored together, or not at all.
@@ -155,6 +158,17 @@ class Store:
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._write(changes if owner == self._owner else changes | {_OWNER: self._owner})
         return None
+
+    def _rescue_outbox(self) -> Changes:
+        """Unsent messages cannot be made again. The index or the table may still lead to them."""
+        rescued: Changes = {}
+        unreadable = contextlib.suppress(sqlite3.Error, UnicodeDecodeError, MemoryError)
+        for way in ("", "NOT INDEXED"):
+            with unreadable:
+                for row in self._db.execute(f"SELECT rowid FROM state {way} WHERE key GLOB '{OUTBOX}*'"):
+                    with unreadable:
+                        rescued.update(map(self._checked, self._query(f"{_SELECT} rowid = ?", *row)))
+        return {key: value for key, value in rescued.items() if value and not value.startswith(LOST)}
 
     def _set_aside(self, damage: str) -> None:
         assert self.folder is not None

@@ -11,15 +11,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from stream_svc.state.parts import LOST
-from stream_svc.state.store import Changes, Store
+from stream_svc.state.store import OUTBOX, Changes, Store
 
 log = logging.getLogger(__name__)
 
-PREFIX = "outbox/"
 # What a stored message costs beyond its payload; it also bounds their number.
 OVERHEAD_BYTES = 512
 
-_KEY = re.compile(PREFIX + "(?P<number>[0-9a-f]{16})/(?P<job>.*)", re.DOTALL)
+_KEY = re.compile(OUTBOX + "(?P<number>[0-9a-f]{16})/(?P<job>.*)", re.DOTALL)
 _WHY = {
     "outbox_full": "the outbox is full",
     "no_aggregator": "no aggregator is subscribed",
@@ -39,7 +38,7 @@ class OutboxEntry:
 
     @property
     def key(self) -> str:
-        return f"{PREFIX}{self.number:016x}/{self.job}"
+        return f"{OUTBOX}{self.number:016x}/{self.job}"
 
 
 class Outbox:
@@ -54,7 +53,7 @@ class Outbox:
         self._removed: list[str] = []  # keys, to be deleted with the next commit
         self._said: set[str] = set()
         self._mutex = threading.RLock()
-        for key, size in store.sizes(PREFIX).items():
+        for key, size in store.sizes(OUTBOX).items():
             if match := _KEY.fullmatch(str(key)):
                 number = int(match["number"], 16)
                 self._entries[number] = OutboxEntry(number, match["job"], size + OVERHEAD_BYTES)

@@ -68,6 +68,19 @@ def test_one_wrong_byte_costs_one_value(tmp_path, text):
         assert outbox.shed["damaged"] == (text in (b"0001/a", b"first message"))
 
 
+def test_unsent_messages_are_rescued_from_a_database_that_is_set_aside(tmp_path):
+    with opened(tmp_path) as store:
+        outbox = Outbox(store, 1 << 20)
+        outbox.commit({}, [("a", b"before")])
+        outbox.commit({"large": b"large value " * 2000}, [("b", b"after")])
+    data = bytearray((tmp_path / DATABASE).read_bytes())
+    data[-8192 : -8192 + 4] = b"\x7f" * 4  # the link to the large value's last page
+    (tmp_path / DATABASE).write_bytes(data)
+    with opened(tmp_path) as store:
+        assert (store.load_failures, store.get("large")) == (1, None)
+        assert payloads(Outbox(store, 1 << 20)) == [("a", b"before"), ("b", b"after")]
+
+
 def payloads(outbox):
     return [(entry.job, outbox.payload(entry)) for entry in outbox.waiting()]
 
