@@ -53,7 +53,7 @@ def as_shape(state: Any, shape: type[_Loaded]) -> _Loaded:
 
 def shape_of(part: Any) -> Any:
     """The shape that a part declares, as the parameter `state` of its `load`."""
-    return typing.get_type_hints(part.load).get("state", State)
+    return typing.get_type_hints(part.load)["state"]
 
 
 def load_state(part: Any, state: State) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import Shape, State
+from stream_svc.model.state import Shape
 from stream_svc.sources.files.names import is_temporary
 
 _Shared = TypeVar("_Shared")
@@ -41,7 +41,7 @@ class Reader(Protocol):
         count it, and finish. Bad input goes into the stats and raises nothing.
         """
 
-    def save(self) -> Shape | State:
+    def save(self) -> Shape:
         """All that is needed to go on after the last poll, neither losing nor repeating a record."""
 
     def load(self, state: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import Notice
-from stream_svc.model.state import as_shape, pack_state, shape_of, unpack_state
+from stream_svc.model.state import Shape, as_shape, pack_state, shape_of, unpack_state
 from stream_svc.model.text import clipped
 from stream_svc.state.upgrades import upgraded, version_of
 
@@ -22,7 +22,7 @@ LOST = b"\xc1"
 _Loaded = TypeVar("_Loaded")
 
 
-def pack_part(part: str, save: Callable[[], object], name: str) -> bytes:
+def pack_part(part: str, save: Callable[[], Shape], name: str) -> bytes:
     """If saving fails, the value says so when it is loaded. `name` tells the user whose it is."""
     try:
         return pack_state({"version": version_of(part), "state": save()})

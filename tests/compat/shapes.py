@@ -23,6 +23,7 @@ from stream_svc.model.state import Shape, shape_of, tables_of
 from stream_svc.service.aggregator.windows import ExpiredJobsState
 from stream_svc.service.node import NodeJobState
 from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.reader import Reader
 from stream_svc.state.store import FORMAT_VERSION
 from stream_svc.state.upgrades import version_of
 
@@ -50,9 +51,13 @@ def parts():
     found = {part: {shape} for part, shape in OTHER_PARTS.items()}
     for kind in KINDS:
         folder = ".".join(getattr(kind.claim, "func", kind.claim).__module__.split(".")[:3])
-        readers = (each for each in classes_in(folder) if hasattr(each, "poll") and hasattr(each, "load"))
-        found[kind.name] = set(map(shape_of, readers))
+        found[kind.name] = {shape_of(each) for each in classes_in(folder) if _is_reader(each)}
     return found
+
+
+def _is_reader(cls):
+    polled = inspect.signature(cls.poll).parameters.keys() if hasattr(cls, "poll") else None
+    return hasattr(cls, "load") and polled == inspect.signature(Reader.poll).parameters.keys()
 
 
 def lines_of(shapes):

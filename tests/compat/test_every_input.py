@@ -63,6 +63,8 @@ def resumed(tmp_path_factory):
         with every_input.sidecar() as sidecar, every_input.run() as run:
             unsent = every_input.totals(every_input.results_of_outbox(sidecar))
             loaded = {"sidecar": set(sidecar.node.jobs), "run": set(run.node.jobs)}
+            for service in (sidecar, run):  # totals would not show it: this sender had no events held back
+                assert list(service.node._subscribed[0]._parsers) == [("node1", "mqtt-events")]
             read_on(sidecar, run)
         with every_input.sidecar() as sidecar, every_input.run() as run:
             every_input.grow_files("whole")

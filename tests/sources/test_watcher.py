@@ -4,10 +4,15 @@ import shutil
 import pytest
 
 from stream_svc.model.read_stats import ReadStats
+from stream_svc.model.state import Shape
 from stream_svc.sources import walker, watcher
 from stream_svc.sources.files import listing
 from stream_svc.sources.reader import Claim, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.watcher import Watcher
+
+
+class NumberState(Shape):
+    taken: int
 
 
 class NumberReader:
@@ -29,10 +34,10 @@ class NumberReader:
         return poll
 
     def save(self):
-        return {"taken": self.taken}
+        return NumberState(self.taken)
 
-    def load(self, state):
-        self.taken = state["taken"]
+    def load(self, state: NumberState):
+        self.taken = state.taken
 
 
 class Bench:
@@ -177,7 +182,7 @@ def restarted(folder, saved):
 
 @pytest.mark.parametrize(
     "save",
-    [lambda reader: {"renamed": 1}, lambda reader: {"taken": "fails only in a poll"}, lambda reader: 1 / 0],
+    [lambda reader: {"renamed": 1}, lambda reader: NumberState(-9), lambda reader: 1 / 0],
     ids=["unknown shape", "unusable", "not saved"],
 )
 def test_an_input_whose_state_is_lost_says_so_and_is_followed_from_its_start(tmp_path, monkeypatch, save):

@@ -68,7 +68,7 @@ class WindowPublisher:
     def _changes(self) -> Changes:
         state, before = self.aggregator.save(), self._stored
         self._stored = {
-            _TOTALS + job: pack_part("job analysis", partial(state.jobs.get, job), f"job {job}")
+            _TOTALS + job: pack_part("job analysis", partial(state.jobs.__getitem__, job), f"job {job}")
             for job in state.jobs
         }
         self._stored[_EXPIRED] = pack_part("expired jobs", partial(ExpiredJobsState, state.expired), _EXPIRED)
