@@ -30,6 +30,7 @@ TASKS = Table(
     batch="i4",
     task_id="i8",
     context="i8",  # NO_CONTEXT or UNKNOWN where there is none
+    elements="f4",  # of all its inputs together, where the source gives their shapes; else 0
     task_class="u1",
 )
 
@@ -44,6 +45,7 @@ COLLECTIVES = Table(
     group="u8",  # `Group.key`
     seq="i8",  # only a number known to be equal on all members; never one counted from a capture's start
     bytes="i8",  # the full buffer: see `ops.full_buffer_bytes`
+    received_bytes="i8",  # of an all-to-all: what this rank received
     count="i8",  # elements, as the source states them
     wait_ns="i8",  # the longest wait on one peer
     wait_peer="i4",  # that peer's global rank
@@ -57,7 +59,14 @@ COLLECTIVES = Table(
 )
 
 # Steps that the framework marked. Where there are none, they are inferred from the collectives.
-STEP_MARKS = Table(step="i8", start_ns="i8", end_ns="i8")
+STEP_MARKS = Table(
+    step="i8",
+    start_ns="i8",
+    end_ns="i8",
+    work="i8",  # tokens, or any count that the step's work grows with
+    loader_ns="i8",  # spent waiting for the data loader
+    gc_ns="i8",  # spent in the garbage collector
+)
 
 # Steps that the profiler has already added up. They replace what tasks and collectives would give.
 STEP_TOTALS = Table(

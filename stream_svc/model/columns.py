@@ -119,7 +119,7 @@ class Table:
         lengths = {len(given[name]) for name in names}
         if len(lengths) > 1:
             raise ValueError("columns differ in length")
-        if names == self.names and all(given[name].dtype == self.dtype[name] for name in names):
+        if names == self.names and all(given[name].dtype == self.dtype[name].base for name in names):
             return given
         fitted = (self.columns if isinstance(given, Columns) else self.rows)(max(lengths, default=0))
         for name in names:

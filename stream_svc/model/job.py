@@ -7,6 +7,8 @@ import msgspec
 
 # The most ranks that a job may have; every rank number is below it.
 MAX_RANKS = 1 << 18
+# Blind spots that are kept of one rank. A producer has a few kinds.
+MAX_BLIND_SPOTS = 8
 
 
 class LayoutHint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -20,6 +22,14 @@ class LayoutHint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     order: str | None = None  # fastest axis first, such as `tp-cp-ep-dp-pp`, or an algorithm's name
 
 
+class StatedBlindSpot(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Something that a producer knows it does not record."""
+
+    what: str
+    remedy: str = ""
+    hides_waits: bool = False  # then the rank's own time may hold waits for others
+
+
 class RankInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     rank: int | None = None  # global; without it the data is counted but compared with nobody
     job: str | None = None
@@ -31,6 +41,7 @@ class RankInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     layout: LayoutHint | None = None
     chip: str | None = None  # `910`, `910B`, `910_93`, `310P3`, `950`; `910B|910_93` where either fits
     hccl_algo: str | None = None  # the empty string: known to be unset
+    blind_spots: tuple[StatedBlindSpot, ...] | None = None
 
     def updated(self, newer: "RankInfo") -> "RankInfo":
         stated = {name: value for name, value in msgspec.structs.asdict(newer).items() if value is not None}

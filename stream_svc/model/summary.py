@@ -5,6 +5,7 @@ Only the calls of a lost summary are gone for good.
 """
 
 import enum
+import zlib
 
 import msgspec
 
@@ -19,6 +20,8 @@ DURATION_BUCKETS_NS = (10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7, 10**8, 3 * 10*
 
 # Steps of each rank that the aggregator judges by, and so that a snapshot repeats.
 STEP_HISTORY = 64
+# Operators whose time is sent with each step. So many hold nearly all of a model's kernel time.
+STEP_OPERATORS = 12
 
 
 class StepFlag(enum.IntFlag):
@@ -46,6 +49,12 @@ STEPS = Table(
     calls="i4",
     mix="u4",  # bit n is set when op number n occurred
     flags="u1",  # `StepFlag`
+    work="i8",  # as stated, or else the elements of its kernels' inputs
+    loader_ns="i8",
+    gc_ns="i8",
+    received_bytes="i8",  # in all-to-alls
+    operator_keys=f"{STEP_OPERATORS}u2",  # the costliest operators, by `operator_key`; 0 is none
+    operator_ns=f"{STEP_OPERATORS}f4",
 )
 
 # Finished calls, one row for each rank.
@@ -71,6 +80,11 @@ PENDING = Table(rank="i4", group="u8", seq="i8", start_ns="i8", peer="i4", op="u
 
 # The highest `seq` that a rank has finished in a group.
 POSITIONS = Table(rank="i4", group="u8", seq="i8")
+
+
+def operator_key(name: str) -> int:
+    """The same on every node, so that steps compare without a table of names."""
+    return zlib.crc32(name.encode("utf-8", "replace")) % 0xFFFF + 1
 
 
 class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -2,6 +2,8 @@
 
 # Long enough for a Kubernetes name or a communicator id, short enough for a label.
 MAX_NAME_CHARS = 256
+# Of a sentence that a producer writes for the report.
+MAX_SENTENCE_CHARS = 400
 
 
 def printable(text: str) -> str:

@@ -67,6 +67,10 @@ def write_simulated(folder, form, steps):
     (folder / TRUTH_FILE).unlink()
 
 
+def column_type(kind):
+    return "".join(map(str, kind.shape)) + kind.base.str[1:]
+
+
 def schemas():
     _, definitions = msgspec.json.schema_components(
         [*SHAPES.values(), messages.Details, messages.PackedTable]
@@ -74,7 +78,7 @@ def schemas():
     for definition in definitions.values():
         definition.pop("description", None)
     tables = {
-        name: {column: t.dtype[column].str[1:] for column in t.dtype.names} for name, t in TABLES.items()
+        name: {column: column_type(t.dtype[column]) for column in t.dtype.names} for name, t in TABLES.items()
     }
     return {"schema.json": {"$defs": definitions}, "tables.json": tables}
 

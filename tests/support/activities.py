@@ -82,7 +82,7 @@ def _recorded(cluster, steps, rank, numbered, marked):
         groups=[group(g.name(rank), g.ranks(rank).tolist(), g.label) for g in cluster.groups.values()],
         tasks=kernels(clock(start[~is_call]), clock(end[~is_call])),
         collectives=collectives,
-        step_marks=np.array(marks if marked else [], STEP_MARKS.dtype),
+        step_marks=np.array([(*mark, -1, -1, -1) for mark in marks if marked], STEP_MARKS.dtype),
     )
 
 

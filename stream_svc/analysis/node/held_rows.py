@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from stream_svc.analysis.node.own_time import KERNELS, OWN_CALLS, measure_steps
+from stream_svc.analysis.node.own_time import KERNELS, OWN_CALLS, measure_steps, note_operators
 from stream_svc.model.activity import UNTIMED
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask, Rows
 from stream_svc.model.state import Shape
@@ -85,12 +85,16 @@ class HeldRows:
 
     def measure(self, starts: Ints, ends: Ints) -> Rows:
         steps = measure_steps(self._kernels[0], self._calls[0], np.maximum(starts, self._closed_ns), ends)
+        self.note_operators(steps, starts, ends)
         if len(self._folded) and starts[0] < self._closed_ns:
             _add_part(steps[:1], self._folded)
             idle_ns = max(self.first_ns() - max(int(starts[0]), self._step_end_ns), 0)
             steps["span_ns"][0] += idle_ns
             steps["own_ns"][0] += idle_ns
         return steps
+
+    def note_operators(self, steps: Rows, starts: Ints, ends: Ints) -> None:
+        note_operators(steps, self._kernels[0], starts, ends)
 
     def operator_times(self, start_ns: int, end_ns: int) -> Floats | None:
         """Indexed by name. Unnamed kernels are left out."""
@@ -153,3 +157,5 @@ def _add_part(step: Rows, part: Rows) -> None:
         step[name] = np.maximum(step[name], 0) + np.maximum(part[name], 0)
     step["device_ns"] = np.where(step["device_ns"] > 0, step["device_ns"], UNKNOWN)
     step["mix"] |= part["mix"]
+    # These are not kept of a part, and half of them would mislead.
+    step["operator_keys"], step["operator_ns"], step["work"], step["received_bytes"] = 0, 0, UNKNOWN, UNKNOWN

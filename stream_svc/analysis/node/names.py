@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
+from stream_svc.model.summary import STEPS, operator_key
 from stream_svc.model.text import clipped
 
 # The wire numbers them in 16 bits; further ones go unnamed.
@@ -18,6 +19,14 @@ class Names:
     def take(self, column: Rows, strings: Sequence[str]) -> Rows:
         """From an activity's numbers to the job's."""
         return renumbered(column, lambda number: self._number(strings[number]))
+
+    def keyed(self, steps: Rows) -> Rows:
+        """A copy for the wire, where an operator goes by its key and not by its number plus 1."""
+        steps, names = STEPS.copy(steps), self.strings.values
+        numbers = steps["operator_keys"].astype(np.int32).ravel() - 1
+        keys = renumbered(numbers, lambda number: operator_key(names[number]))
+        steps["operator_keys"] = np.maximum(keys, 0).reshape(steps["operator_keys"].shape)
+        return steps
 
     def _number(self, name: str) -> int:
         name = name if name in self.strings else clipped(name)

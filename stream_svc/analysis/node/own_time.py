@@ -4,12 +4,13 @@ import numpy as np
 
 from stream_svc.analysis.node.intervals import Intervals
 from stream_svc.model.activity import UNTIMED
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.columns import UNKNOWN, Ints, Rows, Table, ranges
 from stream_svc.model.ops import Op, op_table
-from stream_svc.model.summary import STEPS
+from stream_svc.model.summary import STEP_OPERATORS, STEPS
 
-KERNELS = Table(start_ns="i8", end_ns="i8", name="i4")
-OWN_CALLS = Table(start_ns="i8", end_ns="i8", group="u8", bytes="i8", op="u1")
+KERNELS = Table(start_ns="i8", end_ns="i8", name="i4", elements="f4")
+OWN_CALLS = Table(start_ns="i8", end_ns="i8", group="u8", bytes="i8", received_bytes="i8", op="u1")
 
 # A pause between kernels, under a collective that runs on, is the host's. A longer one may be a wait
 # that a kernel on a side stream happened to interrupt.
@@ -24,6 +25,7 @@ def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
     first_call, last_call = np.searchsorted(calls["start_ns"], (starts, ends))
     timed = calls[calls["end_ns"] != UNTIMED]
     kernel_starts = np.ascontiguousarray(kernels["start_ns"])
+    first_kernel, last_kernel = np.searchsorted(kernel_starts, (starts, ends))
     device = Intervals(kernel_starts, kernels["end_ns"])
     communication = Intervals(timed["start_ns"], timed["end_ns"])
     busy = device | communication
@@ -43,8 +45,10 @@ def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
             Intervals(receives["start_ns"], receives["end_ns"]).within(starts, ends), wait_ns
         ),
         gap_before_calls_ns=busy.gaps_ended_by(communication.starts).within(starts, ends),
-        tasks=np.searchsorted(kernel_starts, ends) - np.searchsorted(kernel_starts, starts),
+        tasks=last_kernel - first_kernel,
         calls=last_call - first_call,
+        work=_sums(kernels["elements"], first_kernel, last_kernel),
+        received_bytes=_sums(calls["received_bytes"], first_call, last_call),
     )
     op_bits = np.append(np.uint32(1) << calls["op"].astype(np.uint32), np.uint32(0))
     bounds = np.column_stack((first_call, last_call)).ravel()
@@ -55,6 +59,35 @@ def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
                 row["own_ns"] = _gradient_arrival(calls[first:last]) - start
                 row["gap_before_calls_ns"] = row["overlapped_ns"] = UNKNOWN
     return steps
+
+
+def _sums(values: Rows, firsts: Ints, lasts: Ints) -> Rows | int:
+    """Of the values that are known in each stretch; UNKNOWN where none is."""
+    if not values.max(initial=0) > 0:
+        return UNKNOWN
+    running = np.concatenate(([0], np.cumsum(np.maximum(values, 0), dtype=float)))
+    sums = running[lasts] - running[firsts]
+    return np.where((sums > 0) & (sums < MAX_TIME), sums, UNKNOWN)
+
+
+def note_operators(steps: Rows, kernels: Rows, starts: Ints, ends: Ints) -> None:
+    """Fill in each step's time in the operators that cost most in all of them. Keys are names plus 1."""
+    firsts, lasts = np.searchsorted(kernels["start_ns"], (starts, ends))
+    if not (lasts > firsts).any():
+        return
+    inside = (
+        slice(firsts[0], lasts[-1]) if (firsts[1:] == lasts[:-1]).all() else ranges(firsts, lasts - firsts)
+    )
+    keys, times = kernels["name"][inside] + 1, (kernels["end_ns"] - kernels["start_ns"])[inside].astype(float)
+    totals = np.bincount(keys, times)
+    totals[0] = 0  # unnamed
+    costliest = np.argsort(-totals, kind="stable")[: min(STEP_OPERATORS, np.count_nonzero(totals))]
+    width = STEP_OPERATORS + 1
+    places = np.full(len(totals), STEP_OPERATORS)
+    places[costliest] = np.arange(len(costliest))
+    cells = np.repeat(np.arange(len(steps)) * width, lasts - firsts) + places.take(keys)
+    steps["operator_keys"][:, : len(costliest)] = costliest
+    steps["operator_ns"] = np.bincount(cells, times, len(steps) * width).reshape(-1, width)[:, :-1]
 
 
 def _host_gaps_under_calls(device: Intervals, communication: Intervals, calls: Rows) -> Intervals:

@@ -7,6 +7,7 @@ import numpy as np
 from stream_svc.analysis.node.held_rows import HeldRows, HeldRowsState, last_known
 from stream_svc.analysis.node.step_pattern import PATTERN_CALLS, StepPattern, StepPatternState
 from stream_svc.model.activity import STEP_MARKS, STEP_TOTALS, Activity
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.columns import UNKNOWN, Floats, Rows
 from stream_svc.model.state import Shape
 from stream_svc.model.summary import STEPS, StepFlag
@@ -92,12 +93,11 @@ class StepCutter:
         self._use("totals")
         totals, self._totals, self._marks = self._totals, STEP_TOTALS.rows(), STEP_MARKS.rows()
         if len(totals):
-            self._note_profile(0, np.iinfo(np.int64).max, len(totals))
-        self.held.clear()
+            self._note_profile(0, MAX_TIME, len(totals))
         self._has_steps = True
         own_ns = totals["compute_ns"] + totals["free_ns"]
         span_ns = own_ns + totals["exposed_ns"]
-        return STEPS.rows(
+        steps = STEPS.rows(
             len(totals),
             step=totals["step"],
             end_ns=np.where(totals["start_ns"] > 0, totals["start_ns"] + span_ns, UNKNOWN),
@@ -109,6 +109,12 @@ class StepCutter:
             preparing_ns=totals["preparing_ns"],
             flags=np.where(totals["step"] == UNKNOWN, StepFlag.WHOLE_CAPTURE, 0),
         )
+        if len(totals) == 1:
+            self.held.note_operators(steps, np.array([0]), np.array([MAX_TIME]))
+        elif (totals["start_ns"] > 0).all():
+            self.held.note_operators(steps, totals["start_ns"], steps["end_ns"])
+        self.held.clear()
+        return steps
 
     def _marked_spans(self, final: bool) -> Rows | None:
         """None while marks only describe the past: a live capture's arrive when it stops."""
@@ -153,6 +159,8 @@ class StepCutter:
         starts, ends = spans["start_ns"], spans["end_ns"]
         steps = self.held.measure(starts, ends)
         steps["step"], steps["flags"] = spans["step"], flags
+        steps["loader_ns"], steps["gc_ns"] = spans["loader_ns"], spans["gc_ns"]
+        steps["work"] = np.where(spans["work"] >= 0, spans["work"], steps["work"])
         for lost_from, lost_until in self._losses:
             steps["flags"][(starts <= lost_until) & (ends >= lost_from)] |= np.uint8(StepFlag.DAMAGED)
         recent = min(len(spans), PROFILED_STEPS)

@@ -34,6 +34,7 @@ def kernel_rows(activity: Activity, names: Names) -> Rows:
     compute = np.flatnonzero(tasks["task_class"] == TaskClass.COMPUTE)
     kernels = np.empty(len(compute), KERNELS.dtype)
     kernels["start_ns"], kernels["end_ns"] = tasks["start_ns"][compute], tasks["end_ns"][compute]
+    kernels["elements"] = tasks["elements"][compute]
     kernels["name"] = names.take(tasks["name"][compute], activity.strings)
     return kernels
 

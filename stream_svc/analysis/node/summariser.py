@@ -188,7 +188,7 @@ class Summariser:
         summary = self._summary_of(active, stepped, CALLS.join(news.calls))
         summary.ranks = [self._ranks[rank].info for rank in sorted(news.infos)]
         summary.groups = [self._groups[key] for key in sorted(news.groups)]
-        summary.steps = STEPS.join(steps)
+        summary.steps = self._names.keyed(STEPS.join(steps))
         summary.transfers = by_link(TRANSFERS.join(news.transfers))
         summary.findings = news.findings[-MAX_NOTES:]
         summary.notices = news.notices[-MAX_NOTES:]
@@ -202,7 +202,7 @@ class Summariser:
         summary.is_snapshot = True
         summary.ranks = [tracker.info for tracker in trackers]
         summary.groups = list(self._groups.values())
-        summary.steps = STEPS.join([tracker.history for tracker in trackers])
+        summary.steps = self._names.keyed(STEPS.join([tracker.history for tracker in trackers]))
         summary.findings = list(self._findings.values())
         summary.notices = list(self._notices.values())
         summary.inputs = list(self._inputs.values())

@@ -40,6 +40,7 @@ def collective_rows(lines: list[CollectiveLine], buffer: ReorderBuffer) -> Rows:
         group=np.fromiter(map(buffer.group_key, [line.group for line in lines]), np.uint64),
         seq=_or_unknown([line.seq for line in lines]),
         bytes=_or_unknown([line.bytes for line in lines]),
+        received_bytes=_or_unknown([line.received_bytes for line in lines]),
         peer=_or_unknown([line.peer for line in lines]),
         algorithm=integers(map(buffer.string_number, [line.algorithm for line in lines])),
         op_type=integers(map(buffer.string_number, spellings)),
@@ -53,6 +54,9 @@ def step_rows(lines: list[StepLine]) -> Rows:
         step=[line.step for line in lines],
         start_ns=[line.start_ns for line in lines],
         end_ns=[line.end_ns for line in lines],
+        work=_or_unknown([line.work for line in lines]),
+        loader_ns=_or_unknown([line.loader_ns for line in lines]),
+        gc_ns=_or_unknown([line.gc_ns for line in lines]),
     )
 
 

@@ -27,9 +27,10 @@ from stream_svc.formats.text import to_utf8
 from stream_svc.model.activity import Exit, Phase, Stack
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import Group, LayoutHint, RankInfo
+from stream_svc.model.job import MAX_BLIND_SPOTS, Group, LayoutHint, RankInfo, StatedBlindSpot
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
+from stream_svc.model.text import MAX_SENTENCE_CHARS
 
 # How long a rank whose kinds lie in separate files waits for the slowest of them.
 QUIET_NS = 5 * 10**9
@@ -140,7 +141,9 @@ class EventParser(LineParser):
                 self.buffer.fix_order(former)
             inherited = former.info if former and line.job in (None, former.info.job) else RankInfo()
             number = self.buffer.begin(
-                line.rank, msgspec.structs.replace(inherited, attempt=None), source.family
+                line.rank,
+                msgspec.structs.replace(inherited, attempt=None, blind_spots=inherited.blind_spots and ()),
+                source.family,
             )
             source.times = TimeCheck()
         attempt = attempts[number]
@@ -277,5 +280,11 @@ def _note(attempt: AttemptRows, line: Line) -> None:
             attempt.stack = Stack(line.time_ns, line.frames)
         case schema.ExitLine():
             attempt.exit = Exit(line.code, line.time_ns)
+        case schema.BlindSpotLine():
+            spot = StatedBlindSpot(
+                line.what[:MAX_SENTENCE_CHARS], line.remedy[:MAX_SENTENCE_CHARS], line.hides_waits
+            )
+            spots = dict.fromkeys((*(attempt.info.blind_spots or ()), spot))
+            attempt.describe(RankInfo(blind_spots=tuple(spots)[:MAX_BLIND_SPOTS]))
         case schema.HeartbeatLine():
             attempt.heartbeat_ns = max(line.time_ns, attempt.heartbeat_ns or 0)

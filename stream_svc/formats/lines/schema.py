@@ -69,6 +69,7 @@ class CollectiveLine(Line, tag="collective"):
     algorithm: str | None = None
     peer: RankOrUnknown | None = None
     finished: bool = False
+    received_bytes: CountOrUnknown | None = None
 
 
 class StepLine(Line, tag="step"):
@@ -76,6 +77,9 @@ class StepLine(Line, tag="step"):
     step: Count
     start_ns: Count
     end_ns: Count
+    work: Annotated[float, msgspec.Meta(ge=-1, lt=1 << 62)] | None = None
+    loader_ns: CountOrUnknown | None = None
+    gc_ns: CountOrUnknown | None = None
 
 
 class PhaseLine(Line, tag="phase"):
@@ -100,6 +104,13 @@ class ExitLine(Line, tag="exit"):
 class HeartbeatLine(Line, tag="heartbeat"):
     rank: Rank
     time_ns: Count
+
+
+class BlindSpotLine(Line, tag="blind_spot"):
+    rank: Rank
+    what: str
+    remedy: str = ""
+    hides_waits: bool = False
 
 
 # Nearly all lines of a file: these are decoded straight into their types.

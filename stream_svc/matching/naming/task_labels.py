@@ -228,6 +228,7 @@ class TaskLabeller:
 
     def _rows(self, tasks: Columns) -> Rows:
         rows = np.empty(tasks.size, TASKS.dtype)
+        rows["elements"] = 0
         rows["start_ns"], rows["end_ns"] = tasks["start"], tasks["end"]
         rows["task_type"] = tasks["code"]
         rows["task_id"] = tasks["id"] if self._control.v6 else tasks["id"] & 0xFFFF

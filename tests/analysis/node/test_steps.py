@@ -209,7 +209,7 @@ def test_saving_and_loading_at_any_point_changes_nothing(monkeypatch, marked):
             summariser = reload(summariser)
             if index % 3 == 2:
                 summary = summariser.summary()
-                sent.append([summary.totals, summary.calls.tolist(), summary.steps.tolist()])
+                sent.append([summary.totals, summary.calls.tolist(), summary.steps.tobytes()])
                 summariser = reload(summariser)
         summariser.summary(final=True)
         return [*sent, encode_summary(summariser.snapshot())]

@@ -48,7 +48,7 @@ def test_every_kind_reaches_the_activity():
     assert set(activity.tasks["task_class"]) == {TaskClass.COMPUTE}
     call = activity.collectives[["group", "op", "seq", "bytes", "end_ns"]].tolist()
     assert call == [(group_key("dp"), Op.ALL_REDUCE, 0, 64, EPOCH + 99 * MS)]
-    assert activity.step_marks.tolist() == [(0, EPOCH, EPOCH + 100 * MS)]
+    assert activity.step_marks[["step", "start_ns", "end_ns"]].tolist() == [(0, EPOCH, EPOCH + 100 * MS)]
     assert activity.complete_ns == EPOCH + 100 * MS
     assert activity.phases == [Phase("checkpoint", EPOCH)]
     assert activity.stack == Stack(EPOCH, ("f (a.py:1)", "g (b.py:2)"))

@@ -60,7 +60,7 @@ def test_a_recent_trace():
     assert activity.strings[activity.collectives["algorithm"][0]] == "RING"
     classes = [TaskClass.COPY, TaskClass.COMPUTE, TaskClass.COMMUNICATION, TaskClass.COMMUNICATION]
     assert activity.tasks["task_class"].tolist() == classes
-    assert activity.step_marks.tolist() == [(4, EPOCH, EPOCH + 50_000)]
+    assert activity.step_marks[["step", "start_ns", "end_ns"]].tolist() == [(4, EPOCH, EPOCH + 50_000)]
     assert (activity.info.rank, [group.role for group in activity.groups]) == (3, ["world", "tp"])
 
 

@@ -68,7 +68,7 @@ def test_msmonitor_is_read_once_it_has_stopped(tmp_path, monkeypatch):
     activity = by_rank(drain(reader, final=False))[1]
     assert activity.tasks["task_class"].tolist() == [TaskClass.COMPUTE]
     assert activity.collectives[["group", "bytes"]].tolist() == [(KEY, 4096 * 2 * 2)]
-    assert activity.step_marks.tolist() == [(3, T + 90, T + 950)]
+    assert activity.step_marks[["step", "start_ns", "end_ns"]].tolist() == [(3, T + 90, T + 950)]
 
 
 def test_a_killed_msmonitor_gives_times_but_no_common_groups(tmp_path):

@@ -99,7 +99,10 @@ def test_sub_tasks_give_the_traffic_of_the_matrix_and_the_span_of_the_step(share
     assert (
         len(alone.transfers) == 7 and alone.transfers[columns].tolist() == whole.transfers[columns].tolist()
     )
-    ((step, start, end),), (total,) = alone.step_marks.tolist(), whole.step_totals
+    ((step, start, end),), (total,) = (
+        alone.step_marks[["step", "start_ns", "end_ns"]].tolist(),
+        whole.step_totals,
+    )
     assert step == 50 and start in alone.tasks["start_ns"] and end in alone.tasks["end_ns"]
     assert end - start == pytest.approx(
         total["compute_ns"] + total["exposed_ns"] + total["free_ns"], rel=0.05
