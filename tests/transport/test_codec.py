@@ -39,7 +39,8 @@ def test_any_rows_come_back_bit_for_bit(length, seed):
     sent = summary(ranks=[RankInfo(rank=1, node="n")], groups=groups, **tables)
     got = decode_summary(TOPIC, encode_summary(sent))
     for name in Summary.__struct_fields__:
-        assert np.array_equal(getattr(got, name), getattr(sent, name)), name
+        back, given = getattr(got, name), getattr(sent, name)
+        assert back.tobytes() == given.tobytes() if name in TABLES else back == given, name
 
 
 @given(st.lists(st.integers(0, 40), unique=True))
