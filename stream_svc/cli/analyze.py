@@ -9,6 +9,7 @@ from stream_svc.analysis.aggregator import JobResult
 from stream_svc.cli import options
 from stream_svc.cli.hccl_options import hccl_options
 from stream_svc.cli.progress import progress
+from stream_svc.model.communication_kernels import ExtraKernels
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
 from stream_svc.model.options import AnalysisOptions, HcclOptions
@@ -42,6 +43,7 @@ def _page_path(path: Path) -> Path:
 @options.job_option
 @options.node_option
 @options.rank_map_option
+@options.communication_kernels_option
 @options.layout_option
 @hccl_options
 def command(
@@ -52,6 +54,7 @@ def command(
     job: str | None,
     node: str | None,
     rank_map: dict[str, int],
+    communication_kernels: ExtraKernels,
     layout: LayoutHint | None,
     hccl: HcclOptions,
 ) -> None:
@@ -60,7 +63,7 @@ def command(
         result = analyze(
             paths,
             job=job,
-            reading=ReadOptions(rank_map=rank_map, node=node),
+            reading=ReadOptions(rank_map=rank_map, communication_kernels=communication_kernels, node=node),
             options=AnalysisOptions(layout=layout, hccl=hccl),
             on_round=on_round,
         )

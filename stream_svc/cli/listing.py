@@ -44,6 +44,7 @@ listing_options = options.together(
         help="`trace` is JSON for Perfetto.",
     ),
     options.rank_map_option,
+    options.communication_kernels_option,
 )
 
 
@@ -75,8 +76,8 @@ class RowListing:
         self._writer = _WRITERS[output_format](sys.stdout, columns)
         self._begun = False
 
-    def print(self, paths: Sequence[Path], *, follow: bool, rank_map: dict[str, int]) -> None:
-        watcher = Watcher(paths, KINDS, ReadOptions(rank_map=rank_map), live=follow)
+    def print(self, paths: Sequence[Path], reading: ReadOptions, *, follow: bool) -> None:
+        watcher = Watcher(paths, KINDS, reading, live=follow)
         try:
             if follow:
                 signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from stream_svc.formats.text import load_json
+from stream_svc.model.communication_kernels import parse_extra_kernels
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import MAX_NAME_CHARS
@@ -118,6 +119,14 @@ rank_map_option = click.option(
     callback=parsed_by(parse_rank_map),
     help="Ranks for data that states none: KEY=RANK,... or a file of those, or a JSON object. "
     "A key is a device number, NODE:DEVICE, or the name of a folder in the path.",
+)
+communication_kernels_option = click.option(
+    "--communication-kernels",
+    metavar="NAMES",
+    default="",
+    show_default=False,
+    callback=parsed_by(parse_extra_kernels),
+    help="Further kernels that wait for other ranks: NAME,NAME=OP,... where NAME is any part of the name.",
 )
 layout_option = click.option(
     "--layout",

@@ -61,6 +61,7 @@ def node_options(command: Function) -> Function:
         options.job_pattern_option,
         options.node_option,
         options.rank_map_option,
+        options.communication_kernels_option,
     )
     @functools.wraps(command)
     def with_node(
@@ -75,6 +76,7 @@ def node_options(command: Function) -> Function:
             node=node or node_from_environment(os.environ),
             naming=JobNaming(fixed=job, pattern=job_pattern, fallback=job_from_environment(os.environ)),
             rank_map=rank_map,
+            communication_kernels=values.pop("communication_kernels"),
         )
         return command(node=settings, **values)
 

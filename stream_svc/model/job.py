@@ -9,6 +9,8 @@ import msgspec
 MAX_RANKS = 1 << 18
 # Blind spots that are kept of one rank. A producer has a few kinds.
 MAX_BLIND_SPOTS = 8
+# The key of calls whose group is unknown. They are counted, and never lined up across ranks.
+NO_GROUP = 0
 
 
 class LayoutHint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

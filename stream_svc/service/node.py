@@ -11,6 +11,7 @@ import msgspec
 
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import IN_FLIGHT, Activity
+from stream_svc.model.communication_kernels import ExtraKernels
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
@@ -47,6 +48,7 @@ class NodeSettings:
     node: str
     naming: JobNaming = field(default_factory=JobNaming)
     rank_map: Mapping[str, int] = field(default_factory=dict)
+    communication_kernels: ExtraKernels = ()
 
 
 class NodeJobState(Shape):
@@ -78,6 +80,7 @@ class Node:
         naming, state_dir = settings.naming, self._store.folder
         options = ReadOptions(
             rank_map=settings.rank_map,
+            communication_kernels=settings.communication_kernels,
             node=settings.node,
             job_of=lambda path: naming.fixed or naming.by_path(path),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
+from stream_svc.model.communication_kernels import ExtraKernels
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.names import is_temporary
@@ -15,6 +16,7 @@ _Shared = TypeVar("_Shared")
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     rank_map: Mapping[str, int] = field(default_factory=dict)  # `--rank-map`, for `mapped_rank`
+    communication_kernels: ExtraKernels = ()  # `--communication-kernels`
     node: str | None = None  # this machine, when the files are being written on it
     job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
     _shared: dict[type, object] = field(default_factory=dict, init=False, repr=False, compare=False)

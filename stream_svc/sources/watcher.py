@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote_to_bytes
 from stream_svc.model.arrays import keep_freed_memory
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
+from stream_svc.sources.communication import mark_communication
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
@@ -246,6 +247,8 @@ class Watcher:
                 if input.saved is not None:
                     load_part(input.kind.name, input.saved, input.reader)
             poll = input.reader.poll(final=final)
+            for activity in poll.activities:
+                mark_communication(activity, self._options.communication_kernels)
         except Exception as error:  # a failure spoils only its own input
             log.debug("%s: reading", input.claim.path, exc_info=True)
             if input.saved is None or _is_fault_of_file(error):

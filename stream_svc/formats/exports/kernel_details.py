@@ -10,13 +10,13 @@ from stream_svc.formats.exports.parts import (
     Contents,
     ParseContext,
     Part,
-    is_communication_kernel,
     split_call_name,
 )
 from stream_svc.formats.exports.sheets import Row, Sheet
 from stream_svc.formats.values import MAX_DEVICES
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
+from stream_svc.model.communication_kernels import is_library_kernel
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import Notice
 
@@ -42,7 +42,7 @@ def parse_kernel_details(data: bytes, context: ParseContext) -> Contents:
         device = _identifier(row.get("deviceid"), MAX_DEVICES)
         ids = [_identifier(row.get(column), below) for column, below in _IDS.items()]
         builder = builders[None if device == UNKNOWN else device]
-        communicates = core in ("HCCL", "COMMUNICATION") or is_communication_kernel(name)
+        communicates = core in ("HCCL", "COMMUNICATION") or is_library_kernel(name)
         if communicates and _is_call(name, has_task_id=ids[1] != UNKNOWN):
             builder.add_call(step, span, name, None)
         else:

@@ -40,7 +40,6 @@ _LINK_TYPES = {
     "UB": LinkType.UB,
 }
 _CALL_NAME = re.compile(r"(.*?)_(\d{1,3})_(-?\d{1,9})(?:_(\d{1,9}))?", re.ASCII)
-_COMMUNICATION_KERNEL = re.compile(r"^(hcom|hccl)|^aiv_?(kernel|all|reduce_?sc|broad)|aicpukernel", re.I)
 
 
 @dataclass
@@ -104,11 +103,6 @@ def group_keys(*columns: Rows) -> list[int]:
 
 def link_type(name: Any) -> LinkType:
     return _LINK_TYPES.get(str(name).strip().upper(), LinkType.OTHER)
-
-
-def is_communication_kernel(name: str) -> bool:
-    """A kernel that carries out a collective, and so waits for peers."""
-    return _COMMUNICATION_KERNEL.search(name) is not None
 
 
 @functools.lru_cache(maxsize=16384)

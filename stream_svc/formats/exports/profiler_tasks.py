@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from stream_svc.formats.exports.parts import is_communication_kernel, look_up, mapped, marks_around
+from stream_svc.formats.exports.parts import look_up, mapped, marks_around
 from stream_svc.formats.exports.profiler_tables import ProfilerTables, within
 from stream_svc.model.activity import NO_CONTEXT, STEP_MARKS, TASKS, TaskClass
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows
@@ -25,7 +25,7 @@ def task_rows(tables: ProfilerTables, tasks: Columns) -> Rows:
     in_a_call = np.isin(tasks["connectionId"], tables.calls["connectionId"]) & (tasks["connectionId"] >= 0)
     classes[in_a_call & (classes == TaskClass.COMPUTE)] = TaskClass.COMMUNICATION
     classes[_is_parent(tasks)] = TaskClass.OTHER
-    classes[is_kernel] = mapped(kernel_names[is_kernel], lambda n: _class_of_kernel(tables.names.get(n, "")))
+    classes[is_kernel] = TaskClass.COMPUTE
     classes[member_names != UNKNOWN] = TaskClass.COMMUNICATION
     rows = TASKS.rows(
         len(ids),
@@ -79,7 +79,3 @@ def _is_parent(tasks: Columns) -> Mask:
 
 def _class_of_type(task_type: str) -> TaskClass:
     return next((found for pattern, found in _CLASS_OF_TYPE if pattern.search(task_type)), TaskClass.OTHER)
-
-
-def _class_of_kernel(name: str) -> TaskClass:
-    return TaskClass.COMMUNICATION if is_communication_kernel(name) else TaskClass.COMPUTE

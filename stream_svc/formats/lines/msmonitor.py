@@ -36,9 +36,6 @@ MAX_MARKERS = 256
 
 _FILE_NAME = re.compile(r"msmonitor_(\d{1,9})_\d+_(-?\d{1,9})\b", re.IGNORECASE)
 _STEP_NAME = re.compile(r"\s*step[\s_#:]*(\d{1,18})\s*", re.IGNORECASE)
-_COMMUNICATION_KERNEL = re.compile(
-    r"hcom|hccl|lccl|aiv_(all|reduce_scatter|broadcast)|.*AicpuKernel", re.IGNORECASE
-)
 _STOP_KINDS = ("parallelgroupinfo", "rankdevicemap")  # written when monitoring stops
 _API_KINDS = ("api", "aclapi", "nodeapi", "runtimeapi")
 
@@ -201,16 +198,16 @@ class MsMonitorParser(LineParser):
                 stats.notices.append(Notice(source, "rank_unknown", message))
 
     def _task_rows(self, kernels: list[_KernelRecord]) -> Rows:
-        labels = [(kernel.name, kernel.type) for kernel in kernels]
-        classes = {label: int(_task_class(*label)) for label in set(labels)}
+        types = [kernel.type for kernel in kernels]
+        classes = {each: int(_task_class(each)) for each in set(types)}
         return TASKS.rows(
             len(kernels),
             start_ns=integers([kernel.start_ns for kernel in kernels]),
             end_ns=integers([kernel.end_ns for kernel in kernels]),
             name=integers(map(self.buffer.string_number, [kernel.name for kernel in kernels])),
-            task_type=integers(map(self.buffer.string_number, [kernel.type for kernel in kernels])),
+            task_type=integers(map(self.buffer.string_number, types)),
             stream=integers([kernel.stream_id for kernel in kernels]),
-            task_class=integers(map(classes.__getitem__, labels)),
+            task_class=integers(map(classes.__getitem__, types)),
         )
 
     def _collective_rows(self, calls: list[_CommunicationRecord]) -> Rows:
@@ -286,9 +283,9 @@ def _writer(source: str) -> tuple[str, int | None]:
     return f"{named[1]}_{rank}", rank if 0 <= rank < MAX_RANKS else None
 
 
-def _task_class(name: str, kernel_type: str) -> TaskClass:
+def _task_class(kernel_type: str) -> TaskClass:
     kind = kernel_type.upper()
-    if "HCCL" in kind or "COMMUNICATION" in kind or _COMMUNICATION_KERNEL.match(name):
+    if "HCCL" in kind or "COMMUNICATION" in kind:
         return TaskClass.COMMUNICATION
     return TaskClass.COMPUTE
 

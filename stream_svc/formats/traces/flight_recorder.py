@@ -11,12 +11,12 @@ from stream_svc.formats.lines.spellings import frame_texts
 from stream_svc.formats.text import load_json
 from stream_svc.formats.traces.document import Document, object_keys
 from stream_svc.formats.traces.plain_pickle import load_plain
-from stream_svc.formats.traces.pytorch import NO_GROUP, WORLD, byte_count, elements, process_group, text
+from stream_svc.formats.traces.pytorch import WORLD, byte_count, elements, process_group, text
 from stream_svc.formats.values import nanoseconds, number, number_or_unknown, rank_number, whole_number
 from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, UNTIMED, Activity, Stack
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import Group, RankInfo, group_key
+from stream_svc.model.job import NO_GROUP, Group, RankInfo, group_key
 from stream_svc.model.ops import POINT_TO_POINT, Op, parse_op
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading

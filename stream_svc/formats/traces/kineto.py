@@ -1,23 +1,17 @@
 """Traces of PyTorch's profiler: kernels, NCCL and gloo collectives, and steps of one rank."""
 
-import bisect
 import re
 from typing import Any
 
 from stream_svc.formats.traces.document import Document, object_keys
+from stream_svc.formats.traces.kineto_launches import requested_ops, step_marks
 from stream_svc.formats.traces.kineto_spans import Span, Trace, load_trace
-from stream_svc.formats.traces.pytorch import (
-    MAX_ELEMENTS,
-    NO_GROUP,
-    byte_count,
-    elements,
-    process_group,
-    text,
-)
+from stream_svc.formats.traces.pytorch import MAX_ELEMENTS, byte_count, elements, process_group, text
 from stream_svc.formats.values import fields, label, number_or_unknown, rank_list, rank_number, whole_number
-from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, Activity, TaskClass
+from stream_svc.model.activity import COLLECTIVES, TASKS, Activity, TaskClass
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
-from stream_svc.model.job import MAX_RANKS, Group, RankInfo
+from stream_svc.model.communication_kernels import is_library_kernel
+from stream_svc.model.job import MAX_RANKS, NO_GROUP, Group, RankInfo
 from stream_svc.model.ops import POINT_TO_POINT, Op, parse_op
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
@@ -25,8 +19,8 @@ from stream_svc.model.reading import Reading
 # A few steps of a large model, with stacks, take some hundred MB.
 MAX_BYTES = 1 << 30
 
-_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _ALGORITHM = re.compile(r"_(RING|TREE|NVLS_TREE|NVLS|COLLNET_DIRECT|COLLNET_CHAIN|PAT)(?![A-Z])")
+_SIZE_KEYS = ("in msg nelems", "out msg nelems")
 _OWN_KEYS = {b"schemaversion", b"deviceproperties", b"distributedinfo", b"basetimenanoseconds"}
 
 
@@ -55,7 +49,7 @@ def parse(document: Document) -> Reading:
         groups=list(groups.by_name.values()),
         tasks=_task_rows(trace.device, strings),
         collectives=calls[calls["start_ns"].argsort(kind="stable")],
-        step_marks=_step_rows(trace.host),
+        step_marks=step_marks(trace),
         ended=True,
     )
     stats.records["event"] += len(activity.tasks) + len(on_host) + len(activity.step_marks)
@@ -87,49 +81,29 @@ class _ProcessGroups:
 
 
 def _is_nccl(span: Span) -> bool:
-    return span.category == "kernel" and "nccl" in span.name.lower()
+    return span.category == "kernel" and is_library_kernel(span.name)
 
 
 def _nccl_calls(trace: Trace, groups: _ProcessGroups, strings: Strings) -> list[Rows]:
-    kernels = [(span, span.args) for span in trace.device if _is_nccl(span)]
-    unnamed = any("collective name" not in args for _, args in kernels)
-    requests = _requests(trace) if unnamed else {}
-    calls = []
-    for span, args in kernels:
-        # An old kernel's name tells little: one named `SendRecv` may run any op.
-        requested = requests.get(text(args.get("correlation")))
-        name = text(args.get("collective name")) or requested or text(span.name).split("(")[0]
-        op = parse_op(name)
-        count = max(
-            number_or_unknown(args.get(key), MAX_ELEMENTS) for key in ("in msg nelems", "out msg nelems")
-        )
-        algorithm = _ALGORITHM.search(span.name) if parse_op(text(span.name)) == op else None
+    kernels, calls = list(filter(_is_nccl, trace.device)), []
+    for span, requested in zip(kernels, requested_ops(trace, kernels), strict=True):
+        args, function = span.args, text(span.name).split("(")[0]
+        name = text(args.get("collective name")) or requested or function
+        op, group = parse_op(name), groups.key_for(args)
+        if name == function and op in (Op.OTHER, Op.BATCH_SEND_RECV):
+            op, group = Op.OTHER, NO_GROUP  # `SendRecv` and `Generic` run sends and all-to-alls alike
+        count = max(number_or_unknown(args.get(key), MAX_ELEMENTS) for key in _SIZE_KEYS)
+        algorithm = _ALGORITHM.search(span.name) if parse_op(function) == op else None
         peer = {Op.SEND: args.get("dst rank"), Op.RECEIVE: args.get("src rank")}.get(op)
-        call = _call(span, name, strings, group=groups.key_for(args), count=count)
-        call["bytes"], call["peer"] = (
-            byte_count(count, text(args.get("dtype"))),
-            number_or_unknown(peer, MAX_RANKS),
-        )
-        call["seq"] = UNKNOWN if op in POINT_TO_POINT else number_or_unknown(args.get("seq"), MAX_ELEMENTS)
-        call["algorithm"] = strings.number(algorithm and algorithm[1])
-        calls.append(call)
+        columns = {
+            "op": op,
+            "bytes": byte_count(count, text(args.get("dtype"))),
+            "peer": number_or_unknown(peer, MAX_RANKS),
+            "seq": UNKNOWN if op in POINT_TO_POINT else number_or_unknown(args.get("seq"), MAX_ELEMENTS),
+            "algorithm": strings.number(algorithm and algorithm[1]),
+        }
+        calls.append(_call(span, name, strings, group=group, count=count, **columns))
     return calls
-
-
-def _requests(trace: Trace) -> dict[str, str]:
-    """By correlation id: the host span, such as `nccl:all_reduce`, within which a kernel was launched."""
-    by_thread: dict[int | str, list[Span]] = {}
-    for span in trace.host:
-        if span.name.startswith("nccl:"):
-            by_thread.setdefault(span.thread, []).append(span)
-    requests = {}
-    for launch in trace.launches:
-        spans = by_thread.get(launch.thread, [])
-        index = bisect.bisect_right(spans, launch.start_ns, key=lambda span: span.start_ns) - 1
-        if index >= 0 and launch.start_ns <= spans[index].end_ns:
-            requests[text(launch.args.get("correlation"))] = text(spans[index].name)
-    requests.pop("", None)
-    return requests
 
 
 def _gloo_calls(trace: Trace, groups: _ProcessGroups, strings: Strings) -> list[Rows]:
@@ -146,7 +120,7 @@ def _gloo_calls(trace: Trace, groups: _ProcessGroups, strings: Strings) -> list[
 
 
 def _call(span: Span, name: str, strings: Strings, **columns: int) -> Rows:
-    columns |= {"op_type": strings.number(name), "op": parse_op(name)}
+    columns = {"op_type": strings.number(name), "op": parse_op(name)} | columns
     return COLLECTIVES.rows(1, start_ns=span.start_ns, end_ns=span.end_ns, **columns)
 
 
@@ -164,16 +138,6 @@ def _task_rows(spans: list[Span], strings: Strings) -> Rows:
         task_type=[strings.number(span.category) for span in spans],
         stream=[number_or_unknown(span.thread, 1 << 31) for span in spans],
         task_class=[task_class(span) for span in spans],
-    )
-
-
-def _step_rows(host: list[Span]) -> Rows:
-    steps = {int(named[1]): span for span in host if (named := _STEP.fullmatch(span.name))}
-    return STEP_MARKS.rows(
-        len(steps),
-        step=list(steps),
-        start_ns=[span.start_ns for span in steps.values()],
-        end_ns=[span.end_ns for span in steps.values()],
     )
 
 

@@ -1,5 +1,6 @@
 """The JSON of a Kineto trace, as its header and the spans that matter."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset")
 _LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime")
 _HOST_NAME = re.compile(r"ProfilerStep#|[a-z]ccl:|gloo:")
 _MAX_MICROSECONDS = (1 << 61) // 1000
+# Found in the text of the arguments, since decoding them all would double the cost of a trace.
+_CORRELATION = re.compile(rb'"correlation"\s*:\s*"?(\d{1,20})', re.IGNORECASE)
 _NULL = msgspec.Raw(b"null")
 
 
@@ -55,6 +58,14 @@ class Trace:
     device: list[Span]
     host: list[Span]  # steps and collectives
     launches: list[Span]
+
+    @functools.cached_property
+    def _launches_by_id(self) -> dict[bytes, Span]:
+        return {found[1]: span for span in self.launches if (found := _CORRELATION.search(span.raw_args))}
+
+    def launch_of(self, kernel: Span) -> Span | None:
+        found = _CORRELATION.search(kernel.raw_args)
+        return self._launches_by_id.get(found[1]) if found else None
 
 
 def load_trace(data: bytes, path: str, stats: ReadStats) -> Trace:

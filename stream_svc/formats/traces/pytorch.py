@@ -9,8 +9,6 @@ from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import Group, group_key
 from stream_svc.model.text import MAX_NAME_CHARS, clipped
 
-# The key of calls whose group is unknown. They are counted, and never lined up across ranks.
-NO_GROUP = 0
 WORLD = "world"
 
 # Elements of one call. Times the widest type, it fits 64 bits with room for sums.

@@ -17,6 +17,7 @@ from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources.capture.reader import KIND as CAPTURES
+from stream_svc.sources.communication import mark_communication
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.mqtt.spool import Spool
 from stream_svc.sources.reader import ReadOptions, ReadResult
@@ -49,6 +50,7 @@ class MqttSource:
         folder.mkdir(exist_ok=True)
         self._spool = Spool(folder)
         # The files are rebuilt here, but their processes run elsewhere.
+        self._communication_kernels = options.communication_kernels
         spooled = replace(options, node=None, job_of=self._job_of)
         self._watcher = Watcher([folder], [CAPTURES], spooled, live=True)
         self._changed: set[_Sender] = set()
@@ -85,6 +87,8 @@ class MqttSource:
             poll = ReadResult(stats=self._stats.pop(sender, ReadStats()))
             if sender and sender in self._parsers:
                 reading = self._parsers[sender].release(now_ns=time.time_ns())
+                for activity in reading.activities:
+                    mark_communication(activity, self._communication_kernels)
                 poll.activities, poll.groups = reading.activities, reading.groups
                 self._changed.add(sender)
             yield _from(sender, InputUpdate(None, None, poll))

@@ -73,6 +73,38 @@ def test_gloo_calls_have_a_group_only_where_there_is_one(groups, key, size):
     assert activity.collectives[["op", "group", "bytes"]].tolist() == [(Op.ALL_GATHER, key, size)]
 
 
+def launched(name, at, start, duration, request=None):
+    ids = {"correlation": start}
+    host = [span("user_annotation", request, at, 2)] if request else []
+    launch = [] if at is None else [span("cuda_runtime", "cudaLaunchKernel", at, 1, ids)]
+    return [*host, *launch, span("kernel", name, start, duration, ids)]
+
+
+@pytest.mark.parametrize(
+    ("requests", "op", "group"),
+    [
+        (["nccl:all_to_all"] * 2, Op.ALL_TO_ALL, group_key("0")),
+        (["nccl:all_to_all", "nccl:send"], Op.OTHER, 0),
+        ([], Op.OTHER, 0),
+    ],
+)
+def test_a_kernel_without_a_launch_does_what_all_others_of_its_name_do(requests, op, group):
+    events = launched("ncclDevKernel_SendRecv(x)", None, 1, 1)
+    for number, request in enumerate(requests, 1):
+        events += launched("ncclDevKernel_SendRecv(x)", 10 * number, 10 * number + 5, 1, request)
+    [activity] = parse(trace(events, [WORLD]).encode()).activities
+    assert activity.collectives[["op", "group"]].tolist()[0] == (op, group)
+
+
+def test_a_step_lasts_until_the_kernels_that_it_launched_have_ended():
+    steps = [span("user_annotation", f"ProfilerStep#{n}", 10 * n, 10) for n in (1, 2, 9)]
+    backlog, prefetch = launched("gemm", None, 5, 20), launched("ncclDevKernel_SendRecv", 12, 26, 99)
+    work = launched("gemm", 11, 25, 30) + launched("gemm", 21, 55, 30) + launched("gemm", 91, 92, 1)
+    [activity] = parse(trace(steps + backlog + prefetch + work).encode()).activities
+    times = [(activity.step_marks[key] - EPOCH) // 1000 for key in ("start_ns", "end_ns")]
+    assert list(zip(*times, strict=True)) == [(25, 55), (55, 85), (90, 100)]
+
+
 VARIANTS = {
     "gzip": gzip.compress(trace().encode()),
     "bom and crlf": trace().replace("\n", "\r\n").encode("utf-8-sig"),
