@@ -34,14 +34,12 @@ class Stamp(NamedTuple):
 def stamp_of(path: str | Path) -> Stamp | None:
     """None if the file is gone or out of reach."""
     try:
-        return read_stamp(path)
+        return as_stamp(os.stat(path))
     except OSError:
         return None
 
 
-def read_stamp(path: str | Path) -> Stamp:
-    """Raises OSError."""
-    status = os.stat(path)
+def as_stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
 
 
@@ -80,14 +78,18 @@ class FolderLister:
 
     def list_if_changed(self, *, final: bool = False) -> FolderEntries | None:
         """The entries may be the same as last time. With `final`, nobody is writing. Raises OSError."""
-        was_current, self.is_current = self.is_current, False  # and stays so after an error
-        stamp = read_stamp(self._path)
-        if was_current and stamp == self.stamp:
-            self.is_current = True
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            self.is_current = False
+            raise
+        # Field by field: this is most of an idle sidecar's work, and making a stamp would add a third.
+        last = self.stamp
+        if self.is_current and last and last[:3] == (status.st_ino, status.st_size, status.st_ctime_ns):
             return None
-        self.stamp = stamp
+        self.stamp, self.is_current = as_stamp(status), False
         entries = list_folder(self._path) if self._only is None else self._find(self._only)
-        self.is_current = final or abs(stamp.age_s) > CLOCK_TICK_S
+        self.is_current = final or abs(self.stamp.age_s) > CLOCK_TICK_S
         return entries
 
     def _find(self, names: frozenset[str]) -> FolderEntries:

@@ -18,7 +18,7 @@ from bs4.dammit import EncodingDetector
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.content import BOMB_MESSAGE, GZIP_MAGIC, GZIP_WBITS, cause_of, is_bomb
-from stream_svc.sources.files.listing import Stamp, read_stamp
+from stream_svc.sources.files.listing import Stamp, as_stamp
 from stream_svc.sources.files.names import display_path
 
 # Twice a line that lists every rank of the largest job.
@@ -94,7 +94,7 @@ class LineTail:
         """The next lines. With `final`, a last line needs no newline. Trouble goes into the stats."""
         data, behind, restarted = b"", 0, False
         try:
-            stamp = read_stamp(self.path)
+            stamp = as_stamp(self.path.stat())
             if stamp != self._drained:
                 self._drained = stamp
                 with self.path.open("rb") as file:
