@@ -10,7 +10,7 @@ Each stage is given its part of `CaptureMatcherState` and works on it in place. 
 attributes is lost at a restart.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from stream_svc.formats.capture import host, streams, track
 from stream_svc.formats.capture.control import Control
 from stream_svc.formats.capture.framing import Framer, FramerState
-from stream_svc.formats.capture.records import Records
+from stream_svc.formats.capture.records import Records, only
 from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.naming.hold_timeout import HoldTimeout
@@ -36,7 +36,7 @@ from stream_svc.model.state import Shape
 
 # The log is wanted until this many tasks are held: enough to spread the fixed cost of naming them.
 WANTED_TASKS = 30_000
-# Rows of a stream that are read before any task needs them, lest the profiler age them away.
+# Rows of a stream that are read before any task needs them, since the profiler deletes old files.
 READ_AHEAD_ROWS = 1 << 16
 
 
@@ -55,29 +55,18 @@ class CaptureMatcherState(Shape):
 
 class CaptureMatcher:
     def __init__(
-        self,
-        control: Control,
-        state: CaptureMatcherState,
-        *,
-        origin: str,
-        info: RankInfo,
-        devices: Sequence[int] = (),
+        self, control: Control, state: CaptureMatcherState, origin: str, info: RankInfo, devices: list[int]
     ) -> None:
         """`devices` are all that share the host's streams, where there are several."""
         self._control, self.state, self._origin = control, state, origin
         self._shares_host = len(devices) > 1
         self._counts_host = control.device <= min(devices, default=control.device)
-        self.resolver = RankResolver(
-            RankInfo(device=control.device, chip=control.chip, clock="device").updated(info)
-        )
+        self._resolver = RankResolver(info)
         self.stats = CaptureStats(origin, state.stats)
-        self._framers = {
-            stream: Framer(
-                streams.framing(stream, v6=control.v6), state.framers.setdefault(stream, FramerState())
-            )
-            for stream in STREAMS
-            if stream != streams.DICTIONARY
-        }
+        self._framers: dict[str, Framer] = {}
+        for stream in (*streams.DEVICE_STREAMS, *streams.HOST_STREAMS):
+            saved = state.framers.setdefault(stream, FramerState())
+            self._framers[stream] = Framer(streams.framing(stream, v6=control.v6), saved)
         self._watermarks = Watermarks(state.watermarks)
         self._log = DeviceLog(control, self.stats, state.log)
         self._labeller = TaskLabeller(control, self._watermarks, self.stats, state.labeller)
@@ -104,10 +93,10 @@ class CaptureMatcher:
         return self.holds_tasks or (self._log.pairs.holds_back and now_s >= self._timeout.flush_s)
 
     def ends_inside_record(self, stream: str) -> bool:
-        return stream in self._framers and self._framers[stream].pending_bytes > 0
+        return stream in self._framers and bool(self._framers[stream].state.carry)
 
     def wants(self, stream: str, *, log_is_read: bool) -> bool:
-        """Whether to feed more of a stream now. Feeding only these keeps the streams abreast."""
+        """Whether to feed more of a stream now. This keeps any from running far ahead of the others."""
         labeller, kind = self._labeller, streams.kind_of(stream)
         if stream == streams.TASK_LOG:
             return labeller.held.size < WANTED_TASKS
@@ -117,22 +106,18 @@ class CaptureMatcher:
             return self._steps.buffered < WANTED_TASKS
         if stream == streams.AICPU:
             held_ns = int(labeller.held["end"][-1]) if labeller.held.size else MIN_TIME
-            return (
-                labeller.dispatched.state.complete_ns <= held_ns
-                and labeller.dispatched.buffered < READ_AHEAD_ROWS
-            )
+            return labeller.dispatched.wants_more(held_ns, READ_AHEAD_ROWS)
         buffered = labeller.host_tasks.buffered(stream)
         if buffered >= READ_AHEAD_ROWS:
             return False
         if log_is_read or streams.is_lasting(stream) or not buffered:
             return True
         needed_ns, clock = labeller.needed_through_ns, self._control.host_clock
-        return bool(
-            needed_ns and clock and self._watermarks.stamps.get(stream, MIN_TIME) <= clock.tick_at(needed_ns)
-        )
+        stamp = self._watermarks.stamps.get(stream, MIN_TIME)
+        return bool(needed_ns and clock and stamp <= clock.tick_at(needed_ns))
 
-    def laggard(self, unread: Collection[str]) -> str | None:
-        """When nothing could be given out: the stream to feed although it is not wanted."""
+    def slowest_stream(self, unread: Collection[str]) -> str | None:
+        """The stream that is furthest behind, if the held tasks are stuck. Feed it even if not wanted."""
         others = [stream for stream in unread if stream != streams.TASK_LOG]
         if not self._stuck or not others:
             return None
@@ -152,10 +137,8 @@ class CaptureMatcher:
         counted = self._counts_host or stream in streams.DEVICE_STREAMS
         if stray_bytes and counted:
             self.stats.reject(stream, "cut_record", f"a record is cut: {stray_bytes} bytes are left over")
-        if counted and (bad := len(valid) - np.count_nonzero(valid)):
-            self.stats.reject(
-                stream, "bad_magic", "records lack their magic number and are skipped", int(bad)
-            )
+        if counted and (bad := int(len(valid) - np.count_nonzero(valid))):
+            self.stats.reject(stream, "bad_magic", "records lack their magic number and are skipped", bad)
         if len(records):
             self._take(stream, records, valid)
 
@@ -163,7 +146,7 @@ class CaptureMatcher:
         if stream == streams.TASK_LOG:
             self._labeller.hold(self._log.add(records, valid))
             return
-        records = records if valid.all() else records[valid]
+        records = only(records, valid)
         if stream in streams.DEVICE_STREAMS or self._counts_host:
             self.stats.count("track" if stream in streams.DEVICE_STREAMS else "host", len(records))
         if stream == streams.TRACK:
@@ -180,13 +163,9 @@ class CaptureMatcher:
 
     def _take_track(self, records: Records) -> None:
         clock = self._control.device_clock
-        flips, marks = (
-            table.where(self.stats.timely(streams.TRACK, table["tick"], clock))
-            for table in (track.flips(records), track.step_marks(records, v6=self._control.v6))
-        )
-        flips["ns"], marks["ns"] = clock.to_ns(flips["tick"]), clock.to_ns(marks["tick"])
-        self._labeller.stream_order.add_flips(flips)
-        self._steps.add(marks)
+        self._labeller.stream_order.add_flips(self.stats.timed(streams.TRACK, track.flips(records), clock))
+        marks = track.step_marks(records, v6=self._control.v6)
+        self._steps.add(self.stats.timed(streams.TRACK, marks, clock))
 
     def _take_host(self, stream: str, records: Records) -> None:
         kind, clock = streams.kind_of(stream), self._control.host_clock
@@ -208,9 +187,8 @@ class CaptureMatcher:
         if stream == streams.TASK_LOG:
             self._log.gap()
         elif stream in streams.HOST_STREAMS and (clock := self._control.host_clock):
-            self.state.gaps.setdefault(
-                stream, min(self._watermarks.stamps.get(stream, clock.tick), clock.bounds[1])
-            )
+            stamp = self._watermarks.stamps.get(stream, clock.tick)
+            self.state.gaps.setdefault(stream, min(stamp, clock.bounds[1]))
 
     def advance(
         self,
@@ -224,21 +202,19 @@ class CaptureMatcher:
         """All that can be given out. Call it after feeding, and now and then while nothing comes.
 
         `now_s` is any steady clock. `unread` names the streams of which more could be fed at once, and
-        `ended` says that none will grow beyond that. With `still` they may, but have been waited for enough.
+        `ended` says that none will grow beyond that. `still`: they may, but have long been quiet.
         """
         changed = self._timeout.tick(now_s, log_is_cut=self.ends_inside_record(streams.TASK_LOG))
         changed |= unread != self._watermarks.unread
         self._watermarks.unread = unread
         changed |= self._stop_waiting(now_s, ended, still)
-        activities = (
-            self._release(identify, last=ended and streams.TASK_LOG not in unread)
-            if changed or not self._stuck
-            else []
-        )
-        if not self._labeller.held.size and streams.TASK_LOG not in unread and not self.state.finished:
+        log_is_read, activities = streams.TASK_LOG not in unread, []
+        if changed or not self._stuck:
+            activities = self._release(identify, last=ended and log_is_read)
+        if log_is_read and not self.holds_tasks and not self.state.finished:
             if identify is not None and not activities:
-                self.resolver = identify(self._labeller.collectives.places) or self.resolver
-            activities += self._wind_up() if ended else self._heartbeat()
+                self._resolver = identify(self._labeller.collectives.places) or self._resolver
+            activities += self._finish() if ended else self._heartbeat()
         if activities:
             activities[0].losses = self.stats.take_losses()
         return Reading(activities=activities, stats=self.stats.take_counts())
@@ -265,24 +241,22 @@ class CaptureMatcher:
 
     def _release(self, identify: Identify | None, *, last: bool) -> list[Activity]:
         def resolver(places: Places) -> RankResolver | None:
-            found = identify(places) if identify else self.resolver
-            self.resolver, self._awaits_rank = found or self.resolver, found is None
+            found = identify(places) if identify else self._resolver
+            self._resolver, self._awaits_rank = found or self._resolver, found is None
             return found
 
         if self._awaits_rank and resolver(self._labeller.collectives.places) is None:
             return []
         activities = []
-        while True:
-            activity = self._labeller.release(self._origin, resolver, last=last)
-            if activity is None:
+        while activity := self._labeller.release(self._origin, resolver, last=last):
+            activities.append(self._with_progress(activity))
+            if not self.holds_tasks or len(activity.tasks) < BATCH_TASKS:
                 break
-            activities.append(self._dated(activity))
-            if not self._labeller.held.size or len(activity.tasks) < BATCH_TASKS:
-                break
-        self._stuck = self._labeller.held.size > 0 and not activities and not self._awaits_rank
+        self._stuck = self.holds_tasks and not activities and not self._awaits_rank
         return activities
 
-    def _dated(self, activity: Activity) -> Activity:
+    def _with_progress(self, activity: Activity) -> Activity:
+        """Adds how far the capture is complete, and the steps that have begun by then."""
         tick, self._reported_rank = self._log.pairs.state.complete_tick, activity.info.rank
         log_ns = MIN_TIME if tick == MIN_TIME else self._control.device_clock.ns_at(tick)
         self.state.complete_ns = max(self.state.complete_ns, self._labeller.complete_ns(log_ns))
@@ -291,26 +265,22 @@ class CaptureMatcher:
         activity.step_marks = self._steps.take(max(latest_ns, self.state.complete_ns))
         return activity
 
-    def _wind_up(self) -> list[Activity]:
-        self._draining, self.state.finished = True, not self._watermarks.unread
-        activity = self._dated(
-            Activity(info=self.resolver.info, origin=self._origin, ended=self.state.finished)
-        )
+    def _without_tasks(self) -> Activity:
+        return self._with_progress(Activity(info=self._resolver.info, origin=self._origin))
+
+    def _finish(self) -> list[Activity]:
+        self._draining, activity = True, self._without_tasks()
+        activity.ended = self.state.finished = not self._watermarks.unread
         activity.step_marks = STEP_MARKS.join([activity.step_marks, self._steps.take(MAX_TIME)])
-        return [activity] if self.state.finished or len(activity.step_marks) else []
+        return [activity] if activity.ended or len(activity.step_marks) else []
 
     def _heartbeat(self) -> list[Activity]:
         """Between the device's bursts, the host's launches show that the process is alive."""
-        stamp, clock = (
-            self._watermarks.stamps.get(streams.both(streams.HOST_TASKS)[0]),
-            self._control.host_clock,
-        )
-        is_same_rank = self.resolver.info.rank == self._reported_rank
-        if clock is None or stamp is None or (clock.ns_at(stamp) <= self.state.heartbeat_ns and is_same_rank):
+        stamp = self._watermarks.stamps.get(streams.both(streams.HOST_TASKS)[0])
+        if stamp is None or (clock := self._control.host_clock) is None:
             return []
-        self.state.heartbeat_ns = max(self.state.heartbeat_ns, clock.ns_at(stamp))
-        return [
-            self._dated(
-                Activity(info=self.resolver.info, origin=self._origin, heartbeat_ns=self.state.heartbeat_ns)
-            )
-        ]
+        if clock.ns_at(stamp) <= self.state.heartbeat_ns and self._resolver.info.rank == self._reported_rank:
+            return []
+        activity = self._without_tasks()
+        activity.heartbeat_ns = self.state.heartbeat_ns = max(self.state.heartbeat_ns, clock.ns_at(stamp))
+        return [activity]

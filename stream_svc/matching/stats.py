@@ -6,13 +6,13 @@ import numpy as np
 
 from stream_svc.formats.capture.control import Clock
 from stream_svc.formats.capture.streams import STREAMS
-from stream_svc.model.columns import Ints, Mask
+from stream_svc.model.columns import Columns, Ints, Mask
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
 
 # Spans of lost time that wait to be reported. More are merged into one.
 MAX_LOSSES = 256
-# Faults of one capture that are told apart. Each unreadable slice is one.
+# Notices for one capture. Each unreadable slice has its own.
 MAX_EXPLANATIONS = 256
 
 
@@ -40,12 +40,12 @@ class CaptureStats:
         self.explain(stream, reason, message)
 
     def reject_once(self, path: str, reason: str, message: str) -> None:
-        """For a fault that shows again at every look."""
+        """For a fault that is found again at every poll."""
         if f"{path} {reason}" not in self.state.explained and len(self.state.explained) < MAX_EXPLANATIONS:
             self.reject(path, reason, message)
 
     def explain(self, subject: str, reason: str, message: str) -> None:
-        """Once for each reason and subject, which is a stream or a path."""
+        """Gives a notice, once for each reason and subject. The subject is a stream or a path."""
         if f"{subject} {reason}" not in self.state.explained:
             self.state.explained.add(f"{subject} {reason}")
             path = self.files.get(subject, self._origin if subject in STREAMS else subject)
@@ -61,6 +61,11 @@ class CaptureStats:
         if refused := int((among & ~timely).sum()):
             self.reject(stream, "bad_timestamp", "records lie years from the start of the capture", refused)
         return among & timely
+
+    def timed(self, stream: str, table: Columns, clock: Clock) -> Columns:
+        """The rows whose `tick` is believable, with their Unix time as `ns`."""
+        table = table.where(self.timely(stream, table["tick"], clock))
+        return Columns(table, ns=clock.to_ns(table["tick"]))
 
     def lose(self, from_ns: list[int], to_ns: list[int]) -> None:
         """Records between each pair of times were lost."""

@@ -109,7 +109,7 @@ class Capture:
             detailed=self.detailed,
             begin_ns=EPOCH_NS,
         )
-        return CaptureMatcher(control, CaptureMatcherState(), origin="capture", info=RankInfo(rank=0))
+        return CaptureMatcher(control, CaptureMatcherState(), "capture", RankInfo(rank=0), [self.device])
 
     def write(self, folder, *, ended=True, **info):
         """Returns the device's folder."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.formats.capture.records import Records, field, fields
+from stream_svc.formats.capture.records import Records, field, fields, only
 from stream_svc.formats.capture.task_log import v4_ids
 from stream_svc.model.columns import Columns, Ints, Rows
 
@@ -22,7 +22,7 @@ def _ids(stream: Rows, task: Rows, *, v6: bool, expanded: bool) -> Ints:
 
 
 def _of_type(records: Records, record_type: int) -> Records:
-    return records.compress(field(records, 4, "u4") == record_type, axis=0)
+    return only(records, field(records, 4, "u4") == record_type)
 
 
 def ops(records: Records, **mode: bool) -> Columns:

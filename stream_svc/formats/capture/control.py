@@ -1,16 +1,17 @@
 """The small files that a capture starts with: the chip, the process and the anchors of the clocks."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_svc.formats.text import decode_text, load_json_object
+from stream_svc.formats.values import number, rank_number, whole_number
 from stream_svc.model.columns import Ints
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import clipped
 
 # Bytes of a control file. Real ones have a few thousand.
@@ -69,9 +70,6 @@ class Control(msgspec.Struct, kw_only=True):
     detailed: bool = False  # level 1 or above: operators and communication tasks are described
     begin_ns: int = 0  # collectives that start earlier are not numbered
 
-    def __post_init__(self) -> None:
-        check_supported(self.platform)
-
     @property
     def v6(self) -> bool:
         return self.platform in _V6_CHIPS
@@ -92,24 +90,24 @@ class InfoJson(msgspec.Struct, frozen=True, kw_only=True):
     hostname: str | None
 
 
-def check_supported(platform: int) -> None:
-    if platform not in _CHIPS:
-        raise InputError(
-            f"unsupported chip: platform_version is {platform}; raw captures are read from chips with a "
+def check_supported(info: InfoJson, path: Path) -> None:
+    if info.platform not in _CHIPS:
+        message = (
+            f"unsupported chip: platform_version is {info.platform}; raw captures are read from chips with a "
             f"STARS log ({', '.join(map(str, _CHIPS))}), so export this one with msprof"
         )
+        raise InputError(message, "unsupported_chip", path)
 
 
 def parse_info(data: bytes) -> InfoJson:
     document = load_json_object(data)
-    rank = _optional(int, document.get("rank_id"))
     hostname = document.get("hostname")
     return InfoJson(
         platform=_integer(document, "platform_version"),
         device_mhz=_frequency(document.get("DeviceInfo"), "hwts_frequency"),
         host_mhz=_frequency(document.get("CPU"), "Frequency"),
-        rank=rank if rank is not None and 0 <= rank < MAX_RANKS else None,
-        pid=_optional(int, document.get("pid")),
+        rank=rank_number(document.get("rank_id")),
+        pid=whole_number(document.get("pid"), 1 << 53),
         hostname=clipped(hostname) if hostname and isinstance(hostname, str) else None,
     )
 
@@ -161,20 +159,14 @@ def _log_lines(data: bytes) -> dict[str, str]:
 
 
 def _integer(document: dict[str, Any], key: str) -> int:
-    number: int | None = _optional(int, document.get(key))
-    if number is None or not 0 <= number < 1 << 63:
-        raise InputError(f"{key} is missing or is no whole number")
-    return number
+    """Not by way of a float, which would round a counter."""
+    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+        if 0 <= (value := int(document[key])) < 1 << 63:
+            return value
+    raise InputError(f"{key} is missing or is no whole number")
 
 
 def _frequency(units: Any, key: str) -> float | None:
     first = units[0] if isinstance(units, list) and units else None
-    mhz: float | None = _optional(float, first.get(key)) if isinstance(first, dict) else None
+    mhz = number(first.get(key)) if isinstance(first, dict) else None
     return mhz if mhz is not None and mhz >= 0.1 else None
-
-
-def _optional(convert: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return convert(value)
-    except (TypeError, ValueError, OverflowError):
-        return None

@@ -20,10 +20,6 @@ class Framer:
     def __init__(self, framing: Framing, state: FramerState | None = None) -> None:
         self._framing, self.state = framing, state or FramerState()
 
-    @property
-    def pending_bytes(self) -> int:
-        return len(self.state.carry)
-
     def cut(self, data: bytes, *, last: bool = False) -> tuple[Records, Mask, int]:
         """The whole records, which of them have the magic, and how many bytes fitted no record.
 

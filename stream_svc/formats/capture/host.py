@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_svc.formats.capture import streams
-from stream_svc.formats.capture.records import Records, field, fields
+from stream_svc.formats.capture.records import Records, field, fields, only
 from stream_svc.model.columns import Columns, run_starts
 from stream_svc.model.job import group_key
 
@@ -42,10 +42,6 @@ def _stamped(records: Records, **layout: tuple[int, str]) -> Columns:
     return fields(records, thread=(8, "u4"), stamp=(16, "i8"), **layout)
 
 
-def _only(records: Records, wanted: np.ndarray) -> Records:
-    return records if wanted.all() else records.take(np.flatnonzero(wanted), axis=0)
-
-
 def newest_stamp(kind: str, records: Records) -> int | None:
     """How far the stream has come. A span is written when it ends."""
     stamps = field(records[-64:], 24 if kind == streams.API else 16, "i8")
@@ -60,11 +56,11 @@ def expands_streams(data: bytes) -> bool:
 
 def launch_spans(records: Records) -> Columns:
     level_and_type = field(records, 0, "u8") >> 16
-    return _spans(_only(records, level_and_type == _LAUNCH << 16 | _OPERATOR_LEVEL))
+    return _spans(only(records, level_and_type == _LAUNCH << 16 | _OPERATOR_LEVEL))
 
 
 def hccl_spans(records: Records) -> Columns:
-    spans = _spans(_only(records, field(records, 2, "u2") == _HCCL_LEVEL), master=(4, "u4"))
+    spans = _spans(only(records, field(records, 2, "u2") == _HCCL_LEVEL), master=(4, "u4"))
     spans["master"] = spans["master"] == _MASTER_STREAM
     return spans
 
@@ -135,7 +131,7 @@ def places(records: Records) -> Columns:
 
 def context_ranges(records: Records) -> Columns:
     """The last context of each FFTS+ launch of a collective."""
-    return _stamped(_only(records, field(records, 2, "u2") == _HCCL_LEVEL), last=(40, "u4"))
+    return _stamped(only(records, field(records, 2, "u2") == _HCCL_LEVEL), last=(40, "u4"))
 
 
 def context_names(records: Records) -> Columns:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_svc.model.columns import Columns, Rows
+from stream_svc.model.columns import Columns, Mask, Rows
 
 Records = NDArray[np.uint8]  # one row of bytes for each record
 
@@ -17,6 +17,10 @@ def field(records: Records, offset: int, kind: str) -> Rows:
 def fields(records: Records, **layout: tuple[int, str]) -> Columns:
     """Copies of the fields that `layout` gives as (offset, type)."""
     return Columns({name: field(records, *place).copy() for name, place in layout.items()})
+
+
+def only(records: Records, wanted: Mask) -> Records:
+    return records if wanted.all() else records.take(np.flatnonzero(wanted), axis=0)
 
 
 def no_records(size: int) -> Records:

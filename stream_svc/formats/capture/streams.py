@@ -31,6 +31,7 @@ def kind_of(stream: str) -> str:
 
 
 def is_lasting(stream: str) -> bool:
+    """Whether its records are a graph's, which hold for every replay."""
     return stream.startswith("unaging.")
 
 

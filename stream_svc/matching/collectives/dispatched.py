@@ -4,6 +4,7 @@ The kernel is a host task, and so leads to the collective. `aicpu.data` names th
 of each run of it, its *bounds*, and all that runs on the group's streams between those is a member.
 """
 
+import functools
 from typing import Annotated
 
 import numpy as np
@@ -56,19 +57,15 @@ class DispatchedCollectives:
 
     def add(self, records: Records) -> None:
         state, mode = self.state, {"v6": self._control.v6, "expanded": self._control.expanded}
-        ops, bounds = self._timed(aicpu.ops(records, **mode)), self._timed(aicpu.bounds(records, **mode))
+        timed = functools.partial(self._stats.timed, streams.AICPU, clock=self._control.device_clock)
+        ops, bounds = timed(aicpu.ops(records, **mode)), timed(aicpu.bounds(records, **mode))
         entries = aicpu.communication_tasks(records, **mode)
         self._collectives.add_places(entries)
-        entries = self._timed(Columns(describe(entries), **entries.only("id", "stream", "group", "tick")))
+        entries = timed(Columns(describe(entries), **entries.only("id", "stream", "group", "tick")))
         self._note_streams(entries["stream"], entries["group"])
         state.ops, state.bounds = _queued(state.ops, ops), _queued(state.bounds, bounds)
         state.entries = _queued(state.entries, entries)
         state.complete_ns = int(bounds["ns"][~bounds["is_last"]].max(initial=state.complete_ns))
-
-    def _timed(self, table: Columns) -> Columns:
-        clock = self._control.device_clock
-        table = table.where(self._stats.timely(streams.AICPU, table["tick"], clock))
-        return Columns(table, ns=clock.to_ns(table["tick"]))
 
     def add_streams(self, records: Records) -> None:
         listed = host.aicpu_streams(records)
@@ -84,9 +81,9 @@ class DispatchedCollectives:
                 }
                 self.state.streams[group] = sorted(known)
 
-    @property
-    def buffered(self) -> int:
-        return max(self.state.bounds.size, self.state.entries.size)
+    def wants_more(self, through_ns: int, max_rows: int) -> bool:
+        state = self.state
+        return state.complete_ns <= through_ns and max(state.bounds.size, state.entries.size) < max_rows
 
     def on_known_streams(self, task_streams: Rows) -> Mask:
         return np.isin(task_streams, [stream for known in self.state.streams.values() for stream in known])
@@ -101,8 +98,11 @@ class DispatchedCollectives:
         self.state.linked = _queued(self.state.linked, bounds)
 
     def claim(self, tasks: Columns) -> Columns:
-        """Of tasks without a host record, in the order of their ends: `stream`, whether each `communicates`,
-        its `op`, whether it is its `first` or `last`, and its details."""
+        """Describes tasks that have no host record, given in the order of their ends.
+
+        Each gets its `stream`, whether it `communicates`, its collective as `op`, whether it is the `first`
+        or `last` task of that, and its details.
+        """
         first, last = (self._take_bound(tasks, is_last=is_last) for is_last in (False, True))
         waiting = self.state.entries
         entries = around(waiting["id"], waiting["ns"], tasks["id"], _latest_report(tasks))[0]

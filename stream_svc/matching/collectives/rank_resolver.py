@@ -7,7 +7,7 @@ import numpy as np
 from stream_svc.model.columns import UNKNOWN, Ints, Rows
 from stream_svc.model.job import Group, RankInfo
 
-# By group: a rank's place in it, and its size.
+# By group: a rank's place, which is its rank within the group, and the group's size.
 Places = dict[int, list[int]]
 
 

@@ -1,4 +1,8 @@
-"""Gathers the device tasks of each run of a collective, and gives the run out once all have ended."""
+"""Gathers the device tasks of each run of a collective, and gives the run out once all have ended.
+
+A collective is one launch by the host, and its *members* are its tasks. It runs once, or at every replay if
+it is part of a graph.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -27,9 +31,6 @@ from stream_svc.model.state import Shape
 MAX_OPEN_MEMBERS = 1 << 17
 # Groups of one rank. Real jobs have some tens.
 MAX_GROUPS = 4096
-
-# A run is timed by its tasks of the highest tier: the others begin early, or merely enclose them.
-OTHER_TIER, MASTER_TIER, BOUND_TIER = 0, 1, 2
 
 # `serial` identifies a task within a run. `weight` is what its end adds to the count that finishes a run.
 MEMBERS = Table(
@@ -125,7 +126,7 @@ class RunCollector:
         return self.state.open.size > 0
 
     def earliest_open_end(self, since_ns: int) -> int:
-        """The earliest time at which a run that has had a task since then may turn out to have ended."""
+        """The earliest that an open run can turn out to end. Runs with no task since then are left out."""
         if not self.state.open.size:
             return MAX_TIME
         ends = np.maximum.reduceat(self.state.open["end"], run_starts(self.state.open["op"]))
@@ -146,9 +147,11 @@ class RunCollector:
         runs["run"] = runs["runs"] + ordinals(rows) + 1
 
         over = np.ones(runs.size, bool) if last else _are_over(runs, lengths)
-        # Stragglers of a run that has been given out are no run of their own.
+        # Late tasks of a run that has been given out are no run of their own.
         given = (
-            over & (runs["start"] >= runs["ended_ns"]) & ((runs["tier"] > OTHER_TIER) | (runs["weight"] > 0))
+            over
+            & (runs["start"] >= runs["ended_ns"])
+            & ((runs["tier"] > roles.OTHER_TIER) | (runs["weight"] > 0))
         )
         self.state.ops["runs"][rows[given]] = runs["run"][given]
         self.state.ops["ended_ns"][rows[given]] = runs["end"][given]
@@ -257,7 +260,7 @@ def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
 
 
 def _are_over(runs: Columns, lengths: Ints) -> Mask:
-    """Whole, or short of a lost record: then a later run on its stream has finished."""
+    """Runs that are whole, or that lost a record, which shows once a later run on their stream ends."""
     whole = runs["weight"] >= _due(runs)
     over: Mask = whole | np.append(runs["op"][1:] == runs["op"][:-1], False)[: runs.size]
     lanes = runs["group"] ^ runs["stream"]

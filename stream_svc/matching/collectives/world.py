@@ -1,7 +1,7 @@
 """Works out global ranks from the places that captures have in their groups.
 
-Records do not say which group is the world. A capture's largest group is taken for it unless something
-speaks against that, and the captures that were recorded beside it are the main captures.
+Records do not say which group is the world. A capture's largest group is taken for it unless a stated
+rank disagrees, or the groups of its *siblings*: the captures that were recorded beside it.
 """
 
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def _is_plausible(own: CaptureGroups, siblings: Sequence[CaptureGroups], key: in
         return False  # rank 0 is first in every one of its groups
     if _places_taken(members, key) < own.places[key][1]:
         return True
-    # With the whole world at hand, no group can have a member elsewhere.
+    # If all ranks of the world were captured, so were all members of every other group.
     return all(_places_taken(members, other) == size for other, (_, size) in own.places.items())
 
 
@@ -69,7 +69,7 @@ def _places_taken(captures: Sequence[CaptureGroups], key: int) -> int:
 def ranks_by_place(
     own: CaptureGroups, siblings: Sequence[CaptureGroups], world: int | None
 ) -> dict[int, dict[int, int]]:
-    """For each group of a capture, the global rank at each place that a capture has."""
+    """For each group of a capture, the global rank at each place that it or a sibling has."""
     by_place: dict[int, dict[int, int]] = {key: {} for key in own.places}
     for capture in (*siblings, own):
         rank = capture.info.rank

@@ -123,15 +123,15 @@ class HostTasks:
         return msgspec.structs.replace(self.state, tables=HostTables(**self._tables))
 
     def take(self, through_ns: int) -> tuple[LaunchedWork | None, int]:
-        """What is whole of all that was launched by that time, and the time up to which nothing is left."""
+        """The launches up to that time whose records have all come, and the time up to which that is all."""
         self._gather()
-        horizon = self._watermarks.host_tasks_through()
-        wanted = min(horizon, self._clock.tick_at(through_ns))
+        complete = self._watermarks.host_tasks_through()
+        wanted = min(complete, self._clock.tick_at(through_ns))
         # A launch that has begun by then is read whole.
         spans, tasks = self._tables["launches"], self._tables["tasks"]
         cut = int(spans["stamp"][spans["begin"] <= wanted].max(initial=wanted))
         due = tasks["stamp"] <= cut
-        horizon = min(horizon, int(tasks["stamp"][~due].min(initial=MAX_TIME)) - 1)
+        complete = min(complete, int(tasks["stamp"][~due].min(initial=MAX_TIME)) - 1)
         launched = None
         if due.any():
             tables = {name: _through(table, cut) for name, table in self._tables.items()}
@@ -141,15 +141,15 @@ class HostTasks:
                 self._watermarks, detailed=self._control.detailed, grace_ticks=grace_ticks
             )
             ready = begins <= min(wanted, int(begins[lacking].min(initial=MAX_TIME)) - 1)
-            horizon = min(horizon, int(begins[~ready].min(initial=MAX_TIME)) - 1)
+            complete = min(complete, int(begins[~ready].min(initial=MAX_TIME)) - 1)
             if ready.any():
                 launched = self._assemble(launches, ready)
                 self._tables["tasks"] = launches.tasks.only(*tasks).where(~ready).plus(tasks.where(~due))
-        self._drop_through(min(horizon, wanted))
+        self._drop_through(min(complete, wanted))
         low, high = self._clock.bounds
-        if not low <= horizon <= high:
-            return launched, MIN_TIME if horizon < low else MAX_TIME
-        return launched, self._clock.ns_at(horizon)
+        if not low <= complete <= high:
+            return launched, MIN_TIME if complete < low else MAX_TIME
+        return launched, self._clock.ns_at(complete)
 
     def _drop_through(self, stamp: int) -> None:
         """A launch that reaches past `stamp` may have tasks left, so all that it holds stays."""

@@ -17,12 +17,12 @@ _HCCL_GRACE_FACTOR = 20
 
 
 class LaunchBatch:
-    """Every table is in the order of the timeline. An attribute named `<a>_of_<b>` has, for each row of
+    """Every table is sorted by thread and time. An attribute named `<a>_of_<b>` has, for each row of
     the table of `b`, a row of the table of `a`, or -1."""
 
     def __init__(self, tables: dict[str, Columns], names: StringTable) -> None:
-        timeline = ThreadSpans(tables["tasks"])
-        self.tables = {name: timeline.place(table) for name, table in tables.items()}
+        threads = ThreadSpans(tables["tasks"])
+        self.tables = {name: threads.place(table) for name, table in tables.items()}
         self.tasks, self._launches = self.tables["tasks"], self.tables["launches"]
         self.is_kernel = _IS_KERNEL[self.tasks["type"]]
         self._launch_of_task = innermost(self._launches, self.tasks["at"])

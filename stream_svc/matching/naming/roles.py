@@ -1,4 +1,4 @@
-"""Flags that say what part a host task plays."""
+"""What part a task plays: the flags of the column `role`, and the values of `tier`."""
 
 import numpy as np
 
@@ -8,3 +8,6 @@ MASTER = np.uint8(4)  # on the master stream of its collective
 OPENS = np.uint8(8)  # the first master task of its collective
 CLOSES = np.uint8(16)  # the last
 BY_AICPU = np.uint8(32)  # of a collective whose real work an AICPU kernel dispatches
+
+# A run of a collective is timed by its tasks of the highest tier: others begin early, or only enclose them.
+OTHER_TIER, MASTER_TIER, BOUND_TIER = np.arange(3, dtype=np.uint8)

@@ -45,7 +45,7 @@ def innermost(spans: Columns, at: Ints) -> Ints:
     begins = np.append(spans["from"], MAX_TIME)
     are_apart = bool((begins[1:] >= spans["at"]).all())
     if are_apart and spans.size * 3 <= len(at):
-        return _painted(spans, at)
+        return _by_edges(spans, at)
     found = np.searchsorted(spans["at"], at)
     missed = np.flatnonzero(begins.take(found) >= at)
     candidates = found[missed]
@@ -67,8 +67,8 @@ def innermost(spans: Columns, at: Ints) -> Ints:
     return found
 
 
-def _painted(spans: Columns, at: Ints) -> Ints:
-    """The same for a few spans that lie apart: it is quicker to look for their edges among the places."""
+def _by_edges(spans: Columns, at: Ints) -> Ints:
+    """`innermost` for a few spans that do not overlap: searching for their edges is quicker."""
     edges = np.full(2 * spans.size + 2, len(at))
     edges[0], edges[1:-1:2], edges[2:-1:2] = (
         0,

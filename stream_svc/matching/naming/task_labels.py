@@ -11,13 +11,7 @@ from stream_svc.formats.capture.control import Control
 from stream_svc.matching.collectives.dispatched import DispatchedCollectives, DispatchedCollectivesState
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.run_rows import add_runs
-from stream_svc.matching.collectives.runs import (
-    BOUND_TIER,
-    MASTER_TIER,
-    MEMBERS,
-    RunCollector,
-    RunCollectorState,
-)
+from stream_svc.matching.collectives.runs import MEMBERS, RunCollector, RunCollectorState
 from stream_svc.matching.naming import roles
 from stream_svc.matching.naming.host_tasks import HostTasks, HostTasksState, member_key
 from stream_svc.matching.naming.launch_table import LaunchTable, LaunchTableState
@@ -35,7 +29,7 @@ BATCH_TASKS = 40_000
 
 _HELD = Table(id="i8", stream="u2", context="i4", code="u1", start="i8", end="i8", wraps="i4", is_parent="?")
 
-# Given the places seen so far: who the ranks are, or None to have the tasks held until that is known.
+# Says from the groups seen so far which rank this is, or gives None to have the tasks held until it can.
 Identify = Callable[[Places], RankResolver | None]
 
 
@@ -79,7 +73,7 @@ class TaskLabeller:
             code=paired["code"], start=clock.to_ns(paired["start"]), end=clock.to_ns(paired["end"])
         )
         is_sub_task = paired["code"] >= task_log.SUB_TASK
-        tasks["context"] = (keys >> 32).astype(np.int32) - ~is_sub_task  # else 0 - 1, which is UNKNOWN
+        tasks["context"] = (keys >> 32).astype(np.int32) - ~is_sub_task  # UNKNOWN for a whole task
         if self._control.v6:
             tasks.update(id=keys, stream=np.full(len(keys), task_log.NO_STREAM, np.uint16))
             tasks.update(wraps=np.zeros(len(keys), np.int32), is_parent=is_sub_task)
@@ -123,7 +117,7 @@ class TaskLabeller:
         return activity
 
     def _locate_ready(self) -> Columns:
-        """The held tasks before the first that may yet be described, each with its launch's `row`."""
+        """The oldest held tasks whose records have all come, each with its `row` in the launch table."""
         tasks = self.held.take(slice(BATCH_TASKS))
         if (needed_ns := self.needed_through_ns) is None:
             return tasks
@@ -142,11 +136,11 @@ class TaskLabeller:
         tasks["row"], tasks["fresh"] = self._launch_table.locate(tasks["id"], tasks["start"], tasks["wraps"])
         ready = covered[: tasks.size] | tasks["fresh"]
         if not ready.all():
-            ready |= self._are_not_the_hosts(tasks, host_ns)
+            ready |= self._need_no_launch(tasks, host_ns)
         return tasks.take(slice(_leading(ready & ~self._lack_records(tasks))))
 
-    def _are_not_the_hosts(self, tasks: Columns, host_ns: int) -> Mask:
-        """Tasks that need no new host record, although the host has written nothing since they began."""
+    def _need_no_launch(self, tasks: Columns, host_ns: int) -> Mask:
+        """Tasks for which the host will write no new record: replays of a graph, and the AICPU's."""
         replayed = self._launch_table.rows.pick("role", tasks["row"], 0) & roles.LASTING > 0
         if not self.dispatched.state.in_use or host_ns == MIN_TIME:
             return replayed
@@ -155,19 +149,21 @@ class TaskLabeller:
     def _lack_records(self, tasks: Columns) -> Mask:
         rows, found, watermarks = self._launch_table.rows, tasks["row"], self._watermarks
         lacking = np.zeros(tasks.size, bool)
-        if self.names.state.awaited and not watermarks.is_over(streams.DICTIONARY):
+        if self.names.state.awaited and not watermarks.is_given_up(streams.DICTIONARY):
             lacking |= self.names.are_awaited(rows.pick("name", found, UNKNOWN))
             lacking |= self.collectives.lack_names(rows.pick("op", found, -1))
-        if (found < 0).any() and not watermarks.is_over(streams.both(streams.HOST_TASKS)[1]):
+        if (found < 0).any() and not watermarks.is_given_up(streams.both(streams.HOST_TASKS)[1]):
             # A graph's records have old stamps, so only waiting shows that there are none.
             is_work = (self._type_classes[tasks["code"]] == TaskClass.COMPUTE) | (tasks["context"] >= 0)
             lacking |= (found < 0) & is_work
-        if self.dispatched.state.in_use and not watermarks.is_over(streams.AICPU):
+        if self.dispatched.state.in_use and not watermarks.is_given_up(streams.AICPU):
             by_aicpu = rows.pick("role", found, roles.BY_AICPU) & roles.BY_AICPU > 0
             lacking |= by_aicpu & (tasks["end"] >= self.dispatched.state.complete_ns)
         if self.dispatched.state.in_use and not self._control.detailed:
             # At level 0 only the host's lists of streams show who is a member, and nothing marks their end.
-            lacking |= (found < 0) & (not all(map(watermarks.is_over, streams.both(streams.AICPU_STREAMS))))
+            lacking |= (found < 0) & (
+                not all(map(watermarks.is_given_up, streams.both(streams.AICPU_STREAMS)))
+            )
         return lacking
 
     def _name(self, tasks: Columns) -> tuple[Columns, Ints]:
@@ -191,9 +187,8 @@ class TaskLabeller:
         if self.dispatched.state.in_use:
             self.dispatched.link(self._launch_table, int(tasks["end"][-1]))
             more, more_positions = self._dispatched_members(tasks, np.flatnonzero(found < 0))
-            merged = Columns(members.plus(more), position=np.append(positions, more_positions)).sorted_by(
-                "position"
-            )
+            merged = Columns(members.plus(more), position=np.append(positions, more_positions))
+            merged = merged.sorted_by("position")
             return merged, merged.pop("position")
         return members, positions
 
@@ -205,7 +200,7 @@ class TaskLabeller:
             op=ops,
             serial=serials,
             weight=(tasks["context"] < 0).view(np.uint8),
-            tier=((role & roles.MASTER > 0) & ~tasks["is_parent"]) * np.uint8(MASTER_TIER),
+            tier=((role & roles.MASTER > 0) & ~tasks["is_parent"]) * roles.MASTER_TIER,
             role=role,
             start=tasks["start"],
             end=tasks["end"],
@@ -221,7 +216,7 @@ class TaskLabeller:
             # Numbers that no host task has, so that a replay shows as a repeat of the same task.
             serial=np.where(weight > 0, -2 - 2 * claimed["op"] - claimed["last"], UNKNOWN),
             weight=weight,
-            tier=(weight > 0) * np.uint8(BOUND_TIER),
+            tier=(weight > 0) * roles.BOUND_TIER,
             role=np.zeros(claimed.size, np.uint8),
         )
         return claimed.where(claimed["op"] >= 0), positions[claimed["op"] >= 0]

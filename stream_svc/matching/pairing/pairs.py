@@ -30,7 +30,6 @@ MAX_TASK_NS = 3600 * 10**9
 # An end waits this long for a start that is further out of order than `REORDER_RECORDS`.
 MAX_END_WAIT_NS = 10**9
 
-_KEY_BITS = 48
 _RECORDS = Table(key="i8", tick="i8", code="u1")
 
 
@@ -77,7 +76,7 @@ class PairMatcher:
         ready = max(records.count_through("tick", through_tick), records.size - MAX_HELD_RECORDS)
         self.state.held, records = records.rest(ready), records.take(slice(ready))
         if ready:
-            # No further than the latest record written, lest one damaged time carry it off.
+            # Capped at the last record written, so that one damaged time cannot move it far ahead.
             self.state.complete_tick = min(int(records["tick"][-1]), int(self.state.recent_ticks[-1]))
 
         keys, order, is_end = _arrange(records)
@@ -131,7 +130,7 @@ def _unpaired(opens: Mask, count: int) -> Mask:
 
 def _arrange(records: Columns) -> tuple[Ints, Ints, Mask]:
     """Keys, positions and which are ends: key by key, in the order in which the records count."""
-    keys, order = stable_sort(records["key"], _KEY_BITS)
+    keys, order = stable_sort(records["key"], int(records["key"].max(initial=1)).bit_length())
     is_end = records["code"].take(order) >= END
     has_next = keys[:-1] == keys[1:]
     # Where a key's records alternate from a start, the file has its ties right. That is the usual case.

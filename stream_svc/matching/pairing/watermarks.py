@@ -1,8 +1,8 @@
 """How far each stream is known to be whole.
 
 The files of a capture grow in no fixed order, and a stream may never appear. So a task is held until the
-streams that describe it have come far enough, and only for so long: then they count as having no more to
-say, until they grow again.
+streams that describe it have come far enough, and only for so long. Then they are given up on: nothing
+waits for them until they grow again.
 """
 
 from collections.abc import Collection
@@ -35,14 +35,14 @@ class Watermarks:
     def give_up(self) -> None:
         self.state.given_up = set(_AWAITABLE).difference(self.unread)
 
-    def is_over(self, stream: str) -> bool:
+    def is_given_up(self, stream: str) -> bool:
         return stream in self.state.given_up and stream not in self.unread
 
     def has_come(self, kind: str) -> bool:
         return any(stream in self.stamps for stream in streams.both(kind))
 
     def through(self, stream: str) -> int:
-        return MAX_TIME if self.is_over(stream) else self.stamps.get(stream, MIN_TIME)
+        return MAX_TIME if self.is_given_up(stream) else self.stamps.get(stream, MIN_TIME)
 
     def through_each(self, kind: str, lasting: Mask) -> Ints | int:
         """For each record, how far its own stream of that kind has come: a graph's, or the other."""
@@ -56,6 +56,6 @@ class Watermarks:
     def host_tasks_through(self) -> int:
         """The stamp up to which host tasks have come, and no stream has records that are yet to be fed."""
         eager, graph = streams.both(streams.HOST_TASKS)
-        only_graphs = eager not in self.stamps and not self.is_over(eager) and graph in self.stamps
+        only_graphs = eager not in self.stamps and not self.is_given_up(eager) and graph in self.stamps
         unread = [self.through(stream) - 1 for stream in streams.HOST_STREAMS if stream in self.unread]
         return min([self.stamps[graph] if only_graphs else self.through(eager), *unread])

@@ -27,15 +27,12 @@ class ControlFiles:
         return self.folder / f"{name}.{self.device}"
 
     def read(self, *, settled: bool) -> tuple[Control, InfoJson, InputError | None]:
-        """Until the files have `settled`, what may be half written is an error.
+        """Raises InputError. Until the files have `settled`, one that may be half written is an error too.
 
         Afterwards the device's copies stand in for the host's files, and the error about those is returned.
         """
         info = _parse(self._own("info.json"), control.parse_info)
-        try:
-            control.check_supported(info.platform)
-        except InputError as error:
-            raise InputError(str(error), "unsupported_chip", self._own("info.json")) from error
+        control.check_supported(info, self._own("info.json"))
         start = _parse(self._own("start_info"), control.parse_start_info)
         host_start = _parse(self._own("host_start.log"), control.parse_host_start, 0 if settled else 4)
         tick = _parse(self._own("dev_start.log"), control.parse_device_start, 0 if settled else 2)

@@ -1,6 +1,8 @@
-"""Feeds the files of one device of a capture to its matcher, keeping the streams abreast."""
+"""Feeds the files of one device of a capture to its matcher, so that no stream runs far ahead."""
 
 import os
+
+import msgspec
 
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Control
@@ -34,12 +36,12 @@ class RowTotals(Shape):
 
 
 class CaptureFeedState(Shape):
-    matcher: CaptureMatcherState
-    ranks: RankFinderState
-    device: dict[str, SliceTailState]  # by stream
-    host: dict[str, SliceTailState]
-    expanded: bool | None  # None: it is not yet known how the log packs its ids
-    totals: RowTotals
+    matcher: CaptureMatcherState = msgspec.field(default_factory=CaptureMatcherState)
+    ranks: RankFinderState = msgspec.field(default_factory=RankFinderState)
+    device: dict[str, SliceTailState] = {}  # by stream
+    host: dict[str, SliceTailState] = {}
+    expanded: bool | None = None  # None: it is not yet known how the log packs its ids
+    totals: RowTotals = msgspec.field(default_factory=RowTotals)
 
 
 class CaptureFeed:
@@ -51,23 +53,22 @@ class CaptureFeed:
         ranks: RankFinder,
         device: SliceFolder,
         host: SliceFolder,
+        state: CaptureFeedState,
         *,
         opened_s: float,
     ) -> None:
         self._files, self._control, self._matcher, self._ranks = files, control, matcher, ranks
         self._device, self._host, self._opened_s = device, host, opened_s
+        self.state, control.expanded = state, bool(state.expanded)
         self._log_found_s: float | None = None
         self._host_read_s = -HOST_PAUSE_S
-        self._ids_are_known = False
-        self._totals = RowTotals()
 
     def poll(self, now_s: float, *, final: bool, ended: bool) -> ReadResult:
         matcher = self._matcher
         tails = self._look(self._device, now_s, final, ended)
         log = tails.get(streams.TASK_LOG)
-        if not (
-            ended or matcher.is_due(now_s) or (log and log.ready) or now_s - self._host_read_s >= HOST_PAUSE_S
-        ):
+        has_work = ended or matcher.is_due(now_s) or (log and log.ready)
+        if not has_work and now_s - self._host_read_s < HOST_PAUSE_S:
             return ReadResult(stats=matcher.stats.take_counts(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
@@ -85,14 +86,12 @@ class CaptureFeed:
             return self._ranks.identify(places, now_s, hurried=ended or (still and matcher.holds_tasks))
 
         reading = matcher.advance(now_s, ended=ended, still=still, unread=unread, identify=identify)
-        result = ReadResult(
-            activities=reading.activities, stats=reading.stats, position_ns=matcher.position_ns
-        )
-        result.finished = matcher.state.finished
-        self._account(result)
+        result = ReadResult(activities=reading.activities, stats=reading.stats)
+        result.position_ns, result.finished = matcher.position_ns, matcher.state.finished
+        self._add_notes(result)
         ready = {stream for stream in unread if tails[stream].ready}
         # What is left unread on purpose is no reason to come back at once.
-        if fed or result.activities or (may_read and matcher.laggard(ready)):
+        if fed or result.activities or (may_read and matcher.slowest_stream(ready)):
             result.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
         return result
 
@@ -115,33 +114,32 @@ class CaptureFeed:
             self._matcher.stats.reject(stream, "missing_slice", message, lost)
 
     def _know_ids(self, now_s: float, at_once: bool) -> bool:
-        """The host writes how ids are packed before the device writes any, but a copy may not."""
-        if not self._ids_are_known:
+        """Whether it is known how the log packs ids. The host says so first, but a copy has any order."""
+        if self.state.expanded is None:
             expanded = self._files.expands_streams()
             self._log_found_s = now_s if self._log_found_s is None else self._log_found_s
             # Without the host's tasks the log's would be held anyway, so a longer wait costs nothing.
             has_tasks = any(stream in self._host.tails for stream in streams.both(streams.HOST_TASKS))
             still_s = now_s - max(self._host.changed_s, self._device.changed_s)
             overdue = still_s >= (SETTLE_S if has_tasks else QUIET_S) or now_s - self._log_found_s >= QUIET_S
-            self._ids_are_known = expanded is not None or at_once or overdue
-            self._control.expanded = bool(expanded)
-        return self._ids_are_known
+            if expanded is not None or at_once or overdue:
+                self.state.expanded = self._control.expanded = bool(expanded)
+        return self.state.expanded is not None
 
     def _feed(self, tails: dict[str, SliceTail], now_s: float, ended: bool) -> bool:
         matcher, log, fed = self._matcher, tails.get(streams.TASK_LOG), False
-        laggard = matcher.laggard([stream for stream, tail in tails.items() if tail.ready])
+        slowest = matcher.slowest_stream([stream for stream, tail in tails.items() if tail.ready])
         for stream in (stream for stream in streams.STREAMS if stream in tails):
             tail = tails[stream]
             for piece in range(MAX_PIECES):
                 log_is_read = not (log and log.ready)
-                is_forced = stream == laggard and not piece
+                is_forced = stream == slowest and not piece
                 if not tail.ready or not (is_forced or matcher.wants(stream, log_is_read=log_is_read)):
                     break
                 path = display_path(tail.path or "")
                 try:
-                    matcher.feed(
-                        stream, tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES), file=path
-                    )
+                    data = tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES)
+                    matcher.feed(stream, data, file=path)
                 except FileNotFoundError:
                     pass  # aged away just now, which the next look counts
                 except OSError as error:
@@ -161,8 +159,8 @@ class CaptureFeed:
                     tail.path or "", "cut_file", f"{missing} bytes shorter than its .done states"
                 )
 
-    def _account(self, result: ReadResult) -> None:
-        origin, totals = display_path(self._files.folder), self._totals
+    def _add_notes(self, result: ReadResult) -> None:
+        origin, totals = display_path(self._files.folder), self.state.totals
         had_collectives = totals.collectives > 0
         for activity in result.activities:
             totals.tasks += len(activity.tasks)
@@ -185,19 +183,4 @@ class CaptureFeed:
         result.stats.add(self._matcher.stats.take_counts())
 
     def save(self) -> CaptureFeedState:
-        return CaptureFeedState(
-            matcher=self._matcher.save(),
-            ranks=self._ranks.save(),
-            device=self._device.save(),
-            host=self._host.save(),
-            expanded=self._control.expanded if self._ids_are_known else None,
-            totals=self._totals,
-        )
-
-    def load(self, state: CaptureFeedState) -> None:
-        """The matcher was made with its part."""
-        self._ranks.load(state.ranks)
-        self._device.load(state.device)
-        self._host.load(state.host)
-        self._ids_are_known, self._control.expanded = state.expanded is not None, bool(state.expanded)
-        self._totals = state.totals
+        return msgspec.structs.replace(self.state, matcher=self._matcher.save())

@@ -8,10 +8,12 @@ import math
 import operator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stream_svc.formats.capture import host, streams
 from stream_svc.formats.capture.control import Control, InfoJson
 from stream_svc.formats.capture.framing import Framer
+from stream_svc.formats.capture.records import only
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import MAX_GROUPS, note_places
 from stream_svc.matching.collectives.world import CaptureGroups, may_share_job, ranks_by_place, world_groups
@@ -54,13 +56,13 @@ class _KnownCapture(CaptureGroups):
     job: str | None
     begin_ns: int
     folders: tuple[str, ...]  # its path
-    unsurveyed: Path | None  # its host's data folder
+    host_data: Path | None  # the folder to search for its groups; None once some are found
 
     def survey(self) -> None:
-        """Look ahead for its groups, once: it may not have been its turn to be read yet."""
-        if self.unsurveyed is None:
+        """Searches its files for its groups, since a sibling may ask before they have been read."""
+        if self.host_data is None:
             return
-        folder = SliceFolder(self.unsurveyed, streams.both(streams.COMMUNICATION_TASKS))
+        folder = SliceFolder(self.host_data, streams.both(streams.COMMUNICATION_TASKS), {})
         with contextlib.suppress(OSError):
             folder.refresh(0, final=True)
             for stream, tail in folder.tails.items():
@@ -68,7 +70,7 @@ class _KnownCapture(CaptureGroups):
                 tail.skip_to_last(SURVEY_LAST_SLICES)
                 self._survey_on(stream, tail)
         if self.places:
-            self.unsurveyed = None
+            self.host_data = None
 
     def _survey_on(self, stream: str, tail: SliceTail) -> None:
         framer = Framer(streams.framing(stream, v6=False))
@@ -78,7 +80,7 @@ class _KnownCapture(CaptureGroups):
             if not tail.ready:
                 return
             records, valid, _stray = framer.cut(tail.read(_SURVEY_PIECE_BYTES))
-            note_places(self.places, host.places(records if valid.all() else records[valid]))
+            note_places(self.places, host.places(only(records, valid)))
 
 
 def _shared_folders(one: _KnownCapture, other: _KnownCapture) -> int:
@@ -92,56 +94,66 @@ class _KnownCaptures(BoundedDict[Path, _KnownCapture]):
         super().__init__(MAX_KNOWN_CAPTURES)
 
 
+class _Answer(NamedTuple):
+    resolver: RankResolver | None
+    given_s: float
+    hurried: bool
+
+
 class RankFinderState(Shape):
-    recorded: RankInfo  # the writing process may be gone after a restart
-    places: Places
-    world: list[int]
+    recorded: RankInfo = RankInfo()  # kept, since the writing process may be gone after a restart
+    places: Places = {}
+    world: list[int] = []  # groups that have been taken for the world
 
 
 class RankFinder:
     def __init__(
-        self, folder: Path, control: Control, info: InfoJson, options: ReadOptions, *, shared: bool
+        self,
+        folder: Path,
+        control: Control,
+        info: InfoJson,
+        options: ReadOptions,
+        state: RankFinderState,
+        *,
+        shared: bool,
     ) -> None:
-        """`shared`: the process drives several devices, so what is said of the process fits none of them."""
+        """`shared`: one process drives several devices, so its rank and groups are not this device's."""
         self._metadata_folder = None if shared else folder.parent.parent
         self._metadata_stamp: tuple[Stamp, bool] | None = None
-        self._recorded = facts.recorded_info(control, info, options)
+        recorded = facts.recorded_info(control, info, options)
         if not shared:
-            self._recorded = facts.writer_info(info, control.begin_ns).updated(self._recorded)
+            recorded = facts.writer_info(info, control.begin_ns).updated(recorded)
+        self.state, state.recorded = state, state.recorded.updated(recorded)
         rank = mapped_rank(options.rank_map, folder, control.device, options.node, info.hostname)
         self._mapped = RankInfo(rank=rank)
         self._listed: dict[int, Group] = {}
         self._own = _KnownCapture(
-            self._recorded.updated(self._mapped),
+            self.state.recorded.updated(self._mapped),
+            state.places,
             job=options.job_of(folder),
             begin_ns=control.begin_ns,
             folders=folder.parts,
-            unsurveyed=None if shared else folder.parent / "host" / "data",
+            host_data=None if shared else folder.parent / "host" / "data",
         )
         self._read_metadata(hurried=False)
         self._known = options.shared(_KnownCaptures)
         self._known[folder] = self._own
-        self._world: list[int] = []  # groups that have been taken for the world
-        self._candidate: tuple[list[int], float] = ([], 0.0)  # those that may be, and since when
+        self._candidate: tuple[list[int], float] = ([], 0.0)  # groups that may be the world, and since when
         self._asked_s: float | None = None
-        self._answer: tuple[RankResolver | None, float, bool] | None = None
+        self._answer: _Answer | None = None
 
     @property
     def stated(self) -> RankInfo:
         return self._own.info
 
     def identify(self, places: Places, now_s: float, *, hurried: bool) -> RankResolver | None:
-        """None while it is better to wait, which it never is when `hurried`."""
+        """None while the rank may be about to turn up. With `hurried` there is always an answer."""
         is_news = not places.keys() <= self._own.places.keys()
         self._own.places.update(places)
-        if (
-            self._answer is None
-            or is_news
-            or self._answer[2] != hurried
-            or now_s - self._answer[1] >= REVIEW_S
-        ):
-            self._answer = self._review(now_s, hurried), now_s, hurried
-        return self._answer[0]
+        answer = self._answer
+        if answer is None or is_news or answer.hurried != hurried or now_s - answer.given_s >= REVIEW_S:
+            answer = self._answer = _Answer(self._review(now_s, hurried), now_s, hurried)
+        return answer.resolver
 
     def _review(self, now_s: float, hurried: bool) -> RankResolver | None:
         self._read_metadata(hurried=hurried)
@@ -152,16 +164,12 @@ class RankFinder:
         if world[:1] != self._candidate[0][:1]:
             self._candidate = world, now_s
             # A rank that has been disproved is withdrawn at once.
-            self._asked_s = -math.inf if self._world and not world else now_s
-        if (
-            hurried
-            or not world
-            or set(world) & set(self._world)
-            or now_s - self._candidate[1] >= self._settle_s()
-        ):
-            self._world = world
+            self._asked_s = -math.inf if self.state.world and not world else now_s
+        is_news = bool(world) and set(world).isdisjoint(self.state.world)
+        if hurried or not is_news or now_s - self._candidate[1] >= self._settle_s():
+            self.state.world = world
         elif own.info.rank is None:
-            self._world = world = []
+            self.state.world = world = []
         self._asked_s = now_s if self._asked_s is None else self._asked_s
         if own.info.rank is None and not world and not hurried:
             wait_s = MAX_RANK_WAIT_S if own.places else SETTLE_S
@@ -170,11 +178,10 @@ class RankFinder:
         info, listed = own.info, {}
         if world:
             place, size = own.places[world[0]]
-            info = RankInfo(rank=place, world_size=size if self._world == world else None).updated(info)
+            info = RankInfo(rank=place, world_size=size if self.state.world == world else None).updated(info)
             listed = {key: Group(key=key, ranks=tuple(range(size)), size=size) for key in world}
-        return RankResolver(
-            info, listed | self._listed, ranks_by_place(own, siblings, world[0] if world else None)
-        )
+        by_place = ranks_by_place(own, siblings, world[0] if world else None)
+        return RankResolver(info, listed | self._listed, by_place)
 
     def _settle_s(self) -> float:
         keys = list(self._own.places)
@@ -207,14 +214,5 @@ class RankFinder:
         if folder and (stamp := stamp_of(folder)) and (stamp, hurried) != self._metadata_stamp:
             self._metadata_stamp = stamp, hurried
             info, groups = facts.framework_metadata(folder)
-            self._own.info = info.updated(self._recorded).updated(self._mapped)
+            self._own.info = info.updated(self.state.recorded).updated(self._mapped)
             self._listed = {group.key: group for group in groups}
-
-    def save(self) -> RankFinderState:
-        return RankFinderState(self._recorded, self._own.places, self._world)
-
-    def load(self, state: RankFinderState) -> None:
-        self._recorded = state.recorded.updated(self._recorded)
-        self._own.info = self._own.info.updated(self._recorded).updated(self._mapped)
-        self._own.places.update(state.places)
-        self._world = state.world

@@ -8,8 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stream_svc.formats.capture import streams
-from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
+from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
@@ -27,13 +29,14 @@ CONTROL_WAIT_S = 30.0
 # A capture that has `end_info` but lacks a `.done` is over once its files have lain still this long.
 UNFINISHED_SETTLE_S = 4.0
 
+_HOST_FILES = (streams.DICTIONARY, *streams.HOST_STREAMS)
 _DEVICE_FOLDER = re.compile(r"device_(\d{1,4})", re.ASCII)
 _DEVICE_FILE = re.compile(r"(?:info\.json|dev_start\.log|host_start\.log|start_info)\.(\d{1,4})", re.ASCII)
 
 
 class CaptureReaderState(Shape):
-    capture: CaptureFeedState | None  # None until the control files have been read
-    complained: bool  # of the control files
+    capture: CaptureFeedState | None = None  # until the control files have been read
+    complained: bool = False  # of the control files
 
 
 class CaptureReader:
@@ -42,13 +45,19 @@ class CaptureReader:
     ) -> None:
         self._files, self._options, self._clock = files, options, clock
         self._origin = display_path(files.folder)
-        self._device = SliceFolder(files.folder / "data", streams.DEVICE_STREAMS)
-        self._host = SliceFolder(files.host / "data", (streams.DICTIONARY, *streams.HOST_STREAMS))
         self._opened_s = clock()
         self._capture: CaptureFeed | None = None
-        self._saved: CaptureFeedState | None = None
-        self._complained = False
         self._ended_s: float | None = None
+        self.load(CaptureReaderState())
+
+    def load(self, state: CaptureReaderState) -> None:
+        self._state = state
+        self._feed_state = feed = state.capture or CaptureFeedState()
+        self._device = SliceFolder(self._files.folder / "data", streams.DEVICE_STREAMS, feed.device)
+        self._host = SliceFolder(self._files.host / "data", _HOST_FILES, feed.host)
+
+    def save(self) -> CaptureReaderState:
+        return replace(self._state, capture=self._capture.save()) if self._capture else self._state
 
     def poll(self, *, final: bool) -> ReadResult:
         now_s = self._clock()
@@ -91,24 +100,20 @@ class CaptureReader:
             control, info, problem = self._files.read(settled=ended or self._has_settled(now_s))
         except InputError as error:
             result.finished = ended or error.reason == "unsupported_chip"
-            if not self._complained and (result.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
-                self._complained = True
+            if not self._state.complained and (result.finished or now_s - self._opened_s >= CONTROL_WAIT_S):
+                self._state.complained = True
                 path = self._reject(result, error, "the capture is not read")
-                result.stats.inputs.append(
-                    InputNote(self._origin, KIND.name, "skipped", f"{path.name}: {error}")
-                )
+                note = InputNote(self._origin, KIND.name, "skipped", f"{path.name}: {error}")
+                result.stats.inputs.append(note)
             return result
-        devices = _devices_beside(self._files.folder)
-        ranks = RankFinder(self._files.folder, control, info, self._options, shared=len(devices) > 1)
-        state = self._saved.matcher if self._saved else CaptureMatcherState()
-        matcher = CaptureMatcher(control, state, origin=self._origin, info=ranks.stated, devices=devices)
+        files, state = self._files, self._feed_state
+        devices = _devices_beside(files.folder)
+        ranks = RankFinder(files.folder, control, info, self._options, state.ranks, shared=len(devices) > 1)
+        matcher = CaptureMatcher(control, state.matcher, self._origin, ranks.stated, devices)
         self._capture = CaptureFeed(
-            self._files, control, matcher, ranks, self._device, self._host, opened_s=self._opened_s
+            files, control, matcher, ranks, self._device, self._host, state, opened_s=self._opened_s
         )
-        if self._saved is not None:
-            self._capture.load(self._saved)
-            self._saved = None
-        else:
+        if self._state.capture is None:
             result.stats.inputs.append(InputNote(self._origin, KIND.name, detail="being read"))
             if problem is not None:
                 self._reject(result, problem, "the device's copy is used")
@@ -119,12 +124,6 @@ class CaptureReader:
         path = error.path or self._files.folder
         result.stats.reject(display_path(path), error.reason, f"{error}; {outcome}")
         return path
-
-    def save(self) -> CaptureReaderState:
-        return CaptureReaderState(self._capture.save() if self._capture else self._saved, self._complained)
-
-    def load(self, state: CaptureReaderState) -> None:
-        self._saved, self._complained = state.capture, state.complained
 
 
 def _devices_beside(folder: Path) -> list[int]:

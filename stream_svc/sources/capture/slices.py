@@ -39,17 +39,19 @@ class _Slice:
 
 
 class SliceTailState(Shape):
-    number: int
-    offset: int
-    closed: bool
+    number: int = 0  # of the current slice
+    offset: int = 0
+    closed: bool = False  # it has been read to the size that its `.done` states
+
+    def move_to(self, number: int) -> None:
+        self.number, self.offset, self.closed = number, 0, False
 
 
 class SliceTail:
     """One stream. After `look`, `ready` bytes can be read, unless it is `waiting` for an earlier slice."""
 
-    def __init__(self) -> None:
-        self._number = self._offset = 0
-        self._closed = False  # the current slice has been read to the size that its `.done` states
+    def __init__(self, state: SliceTailState) -> None:
+        self.state = state
         self._slices: dict[int, _Slice] = {}
         self._numbers: list[int] = []
         self._later_bytes = 0
@@ -60,7 +62,7 @@ class SliceTail:
 
     @property
     def path(self) -> str | None:
-        current = self._slices.get(self._number)
+        current = self._slices.get(self.state.number)
         return current.path if current else None
 
     @property
@@ -74,44 +76,47 @@ class SliceTail:
     def relist(self, paths: dict[int, str], done: set[str], seen_s: float) -> None:
         known, self._slices = self._slices, {}
         for number, path in paths.items():
-            if number >= self._number:
+            if number >= self.state.number:
                 each = self._slices[number] = known.get(number) or _Slice(path, seen_s, _size(path) or 0)
                 each.has_done = path in done
         self._numbers = sorted(self._slices)
-        self._later_bytes = sum(each.size for number, each in self._slices.items() if number > self._number)
+        self._later_bytes = sum(
+            each.size for number, each in self._slices.items() if number > self.state.number
+        )
         self._failed = False
 
     def look(self, now_s: float, *, ended: bool) -> int:
         """Move on to the next bytes. Returns how many slices on the way were lost, whole or in part."""
-        lost = 0
+        state, lost = self.state, 0
         while True:
             current = None if self._failed else self.measure(now_s)
-            self.ready, self.waiting = max(0, current.size - self._offset) if current else 0, False
+            self.ready, self.waiting = max(0, current.size - state.offset) if current else 0, False
             if self.ready:
                 return lost
-            stated = current.stated_size() if current and not self._closed else None
-            self._closed |= stated is not None and self._offset >= stated
-            is_short = not self._closed and (current is None or stated is not None)
-            following = bisect.bisect_right(self._numbers, self._number)
+            stated = current.stated_size() if current and not state.closed else None
+            state.closed |= stated is not None and state.offset >= stated
+            is_short = not state.closed and (current is None or stated is not None)
+            following = bisect.bisect_right(self._numbers, state.number)
             if following == len(self._numbers):
                 return lost
             number = self._numbers[following]
-            missing = number - self._number - 1
-            is_sure = (self._closed and not missing) or (current is None and self._offset > 0) or ended
+            missing = number - state.number - 1
+            is_sure = (state.closed and not missing) or (current is None and state.offset > 0) or ended
             if not is_sure and now_s - max(self._slices[number].seen_s, self.grew_s) < SLICE_WAIT_S:
                 self.waiting = True
                 return lost
             lost += missing + is_short
             self._later_bytes -= self._slices[number].size
-            self._number, self._offset, self._closed, self._failed = number, 0, False, False
+            self._failed = False
+            state.move_to(number)
 
     def skip_to_last(self, slices: int) -> None:
         """Leave all but that many slices unread."""
-        if (number := min(self._numbers[-slices:], default=0)) > self._number:
-            self._number, self._offset, self._closed = number, 0, False
+        if (number := min(self._numbers[-slices:], default=0)) > self.state.number:
+            self.state.move_to(number)
 
     def measure(self, now_s: float) -> _Slice | None:
-        current = self._slices.get(self._number)
+        current = self._slices.get(self.state.number)
         size = _size(current.path) if current else None
         if current is None or size is None:
             return None
@@ -121,32 +126,25 @@ class SliceTail:
 
     def missing_bytes(self) -> int:
         """How much shorter the last slice is than its `.done` states."""
-        current = None if self._failed else self._slices.get(self._number)
+        current = None if self._failed else self._slices.get(self.state.number)
         return max(0, (current.stated_size() or 0) - current.size) if current else 0
 
     def read(self, max_bytes: int) -> bytes:
         try:
-            with open(self._slices[self._number].path, "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), min(self.ready, max_bytes), self._offset)
+            with open(self._slices[self.state.number].path, "rb", buffering=0) as file:
+                data = os.pread(file.fileno(), min(self.ready, max_bytes), self.state.offset)
         except OSError:
             self._failed, self.ready = True, 0
             raise
-        self._offset += len(data)
+        self.state.offset += len(data)
         self._failed = not data
         return data
 
-    def save(self) -> SliceTailState:
-        return SliceTailState(self._number, self._offset, self._closed)
-
-    def load(self, state: SliceTailState) -> None:
-        self._number, self._offset, self._closed = state.number, state.offset, state.closed
-
 
 class SliceFolder:
-    def __init__(self, path: Path, streams: Collection[str]) -> None:
-        self.path = path
-        self._streams = streams
-        self.tails: dict[str, SliceTail] = {}
+    def __init__(self, path: Path, streams: Collection[str], state: dict[str, SliceTailState]) -> None:
+        self.path, self._streams, self._state = path, streams, state
+        self.tails = {stream: SliceTail(saved) for stream, saved in state.items()}
         self.changed_s = -SLICE_WAIT_S  # when a file last came or went
         self._lister = FolderLister(path)
         self._names: set[str] | None = None
@@ -176,14 +174,8 @@ class SliceFolder:
                 paths.setdefault(parsed[0], {})[parsed[1]] = folder + name
         done = {folder + name.removesuffix(".done") for name in names if name.endswith(".done")}
         for stream, slices in paths.items():
-            self.tails.setdefault(stream, SliceTail()).relist(slices, done, self.changed_s)
-
-    def save(self) -> dict[str, SliceTailState]:
-        return {stream: tail.save() for stream, tail in self.tails.items()}
-
-    def load(self, state: dict[str, SliceTailState]) -> None:
-        for stream, saved in state.items():
-            self.tails.setdefault(stream, SliceTail()).load(saved)
+            tail = SliceTail(self._state.setdefault(stream, SliceTailState()))
+            self.tails.setdefault(stream, tail).relist(slices, done, self.changed_s)
 
 
 def _size(path: str) -> int | None:
