@@ -100,11 +100,17 @@ def _pack_value(value: Any) -> Any:
 
 
 def _as_npy(array: object) -> bytes:
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
         raise TypeError(f"cannot save a {type(array).__name__}")
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return buffer.getvalue()
+    return _npy_header(array.dtype, array.shape) + array.tobytes()
+
+
+@functools.lru_cache(256)
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Writing one costs more than copying a column, and the columns of a table share theirs."""
+    header, descr = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
+    np.lib.format.write_array_header_1_0(header, {"descr": descr, "fortran_order": False, "shape": shape})
+    return header.getvalue()
 
 
 def _unpack_array(_code: int, data: bytes) -> Any:
