@@ -202,16 +202,16 @@ class Follower(Result):
             if folder not in self._readers:
                 self._readers[folder] = self._open(folder)
         for _ in range(10_000):
-            polls = {
+            results = {
                 key: each.poll(final=final)
                 for key, each in self._readers.items()
                 if key not in self._finished
             }
-            for folder, poll in polls.items():
-                self.add(poll)
-                if poll.finished:
+            for folder, result in results.items():
+                self.add(result)
+                if result.finished:
                     self._finished.add(folder)
-            if self.finished or not (final or any(poll.behind_bytes for poll in polls.values())):
+            if self.finished or not (final or any(result.behind_bytes for result in results.values())):
                 return self
         raise AssertionError("the readers never come to rest")
 
