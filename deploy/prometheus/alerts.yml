@@ -29,6 +29,28 @@ groups:
             {{- end }}
           runbook_url: docs/alerts.md#streamsvcjobstalled
 
+      - alert: StreamSvcJobCrashed
+        # A crash is a fact, and needs no delay. The rank's series outlasts a quick restart.
+        expr: |
+          max by (training_job) (subject:stream_svc_finding_active:max{kind="crash"} or rank:stream_svc_rank_crashed:max)
+        for: 0s
+        keep_firing_for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Job {{ $labels.training_job }} has crashed"
+          description: >-
+            Job {{ $labels.training_job }} has crashed.
+            {{ with printf "rank:stream_svc_rank_crashed:max{training_job=%q}" $labels.training_job | query -}}
+            First to fail: {{ range $i, $each := sortByLabel "rank" . }}{{ if lt $i 8 }}{{ if $i }}; {{ end -}}
+            rank {{ .Labels.rank }}{{ with .Labels.training_node }} on {{ . }}{{ end }}
+            {{- with .Labels.device }}, device {{ . }}{{ end }}{{ end }}{{ end }}
+            {{- if gt (len .) 8 }} ({{ len . }} ranks in all){{ end }}.
+            {{- else -}}
+            Most ranks failed alike: look at the program, its data and its settings.
+            {{- end }}
+          runbook_url: docs/alerts.md#streamsvcjobcrashed
+
       - alert: StreamSvcSlowRank
         expr: |
           rank:stream_svc_rank_slow:running

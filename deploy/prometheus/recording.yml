@@ -26,6 +26,10 @@ groups:
         expr: |
           max by (training_job, rank, training_node, device) (stream_svc_rank_stalled) == 1
 
+      - record: rank:stream_svc_rank_crashed:max
+        expr: |
+          max by (training_job, rank, training_node, device) (stream_svc_rank_crashed) == 1
+
       - record: rank:stream_svc_rank_lost_time_ratio:max
         expr: |
           max by (training_job, rank) (stream_svc_rank_lost_time_ratio)

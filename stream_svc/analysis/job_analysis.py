@@ -6,13 +6,14 @@ import msgspec
 import numpy as np
 
 from stream_svc.analysis.calls.totals import CallTotalsState
-from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS
+from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, ending
 from stream_svc.analysis.detectors.tracker import Episode, FindingTracker, FindingTrackerState
 from stream_svc.analysis.detectors.view import Detector, JobView
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
-from stream_svc.analysis.job.members import MemberChanges, Members
+from stream_svc.analysis.job.members import MemberChanges, Members, last_states
 from stream_svc.analysis.job.notes import Notes
+from stream_svc.analysis.job.past_attempts import PastAttempts
 from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.steps.comparison import Comparison
@@ -41,6 +42,7 @@ class JobAnalysis:
         self.senders: dict[str, Sender] = {}
         self.members, self.tracker, self.notes = Members(), FindingTracker(live=live), Notes()
         self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
+        self.past_attempts = PastAttempts()
         self.liveness = Liveness(now_s, options.window_s)
         self.topology = make_topology({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
@@ -63,6 +65,7 @@ class JobAnalysis:
         if changes.advanced or changes.restarted:
             self.liveness.advanced(now_s)
         self._follow(changes, now_s)
+        self.past_attempts.add([*last_states(changes.ended), *summary.endings], now_s)
         self.attempts.add_groups(summary.groups)
         self._add_steps(summary)
         self.notes.add(summary)
@@ -128,6 +131,8 @@ class JobAnalysis:
             lanes=calls.lanes.lanes.values,
             transfers=calls.transfers.recent(),
             link_totals=self.notes.links,
+            logs=list(self.notes.logs.values()),
+            now_s=now_s,
             is_over=final or all(over),
             idle_s=now_s - self.liveness.progress_s if self.live else None,
             silent_s=now_s - self.liveness.data_s,
@@ -140,6 +145,8 @@ class JobAnalysis:
         # Files are read one after another, so their steps wait for the other ranks' while there is room.
         if not (self.live or final or self._history.is_crowded):
             return view, []
+        if self.live or final:
+            ending.explain_past(view, self.past_attempts, self.tracker)
         self._catch_up(view, all_steps)
         self._history.trim()
         view = replace(view, previous=self.tracker.open)

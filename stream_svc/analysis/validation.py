@@ -25,7 +25,7 @@ def validate(summary: Summary) -> None:
 
 def _validate_ranks(summary: Summary) -> None:
     ranks, times = [], [0]
-    for each in summary.progress:
+    for each in (*summary.progress, *(ending.progress for ending in summary.endings)):
         ranks.append(each.rank)
         times += (
             each.started_ns or 0,
@@ -33,11 +33,18 @@ def _validate_ranks(summary: Summary) -> None:
             each.progress_ns or 0,
             each.heartbeat_ns or 0,
         )
+        times += (each.last_call_ns or 0, each.alive_ns)
+    for ending in summary.endings:
+        _require(all(0 <= op < 256 and peer < MAX_RANKS for *_, peer, op, _ in ending.pending), "a last call")
+    for log in summary.logs:
+        ranks += (log.rank, (log.call and log.call.peer) or 0)
+        _require(log.call is None or 0 <= log.call.op < 256, "a logged call")
     for group in summary.groups:
         _require(0 <= group.key < 2**64 and 0 <= (group.size or 0) <= MAX_RANKS, "a group's key or size")
         ranks += (min(group.ranks), max(group.ranks)) if group.ranks else ()
-    for info in summary.ranks:
-        _require(0 <= (info.world_size or 0) <= MAX_RANKS, "the world size")
+    infos = (*summary.ranks, *(ending.info for ending in summary.endings))
+    for size in (*(info.world_size for info in infos), *(log.world_size for log in summary.logs)):
+        _require(0 <= (size or 0) <= MAX_RANKS, "the world size")
     _require(not ranks or 0 <= min(ranks) <= max(ranks) < MAX_RANKS, "a rank")
     _require(min(times) > -MAX_TIME_NS and max(times) < MAX_TIME_NS, "a rank's time")
 

@@ -39,7 +39,11 @@ def _page_path(path: Path) -> Path:
     callback=options.parsed_by(_page_path),
     help="Also save the status page, as one file that needs no server.",
 )
-@click.option("--fail-on-findings", is_flag=True, help="Exit with status 1 if there is a finding.")
+@click.option(
+    "--fail-on-findings",
+    is_flag=True,
+    help="Exit with status 1 if there is a finding, or an earlier attempt crashed or hung.",
+)
 @options.job_option
 @options.node_option
 @options.rank_map_option
@@ -79,7 +83,8 @@ def command(
         print_report(report)
     if html:
         _save_page(result, html)
-    if fail_on_findings and report.findings:
+    broke_before = any(each.kind in ("stall", "crash") for each in report.cleared_findings)
+    if fail_on_findings and (report.findings or broke_before):
         sys.exit(1)
 
 

@@ -107,9 +107,19 @@ class Stack(msgspec.Struct, frozen=True):
     frames: tuple[str, ...]  # innermost first
 
 
-class Exit(msgspec.Struct, frozen=True):
+class Exit(msgspec.Struct, frozen=True, omit_defaults=True):
     code: int | None = None
     time_ns: int | None = None
+    error: str | None = None  # `Type: message (file:line)`
+    signal: int | None = None
+    by_launcher: bool = False  # the launcher sent the signal, as it does once any worker has failed
+
+    def completed_by(self, later: "Exit | None") -> "Exit":
+        """A process and its launcher may each tell a part. What was said first stands."""
+        if later is None:
+            return self
+        said = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        return msgspec.structs.replace(later, **said | {"by_launcher": self.by_launcher or later.by_launcher})
 
 
 @dataclass(kw_only=True)

@@ -12,11 +12,23 @@ Kind = Literal[
     "slow_link",
     "job_slowdown",
     "stall",
+    "crash",
     "algorithm",
     "kernel_error",
     "assemble_overlap",
 ]
-Cause = Literal["device", "host", "unknown", "unreachable", "network"]
+Cause = Literal[
+    "device",
+    "host",
+    "unknown",
+    "unreachable",
+    "network",
+    "exited",
+    "mismatch",
+    "deadlock",
+    "exception",
+    "killed",
+]
 Detail = Literal["data_loader", "garbage_collection", "checkpoint", "batches", "experts", "context", "pauses"]
 Confidence = Literal["low", "high"]
 

@@ -13,6 +13,7 @@ from stream_svc.model.activity import TRANSFERS, Exit, Stack
 from stream_svc.model.columns import Rows, Table
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.logs import LoggedRank
 from stream_svc.model.read_stats import InputNote, Notice
 
 # Upper bounds of the buckets of `CollectiveTotal.buckets`, which has one more for all that is longer.
@@ -76,7 +77,7 @@ CALLS = Table(
 OPERATORS = Table(rank="i4", name="i2", duration_ns="i8")
 
 # A rank's unfinished calls, oldest first. They replace the earlier ones of each rank in `Summary.progress`.
-PENDING = Table(rank="i4", group="u8", seq="i8", start_ns="i8", peer="i4", op="u1")
+PENDING = Table(rank="i4", group="u8", seq="i8", start_ns="i8", peer="i4", op="u1", bytes="i8")
 
 # The highest `seq` that a rank has finished in a group.
 POSITIONS = Table(rank="i4", group="u8", seq="i8")
@@ -94,12 +95,35 @@ class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     former_end_ns: int | None = None  # after a restart: the end of its last work in the attempt before
     progress_ns: int | None = None  # the end of its latest work
     heartbeat_ns: int | None = None
+    last_call_ns: int | None = None  # the end of its latest finished call
+    lost_calls: bool = False  # its calls skip a number, so other lines may be missing too
     phase: str | None = None  # the phase that is open
     stack: Stack | None = None  # only one taken since its latest work
     exit: Exit | None = None
     is_dump: bool = False
     ended: bool = False
     withdrawn: bool = False  # the sender took a recording for this rank's, and it was another's
+
+    @property
+    def alive_ns(self) -> int:
+        """Its last sign of life; 0 for none."""
+        if self.exit and self.exit.time_ns:
+            return self.exit.time_ns
+        return max(self.heartbeat_ns or 0, self.stack.time_ns if self.stack else 0, self.progress_ns or 0)
+
+    @property
+    def still_s(self) -> float:
+        """How long its own clock proves that it has done no work."""
+        return max(self.alive_ns - (self.progress_ns or self.alive_ns), 0) / 1e9
+
+
+class LastState(msgspec.Struct, kw_only=True):
+    """Where a rank stands, or stood when its attempt ended."""
+
+    info: RankInfo
+    progress: RankProgress
+    pending: list[tuple[int, int, int, int, int, int]]  # rows of `PENDING`, without the rank
+    positions: list[tuple[int, int]]  # rows of `POSITIONS`, likewise
 
 
 class CollectiveTotal(msgspec.Struct, array_like=True):
@@ -152,6 +176,8 @@ class Summary(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     notices: list[Notice] = []
     inputs: list[InputNote] = []
+    endings: list[LastState] = []  # of attempts that a restart has replaced
+    logs: list[LoggedRank] = []
 
 
 TABLES = {

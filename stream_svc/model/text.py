@@ -4,6 +4,8 @@
 MAX_NAME_CHARS = 256
 # Of a sentence that a producer writes for the report.
 MAX_SENTENCE_CHARS = 400
+# Of an exception's text. Its type and its place stand at the two ends.
+MAX_ERROR_CHARS = 600
 
 
 def printable(text: str) -> str:
@@ -17,3 +19,9 @@ def clipped(text: str, limit: int = MAX_NAME_CHARS) -> str:
     """At most `limit` characters of valid Unicode. File names that are not UTF-8 hold lone surrogates."""
     text = text.encode("utf-8", "replace").decode()
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clipped_error(text: str) -> str:
+    """On one line, and without its middle if it is long."""
+    text, end = " ".join(clipped(text, len(text)).split()), MAX_ERROR_CHARS // 4
+    return text if len(text) <= MAX_ERROR_CHARS else f"{text[: MAX_ERROR_CHARS - end - 1]}…{text[-end:]}"

@@ -7,7 +7,7 @@ from stream_svc.model.report import RankState, Status
 PREFIX = "stream_svc_"
 STATUSES: tuple[Status, ...] = get_args(Status)
 RANK_STATES: tuple[RankState, ...] = get_args(RankState)
-FINDING_KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "job_slowdown", "stall")
+FINDING_KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "job_slowdown", "stall", "crash")
 
 
 class MetricSpec(NamedTuple):
@@ -67,6 +67,7 @@ METRICS = {
         "rank training_node device",
         rank_slow="1 while the rank is the culprit of a slow_rank finding.",
         rank_stalled="1 while the rank is a culprit of a stall.",
+        rank_crashed="1 for a rank that failed first, until five minutes after the job has restarted.",
     ),
     **_metrics("rank cause", rank_slow_info="The cause of a slow rank."),
     **_metrics(

@@ -9,7 +9,7 @@ from prometheus_client.samples import Sample
 from prometheus_client.utils import floatToGoString
 
 from stream_svc.analysis.aggregator import JobResult
-from stream_svc.model.findings import Finding
+from stream_svc.model.findings import Culprit, Finding, timestamp
 from stream_svc.model.report import Report
 from stream_svc.model.summary import DURATION_BUCKETS_NS
 from stream_svc.model.text import clipped
@@ -18,6 +18,8 @@ from stream_svc.outputs.metric_names import FINDING_KINDS, METRICS, PREFIX, RANK
 # In a larger job, series for each rank are kept for suspects only.
 MAX_RANKS_WITH_SERIES = 4096
 MAX_SUSPECTS = 512
+# A launcher can restart a job between two scrapes, so its crash stays in the metrics this much longer.
+CRASH_SHOWN_S = 300
 MAX_COLLECTIVE_KINDS = 256
 
 # A metric's name, the values of its labels in the order of `METRICS`, and its value.
@@ -58,6 +60,12 @@ def _label(value: object) -> str:
 
 def _alerting(report: Report) -> list[Finding]:
     return [finding for finding in report.findings if finding.confidence == "high"]
+
+
+def _crashed(report: Report) -> list[Culprit]:
+    recently = timestamp(((report.last_progress_timestamp or 0) - CRASH_SHOWN_S) * 1e9) or ""
+    findings = [*_alerting(report), *(f for f in report.cleared_findings if (f.until or "") > recently)]
+    return list(dict.fromkeys(each for f in findings if f.kind == "crash" for each in f.culprits))
 
 
 def _node_points(result: JobResult) -> Iterator[_Point]:
@@ -112,6 +120,8 @@ def _rank_points(result: JobResult) -> Iterator[_Point]:
     if max(len(ranks), report.world_size or 0) > MAX_RANKS_WITH_SERIES:
         named = [culprit.rank for finding in report.findings for culprit in finding.culprits]
         ranks = set([*named, *(each.rank for each in report.waited_for[:16])][:MAX_SUSPECTS])
+    for each in _crashed(report)[:MAX_SUSPECTS]:
+        yield "rank_crashed", (each.rank, each.node, each.device), 1
     for rank in sorted(ranks):
         row = rows.get(rank)
         place = (rank, None, None) if row is None else (rank, table.node[row], table.device[row])

@@ -14,7 +14,12 @@ from stream_svc.model.text import printable
 MAX_FINDINGS = 8
 MAX_LINES = 6
 
-_STATUS_STYLES = {"healthy": "bold green", "degraded": "bold yellow", "stalled": "bold red"}
+_STATUS_STYLES = {
+    "healthy": "bold green",
+    "degraded": "bold yellow",
+    "stalled": "bold red",
+    "failed": "bold red",
+}
 
 
 def print_report(report: Report) -> None:
@@ -98,6 +103,10 @@ def _details(finding: Finding) -> Iterator[str]:
     for rank, frames in evidence.get("stacks", {}).items():
         yield f"Rank {rank} stands at:"
         yield from (f"  {frame}" for frame in frames[:4])
+    for group in evidence.get("stack_groups", [])[-1:]:
+        if str(group["ranks"][0]) not in evidence["stacks"]:
+            yield f"The commonest stack, of {group['count']} of the ranks:"
+            yield from (f"  {frame}" for frame in group["frames"][:4])
     if finding.action:
         yield f"Next: {finding.action}"
 

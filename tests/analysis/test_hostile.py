@@ -35,7 +35,7 @@ def summaries_of(stated):
 def spoil_column(summary, chance):
     name = chance.choice([name for name in TABLES if len(getattr(summary, name))])
     column = getattr(summary, name)[chance.choice(TABLES[name].names)]
-    limits = np.iinfo(column.dtype)
+    limits = np.iinfo(column.dtype if column.dtype.kind in "iu" else np.int64)
     column[:: chance.choice((1, 2, 1000))] = min(max(chance.choice(NUMBERS), limits.min), limits.max)
 
 

@@ -105,6 +105,38 @@ tests:
                 No rank is to blame: check the network, and that all ranks make the same calls.
               runbook_url: docs/alerts.md#streamsvcjobstalled
 
+  - name: a crash alerts at once, though the job has failed or is running again
+    interval: 1m
+    input_series:
+      - series: 'stream_svc_finding_active{instance="a",training_job="llama",kind="crash",subject="2"}'
+        values: _ 1 stale
+      - series: 'stream_svc_rank_crashed{instance="a",training_job="llama",rank="2",training_node="node0",device="2"}'
+        values: _ 1x5 stale
+      - series: 'stream_svc_rank_crashed{instance="b",training_job="llama",rank="2",training_node="node0",device="2"}'
+        values: _ 1x5 stale
+      - series: 'stream_svc_finding_active{instance="a",training_job="qwen",kind="crash",subject="job"}'
+        values: _ 1x5 stale
+      - series: 'stream_svc_job_status{instance="a",training_job="qwen",status="failed"}'
+        values: 0 1x5 stale
+    alert_rule_test:
+      - {eval_time: 0m, alertname: StreamSvcJobCrashed, exp_alerts: []}
+      - eval_time: 1m
+        alertname: StreamSvcJobCrashed
+        exp_alerts: &crashes
+          - exp_labels: {severity: critical, training_job: llama}
+            exp_annotations:
+              summary: Job llama has crashed
+              description: "Job llama has crashed. First to fail: rank 2 on node0, device 2."
+              runbook_url: docs/alerts.md#streamsvcjobcrashed
+          - exp_labels: {severity: critical, training_job: qwen}
+            exp_annotations:
+              summary: Job qwen has crashed
+              description: >-
+                Job qwen has crashed. Most ranks failed alike: look at the program, its data and its settings.
+              runbook_url: docs/alerts.md#streamsvcjobcrashed
+      - {eval_time: 5m, alertname: StreamSvcJobCrashed, exp_alerts: *crashes}
+      - {eval_time: 10m, alertname: StreamSvcJobCrashed, exp_alerts: []}
+
   - name: the findings about stages, links, load and algorithms
     interval: 1m
     input_series:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from stream_svc.analysis.detectors.link_places import Places, slow_links
-from stream_svc.analysis.detectors.view import JobView, cost_clause, listed
+from stream_svc.analysis.detectors.view import JobView, cost_clause
+from stream_svc.analysis.phrases import listed
 from stream_svc.analysis.robust import mean, median, median_of_others, quantile, right_justified
 from stream_svc.analysis.steps.comparison import recent
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask

@@ -9,7 +9,8 @@ from stream_svc.analysis.detectors.beside_past import beside_past
 from stream_svc.analysis.detectors.beside_peers import beside_peers
 from stream_svc.analysis.detectors.suspect import Suspect
 from stream_svc.analysis.detectors.victims import without_victims
-from stream_svc.analysis.detectors.view import JobView, cost_clause, where
+from stream_svc.analysis.detectors.view import JobView, cost_clause
+from stream_svc.analysis.phrases import where
 from stream_svc.analysis.robust import median
 from stream_svc.analysis.steps.comparison import recent
 from stream_svc.model.findings import Cause, Finding, timestamp

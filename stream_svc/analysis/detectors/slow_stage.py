@@ -3,7 +3,8 @@
 import numpy as np
 
 from stream_svc.analysis.detectors.persistence import MIN_STEPS, onset
-from stream_svc.analysis.detectors.view import JobView, cost_clause, listed
+from stream_svc.analysis.detectors.view import JobView, cost_clause
+from stream_svc.analysis.phrases import listed
 from stream_svc.analysis.robust import median_of_others, quantile, right_justified
 from stream_svc.analysis.steps.comparison import Comparison, recent
 from stream_svc.analysis.steps.peers import SEND_MIX

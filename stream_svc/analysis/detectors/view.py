@@ -13,6 +13,7 @@ from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows
 from stream_svc.model.findings import Culprit, Finding
 from stream_svc.model.job import Group
+from stream_svc.model.logs import LoggedRank
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,8 @@ class JobView:
     lanes: Rows  # see `job.lanes`
     transfers: RecentTransfers
     link_totals: Mapping[tuple[int, int, int], list[int]]  # bytes and ns by source, target and `LinkType`
+    logs: Sequence[LoggedRank]
+    now_s: float
     is_over: bool  # no more data will come, so short data is all that there is
     idle_s: float | None  # since any rank advanced; None for finished files
     silent_s: float  # since any data came
@@ -67,19 +70,6 @@ class JobView:
 
 # The second argument is what the detectors before it have found.
 Detector = Callable[[JobView, list[Finding]], Sequence[Finding | Episode]]
-
-
-def where(culprit: Culprit) -> str:
-    """`rank 5 (node0, device 5)`"""
-    parts = [culprit.node, None if culprit.device is None else f"device {culprit.device}"]
-    known = ", ".join(part for part in parts if part)
-    return f"rank {culprit.rank} ({known})" if known else f"rank {culprit.rank}"
-
-
-def listed(items: list[str], limit: int = 4) -> str:
-    if len(items) > limit:
-        return f"{', '.join(items[:limit])} and {len(items) - limit} more"
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
 
 
 def cost_clause(lost_ratio: float | None) -> str:

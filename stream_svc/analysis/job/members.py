@@ -4,7 +4,10 @@ When one rank shows that the job has restarted, the others are superseded: left 
 they too are heard from in the new attempt.
 """
 
-from collections.abc import Sequence
+import copy
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 
@@ -12,7 +15,7 @@ from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Rows
 from stream_svc.model.findings import Culprit
 from stream_svc.model.job import RankInfo
-from stream_svc.model.summary import OPERATORS, PENDING, POSITIONS, RankProgress, Summary
+from stream_svc.model.summary import OPERATORS, PENDING, POSITIONS, LastState, RankProgress, Summary
 
 # The slack in comparing two ranks' times: more than clocks disagree by, or one's data trails another's.
 RESTART_SKEW_NS = 60 * 10**9
@@ -28,6 +31,7 @@ class Member(msgspec.Struct, kw_only=True):
     progress: RankProgress
     as_of: tuple[int, int] = (0, 0)  # the epoch and sequence of `progress`
     heard_s: float = 0.0  # when it last gave a sign of life
+    advanced_s: float = 0.0  # when it last did some work, or was first heard of
     superseded: bool = False  # others have restarted, and it has not been heard from since
     # The tables of the summary that last reported it. Few are ever read, so they are not split by rank.
     pending_table: Rows = msgspec.field(default_factory=PENDING.rows)
@@ -42,16 +46,30 @@ class Member(msgspec.Struct, kw_only=True):
     def as_culprit(self) -> Culprit:
         return Culprit(self.rank, self.info.node, self.info.device)
 
-    def pending(self) -> Rows:
-        table = self.pending_table
-        return table.compress(table["rank"] == self.rank) if len(table) else table
-
-    def positions(self) -> dict[int, int]:
-        return {group: seq for rank, group, seq in self.position_table.tolist() if rank == self.rank}
-
     def operators(self) -> dict[str, int]:
         rows = self.operator_table.tolist()
         return {self.operator_names[name]: time for rank, name, time in rows if rank == self.rank}
+
+
+def last_states(members: Iterable[Member]) -> list[LastState]:
+    split: dict[int, dict[int, list[Any]]] = {}  # each table is gone through once, for all of its ranks
+
+    def rows_of(rank: int, table: Rows) -> list[Any]:
+        if id(table) not in split:
+            split[id(table)] = defaultdict(list)
+            for row in table.tolist():
+                split[id(table)][row[0]].append(row[1:])
+        return split[id(table)][rank]
+
+    return [
+        LastState(
+            info=each.info,
+            progress=each.progress,
+            pending=rows_of(each.rank, each.pending_table),
+            positions=rows_of(each.rank, each.position_table),
+        )
+        for each in members
+    ]
 
 
 class MemberChanges(msgspec.Struct):
@@ -59,6 +77,7 @@ class MemberChanges(msgspec.Struct):
     advanced: bool = False
     recut: list[int] = []  # ranks whose earlier steps no longer compare with the new ones
     withdrawn: list[int] = []
+    ended: list[Member] = []  # as they were last known in an attempt that is over
     ignored: list[int] = []  # ranks that another sender reports
     # For ranks that have had a former attempt: its calls ended before this time; None for all of them.
     former_until_ns: dict[int, int | None] = {}
@@ -107,7 +126,10 @@ class Members:
                 continue
             if progress != member.progress or member.as_of == (0, 0):
                 member.heard_s = now_s
-            changes.advanced |= (progress.progress_ns or 0) > (member.progress.progress_ns or 0)
+            advanced = (progress.progress_ns or 0) > (member.progress.progress_ns or 0)
+            changes.advanced |= advanced
+            if advanced or not member.advanced_s or progress.generation != member.progress.generation:
+                member.advanced_s = now_s
             if member.superseded and self._restart and self._restart.precedes(member.info, progress):
                 member.superseded, self.version = False, self.version + 1
             member.progress, member.as_of, self._last_heard = progress, as_of, member
@@ -116,6 +138,8 @@ class Members:
                 member.operator_table, member.operator_names = operators, summary.strings
         if self._restart is not None:
             for member in filter(None, (self.by_rank.get(each.rank) for each in summary.progress)):
+                if member.superseded:
+                    changes.ended.append(member)
                 if member.superseded or member.progress.former_end_ns:
                     until_ns = None if member.superseded else member.progress.started_ns
                     changes.former_until_ns[member.rank] = until_ns
@@ -196,6 +220,7 @@ class Members:
         for member in former:
             member.superseded = True
             changes.recut.append(member.rank)
+            changes.ended.append(copy.copy(member))
         return bool(former)
 
     def current(self) -> dict[int, Member]:

@@ -4,6 +4,8 @@ from stream_svc.analysis.node.totals import saturated
 from stream_svc.model.activity import LinkType
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.findings import Finding
+from stream_svc.model.job import MAX_RANKS
+from stream_svc.model.logs import LoggedRank
 from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.summary import Summary
 
@@ -17,6 +19,7 @@ class Notes:
         self.findings = BoundedDict[str, Finding](MAX_NOTES)
         self.notices = BoundedDict[tuple[str, str], Notice](MAX_NOTES)
         self.inputs = BoundedDict[str, InputNote](MAX_NOTES)
+        self.logs = BoundedDict[tuple[str, int], LoggedRank](MAX_RANKS)  # by path and rank
         self.links: dict[tuple[int, int, int], list[int]] = {}  # bytes and ns
         self.link_totals: dict[int, list[int]] = {}
 
@@ -24,6 +27,7 @@ class Notes:
         self.findings.update((item.id, item) for item in summary.findings)
         self.notices.update(((item.path, item.reason), item) for item in summary.notices)
         self.inputs.update((item.path, item) for item in summary.inputs)
+        self.logs.update(((item.path, item.rank), item) for item in summary.logs)
         for source, target, size, time_ns, link in summary.transfers.tolist():
             link = link if link < len(LinkType) else LinkType.OTHER.value
             totals = [self.link_totals.setdefault(link, [0, 0])]

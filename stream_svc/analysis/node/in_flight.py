@@ -1,6 +1,6 @@
 """Where a rank stands in each of its groups: what it has finished, and what it is still in."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -26,8 +26,9 @@ class InFlightState(Shape):
 
 class InFlight:
     def __init__(self) -> None:
-        self._open: dict[tuple[_Lane, int], tuple[int, int]] = {}  # to its start and op, in order of launch
+        self._open: dict[tuple[_Lane, int], tuple[int, int, int]] = {}  # start, op, bytes; by launch
         self._finished: dict[int, int] = {}  # the highest `seq` by group
+        self.has_skipped = False  # one number alone is missing; a producer that samples leaves longer gaps
 
     def update(self, calls: Rows, *, replace: bool) -> Mask:
         """Take a rank's rows, and return those that are the first mention of their call."""
@@ -37,39 +38,42 @@ class InFlight:
         if replace:
             self._open = {}
         if earlier or unfinished.any():
-            columns = [calls[name].tolist() for name in ("group", "op", "peer", "seq", "start_ns")]
-            for row, (group, op, peer, seq, start) in enumerate(zip(*columns, strict=True)):
+            columns = [calls[name].tolist() for name in ("group", "op", "peer", "seq", "start_ns", "bytes")]
+            for row, (group, op, peer, seq, start, size) in enumerate(zip(*columns, strict=True)):
                 key = (_lane(group, op, peer), seq if seq != UNKNOWN else -start)
                 first_mention[row] = key not in earlier and key not in self._open
                 if not unfinished[row]:
                     self._open.pop(key, None)
                 elif len(self._open) < MAX_UNFINISHED:
-                    self._open.setdefault(key, (start, op))
+                    self._open.setdefault(key, (start, op, size))
         self._note_finished(calls[~unfinished & (calls["seq"] >= 0) & ~IS_POINT_TO_POINT[calls["op"]]])
         return first_mention
 
     def _note_finished(self, calls: Rows) -> None:
         for group in np.unique(calls["group"]).tolist():
             if group in self._finished or len(self._finished) < MAX_GROUPS_OF_A_RANK:
-                highest = int(calls["seq"][calls["group"] == group].max())
-                self._finished[group] = max(highest, self._finished.get(group, UNKNOWN))
+                seqs = calls["seq"][calls["group"] == group]
+                before, highest = self._finished.get(group, int(seqs[0]) - 1), int(seqs.max())
+                if highest - before > len(seqs):
+                    self.has_skipped |= 2 in np.diff(np.sort(np.append(seqs, before)))
+                self._finished[group] = max(highest, before)
 
     def forget_before(self, time_ns: int) -> None:
         """A call that is still open a whole step later has only lost its completing line."""
         if self._open:
             self._open = {key: value for key, value in self._open.items() if value[0] >= time_ns}
 
-    def pending(self, rank: int, limit: int = MAX_REPORTED) -> list[tuple[int, ...]]:
+    def pending(self, rank: int, limit: int = MAX_REPORTED) -> list[tuple[Any, ...]]:
         """Rows of `PENDING`."""
         rows = [
-            (rank, group, max(seq, UNKNOWN), start, peer, op)
-            for ((group, lane_op, peer), seq), (start, op) in self._open.items()
+            (rank, group, max(seq, UNKNOWN), start, peer, op, size)
+            for ((group, lane_op, peer), seq), (start, op, size) in self._open.items()
             # A group's collectives end in order, so one behind a finished one is over too.
             if lane_op or seq < 0 or seq > self._finished.get(group, UNKNOWN)
         ]
         return list(rows[:limit])
 
-    def positions(self, rank: int) -> list[tuple[int, ...]]:
+    def positions(self, rank: int) -> list[tuple[Any, ...]]:
         """Rows of `POSITIONS`."""
         return [(rank, group, seq) for group, seq in self._finished.items()]
 
@@ -80,8 +84,8 @@ class InFlight:
     def load(self, state: InFlightState) -> None:
         self._finished = {group: seq for _, group, seq in state.positions.tolist()}
         self._open = {
-            (_lane(group, op, peer), seq if seq != UNKNOWN else -start): (start, op)
-            for _, group, seq, start, peer, op in state.pending.tolist()
+            (_lane(group, op, peer), seq if seq != UNKNOWN else -start): (start, op, size)
+            for _, group, seq, start, peer, op, size in state.pending.tolist()
         }
 
 

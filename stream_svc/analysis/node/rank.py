@@ -1,5 +1,6 @@
 """All that a node keeps about one rank."""
 
+import copy
 from typing import Annotated
 
 import numpy as np
@@ -7,16 +8,19 @@ import numpy as np
 from stream_svc.analysis.node.coverage import Coverage
 from stream_svc.analysis.node.in_flight import InFlight, InFlightState
 from stream_svc.analysis.node.recording import StepCutter, StepCutterState
-from stream_svc.model.activity import IN_FLIGHT, Activity, Phase
+from stream_svc.model.activity import IN_FLIGHT, Activity, Phase, Stack
 from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
 from stream_svc.model.job import RankInfo
 from stream_svc.model.state import Shape
-from stream_svc.model.summary import STEP_HISTORY, STEPS, RankProgress, StepFlag
+from stream_svc.model.summary import STEP_HISTORY, STEPS, LastState, RankProgress, StepFlag
 
 # Recordings of one rank that are open at once. One that never ended is closed by the fifth.
 MAX_RECORDINGS = 4
 MAX_PHASES = 64
 PROFILED_OPERATORS = 16
+# Of earlier attempts. Each is sent when it ends, and again in every snapshot.
+MAX_ENDINGS = 8
+FRAMES_OF_AN_ENDING = 16
 
 
 class RankTrackerState(Shape, kw_only=True):
@@ -30,6 +34,7 @@ class RankTrackerState(Shape, kw_only=True):
     phases: list[Phase]
     unsent_steps: Annotated[Rows, STEPS]
     serial: int
+    endings: list[LastState] = []
 
 
 class RankTracker:
@@ -38,6 +43,7 @@ class RankTracker:
         self.info = RankInfo(rank=rank)
         self.progress = RankProgress(rank=rank)
         self.in_flight = InFlight()
+        self.endings: list[LastState] = []
         self.history = STEPS.rows()
         self.operators: list[tuple[int, int]] = []  # name and time, the costliest first
         self._coverage = {kind: Coverage() for kind in ("tasks", "calls", "steps")}
@@ -48,6 +54,20 @@ class RankTracker:
 
     def restarts_with(self, info: RankInfo) -> bool:
         return None not in (info.attempt, self.info.attempt) and info.attempt != self.info.attempt
+
+    def keep_ending(self) -> None:
+        """Before a restart, which forgets where the rank stood."""
+        progress = copy.copy(self.progress)
+        if stack := progress.stack:
+            progress.stack = Stack(stack.time_ns, stack.frames[:FRAMES_OF_AN_ENDING])
+        pending, positions = self.in_flight.pending(self.rank), self.in_flight.positions(self.rank)
+        state = LastState(
+            info=self.info,
+            progress=progress,
+            pending=[row[1:] for row in pending],
+            positions=[row[1:] for row in positions],
+        )
+        self.endings = [*self.endings, state][-MAX_ENDINGS:]
 
     def restart(self) -> None:
         self._recordings.clear()
@@ -96,6 +116,10 @@ class RankTracker:
             begun = [rows["start_ns"] for rows in (activity.tasks, activity.collectives, activity.step_marks)]
             self.progress.started_ns = min((int(each.min()) for each in begun if len(each)), default=None)
         self._note_progress(activity, latest_ns)
+        if len(finished_calls):
+            last_ns = int(max(finished_calls["end_ns"].max(), finished_calls["start_ns"].max()))
+            self.progress.last_call_ns = max(last_ns, self.progress.last_call_ns or 0)
+            self.progress.lost_calls |= self.in_flight.has_skipped
         if len(activity.step_marks):
             self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
         if activity.origin not in self._recordings:
@@ -137,7 +161,7 @@ class RankTracker:
         if latest_ns or np.any(calls["end_ns"] == IN_FLIGHT):
             exit_ns = progress.exit.time_ns if progress.exit else None
             progress.exit = progress.exit if exit_ns and latest_ns <= exit_ns else None
-        progress.exit = activity.exit or progress.exit
+        progress.exit = progress.exit.completed_by(activity.exit) if progress.exit else activity.exit
         progress.is_dump = activity.is_dump or (progress.is_dump and not latest_ns)
         progress.ended = activity.ended
 
@@ -201,11 +225,13 @@ class RankTracker:
             phases=list(self._phases.values()),
             unsent_steps=STEPS.join(self._unsent_steps),
             serial=self._serial,
+            endings=self.endings,
         )
 
     def load(self, state: RankTrackerState) -> None:
         self.info, self.progress, self.operators = state.info, state.progress, state.operators
         self.in_flight.load(state.in_flight)
+        self.endings = state.endings
         self.history, self._unsent_steps, self._serial = state.history, [state.unsent_steps], state.serial
         self._coverage |= {kind: Coverage(spans) for kind, spans in state.coverage.items()}
         for origin, saved in state.recordings.items():

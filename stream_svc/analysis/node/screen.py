@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.activity import UNTIMED, Activity
@@ -27,6 +28,10 @@ def screened(activity: Activity, stats: ReadStats) -> Activity:
             activity = replace(activity, **{name: getattr(activity, name).compress(keep)})
     if not 0 <= (activity.heartbeat_ns or 0) < _LAST_NS:
         activity = replace(activity, heartbeat_ns=None)
+    if activity.exit and not 0 <= (activity.exit.time_ns or 0) < _LAST_NS:
+        activity = replace(activity, exit=structs.replace(activity.exit, time_ns=None))
+    if activity.stack and activity.stack.time_ns >= _LAST_NS:
+        activity = replace(activity, stack=None)
     phases = [each for each in activity.phases if max(each.start_ns, each.end_ns or 0) < _LAST_NS]
     return activity if len(phases) == len(activity.phases) else replace(activity, phases=phases)
 

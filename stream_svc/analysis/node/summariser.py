@@ -16,6 +16,7 @@ from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, Group
+from stream_svc.model.logs import LoggedRank
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
@@ -44,6 +45,7 @@ class SummariserState(Shape, kw_only=True):
     unsent_calls: Annotated[Rows, CALLS]
     unsent_transfers: Annotated[Rows, TRANSFERS]
     has_news: bool
+    logs: list[LoggedRank] = []
 
 
 class Summariser:
@@ -59,6 +61,7 @@ class Summariser:
         self._findings = BoundedDict[str, Finding](MAX_NOTES)
         self._notices = BoundedDict[tuple[str, str], Notice](MAX_NOTES)
         self._inputs = BoundedDict[str, InputNote](MAX_NOTES)
+        self._logs = BoundedDict[tuple[str, int], LoggedRank](MAX_RANKS)
         self._news = _News()
         self.has_news = False
 
@@ -83,10 +86,19 @@ class Summariser:
         news = self._news
         news.findings += self._findings.remember((item.id, item) for item in reading.findings)
         news.inputs += self._inputs.remember((item.path, item) for item in stats.inputs)
+        news.logs += self._logs.remember(((item.path, item.rank), item) for item in reading.logs)
         unseen = (item for item in stats.notices if (item.path, item.reason) not in self._notices)
         news.notices += self._notices.remember(((item.path, item.reason), item) for item in unseen)
         self.has_news |= has_data or any(
-            (news.groups, news.findings, news.inputs, news.notices, stats.rejected, stats.unmatched)
+            (
+                news.groups,
+                news.findings,
+                news.logs,
+                news.inputs,
+                news.notices,
+                stats.rejected,
+                stats.unmatched,
+            )
         )
 
     def _reintroduce(self) -> None:
@@ -168,7 +180,9 @@ class Summariser:
             calls = CALLS.join(self._news.calls)
             calls["seq"][(calls["rank"] == tracker.rank) & (calls["end_ns"] <= before_ns)] = UNKNOWN
             self._news.calls = [calls]
+        tracker.keep_ending()
         tracker.restart()
+        self._news.infos.add(tracker.rank)
         if len(self._news.groups) < len(self._groups):
             self._reintroduce()
 
@@ -187,6 +201,8 @@ class Summariser:
         stepped = [tracker for tracker, rows in zip(active, steps, strict=True) if len(rows)]
         summary = self._summary_of(active, stepped, CALLS.join(news.calls))
         summary.ranks = [self._ranks[rank].info for rank in sorted(news.infos)]
+        summary.endings = [each for rank in sorted(news.infos) for each in self._ranks[rank].endings]
+        summary.logs = news.logs[-MAX_RANKS:]
         summary.groups = [self._groups[key] for key in sorted(news.groups)]
         summary.steps = self._names.keyed(STEPS.join(steps))
         summary.transfers = by_link(TRANSFERS.join(news.transfers))
@@ -201,6 +217,8 @@ class Summariser:
         summary = self._summary_of(trackers, trackers, CALLS.rows())
         summary.is_snapshot = True
         summary.ranks = [tracker.info for tracker in trackers]
+        summary.endings = [each for tracker in trackers for each in tracker.endings]
+        summary.logs = list(self._logs.values())
         summary.groups = list(self._groups.values())
         summary.steps = self._names.keyed(STEPS.join([tracker.history for tracker in trackers]))
         summary.findings = list(self._findings.values())
@@ -251,6 +269,7 @@ class Summariser:
             unsent_calls=CALLS.join(self._news.calls),
             unsent_transfers=TRANSFERS.join(self._news.transfers),
             has_news=self.has_news,
+            logs=list(self._logs.values()),
         )
 
     def load(self, state: SummariserState) -> None:
@@ -264,12 +283,14 @@ class Summariser:
         self._findings.update((item.id, item) for item in state.findings)
         self._notices.update(((item.path, item.reason), item) for item in state.notices)
         self._inputs.update((item.path, item) for item in state.inputs)
+        self._logs.update(((item.path, item.rank), item) for item in state.logs)
         self._news = _News(calls=[state.unsent_calls], transfers=[state.unsent_transfers])
         if self.has_news:
             # All but calls and transfers may be said twice, so which of them were unsent is not saved.
             news = self._news
             news.active = set(self._ranks)
             self._reintroduce()
+            news.logs = state.logs
             news.findings, news.notices, news.inputs = state.findings, state.notices, state.inputs
 
 
@@ -282,6 +303,7 @@ class _News(msgspec.Struct):
     findings: list[Finding] = []
     notices: list[Notice] = []
     inputs: list[InputNote] = []
+    logs: list[LoggedRank] = []
 
 
 def _is_second_device(tracker: RankTracker, activity: Activity) -> bool:

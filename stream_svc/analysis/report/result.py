@@ -9,8 +9,9 @@ from stream_svc.analysis.calls.totals import BusKey
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.job.senders import sum_totals
 from stream_svc.analysis.job_analysis import JobAnalysis
+from stream_svc.analysis.report.ending import ending
 from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
-from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition, ending
+from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
 from stream_svc.model.findings import Finding
@@ -39,10 +40,8 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     totals = sum_totals(node_totals.values())
     patience_s = job.liveness.patience_s(view.step_ns)
     all_down = len(view.silent_senders) == len(job.senders)
-    ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s) if job.live else None
+    ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s)
     status, verdict = ended or condition(view, findings, totals)
-    if ended and findings:
-        verdict += f" Before that: {findings[0].summary}"
     call_totals = job.attempts.totals
     waited = call_totals.waited_ns / 1e9
     longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
@@ -53,7 +52,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         status=status,
         verdict=verdict,
         world_size=view.world_size,
-        ranks_seen=len(view.members),
+        ranks_seen=len(view.members.keys() | {log.rank for log in view.logs if not log.is_withdrawn}),
         steps_seen=view.steps_seen,
         step_seconds=view.step_ns and view.step_ns / 1e9,
         last_progress_timestamp=(job.liveness.progress_s if job.live else progress_ns / 1e9)

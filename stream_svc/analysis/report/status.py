@@ -4,15 +4,11 @@ import numpy as np
 
 from stream_svc.analysis.detectors.beside_past import MIN_PAST_STEPS
 from stream_svc.analysis.detectors.persistence import MIN_STEPS
-from stream_svc.analysis.detectors.stall import LONGEST_EXCUSE_S, stuck_s
-from stream_svc.analysis.detectors.view import JobView, listed
+from stream_svc.analysis.detectors.view import JobView
+from stream_svc.analysis.report.ending import standstill
 from stream_svc.model.findings import Finding
 from stream_svc.model.report import Status
 from stream_svc.model.summary import Totals
-
-# A job that lives and does not advance for this long, and for so many steps, is not known to be healthy.
-STANDSTILL_S = 30.0
-STANDSTILL_STEPS = 10
 
 HOST_CLOCK_ADVICE = (
     "These times are of enqueueing, which shows stalls and slow hosts but not a slow card. "
@@ -28,26 +24,6 @@ _BREAKS_OFF = (
 )
 
 
-def ending(
-    view: JobView, findings: list[Finding], *, all_senders_down: bool, patience_s: float
-) -> tuple[Status, str] | None:
-    """How a live job has ended, if it has."""
-    progress = [member.progress for member in view.members.values()]
-    if failed := _failed_ranks(view):
-        return "failed", f"The job failed: rank {failed} exited with an error."
-    if progress and all(each.exit for each in progress):
-        return "finished", "The job has finished."
-    stalled = any(finding.kind == "stall" for finding in findings)
-    if any(each.phase for each in progress) and not any(each.heartbeat_ns for each in progress):
-        # A producer without heartbeats has nothing to say during a checkpoint.
-        patience_s = max(patience_s, LONGEST_EXCUSE_S)
-    if not all_senders_down and (stalled or view.silent_s <= patience_s):
-        return None
-    if all(each.ended or each.exit for each in progress):
-        return "finished", "The recording has ended."
-    return "lost", f"Nothing has been heard of the job for {view.silent_s:.0f} s."
-
-
 def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[Status, str]:
     if findings:
         more = f" There are {len(findings)} findings in all." if len(findings) > 1 else ""
@@ -60,43 +36,20 @@ def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[S
         return "insufficient_data", "Some kernels or graphs could not be checked in full."
     if totals.records.get("host") and not (totals.tasks or totals.collectives):
         return "insufficient_data", _HELD_BACK
+    if not has_work and view.logs:
+        return "insufficient_data", "The logs show no timeout and no failed rank."
     if not has_work:
         return "no_data", "No tasks, collectives or steps have been read."
-    shortfall = _shortfall(view) or _standstill(view) or _breaks_off(view, totals)
+    shortfall = _shortfall(view) or standstill(view) or _breaks_off(view, totals)
     if shortfall:
         return "insufficient_data", shortfall
     return "healthy", f"No rank, stage or link holds the job back, in {len(view.members)} ranks."
-
-
-def _standstill(view: JobView) -> str | None:
-    """Something is wrong, or may be, and no call shows who is to blame."""
-    members = view.members.values()
-    if failed := _failed_ranks(view):
-        return f"No slow rank or stall was found, but rank {failed} exited with an error."
-    if all(member.progress.exit for member in members) or any(member.progress.phase for member in members):
-        return None
-    if not view.has_advanced and any(len(member.pending()) for member in members):
-        return "Calls are in flight, and the job has not been seen to advance yet."
-    idle_s = min(map(stuck_s, members)) if view.idle_s is None else view.idle_s
-    steps_s = STANDSTILL_STEPS * (view.step_ns or 0) / 1e9
-    if not view.step_ns or idle_s <= max(STANDSTILL_S, steps_s, 2.5 * view.usual_pause_s):
-        return None
-    return (
-        f"No work has been recorded for {idle_s:.0f} s, though the ranks are alive, and no call shows "
-        "who holds them up. Look at their stacks (py-spy dump) and logs."
-    )
 
 
 def _breaks_off(view: JobView, totals: Totals) -> str | None:
     """Lost records leave as many ends as starts without their other half; a cut leaves only starts."""
     starts, ends = (totals.unmatched.get(side, 0) for side in ("start", "end"))
     return _BREAKS_OFF if not view.is_live and not ends and starts >= max(len(view.members) - 1, 1) else None
-
-
-def _failed_ranks(view: JobView) -> str:
-    return listed(
-        [str(rank) for rank, each in view.members.items() if each.progress.exit and each.progress.exit.code]
-    )
 
 
 def _shortfall(view: JobView) -> str | None:

@@ -30,7 +30,7 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_BLIND_SPOTS, Group, LayoutHint, RankInfo, StatedBlindSpot
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
-from stream_svc.model.text import MAX_SENTENCE_CHARS
+from stream_svc.model.text import MAX_SENTENCE_CHARS, clipped_error
 
 # How long a rank whose kinds lie in separate files waits for the slowest of them.
 QUIET_NS = 5 * 10**9
@@ -279,7 +279,9 @@ def _note(attempt: AttemptRows, line: Line) -> None:
         case schema.StackLine() if not attempt.stack or attempt.stack.time_ns <= line.time_ns:
             attempt.stack = Stack(line.time_ns, line.frames)
         case schema.ExitLine():
-            attempt.exit = Exit(line.code, line.time_ns)
+            error = line.error and clipped_error(line.error)
+            told = Exit(line.code, line.time_ns, error or None, line.signal or None, line.by_launcher)
+            attempt.exit = attempt.exit.completed_by(told) if attempt.exit else told
         case schema.BlindSpotLine():
             spot = StatedBlindSpot(
                 line.what[:MAX_SENTENCE_CHARS], line.remedy[:MAX_SENTENCE_CHARS], line.hides_waits

@@ -99,6 +99,9 @@ class ExitLine(Line, tag="exit"):
     rank: Rank
     code: Small | None = None
     time_ns: Count | None = None
+    error: str | None = None
+    signal: Small | None = None
+    by_launcher: bool = False
 
 
 class HeartbeatLine(Line, tag="heartbeat"):

@@ -126,17 +126,6 @@ def test_a_job_that_is_killed_under_living_sidecars_is_lost(last_words):
     assert not analyzed(RUNNING + last_words).findings
 
 
-@pytest.mark.parametrize(("code", "status"), [(0, "finished"), (1, "failed")])
-def test_an_exit_is_no_stall(code, status):
-    lines = (
-        RUNNING + waiting(0, 1, 3) + said([2], 11, "exit", code=code) + said([0, 1, 3], 40, "exit", code=0)
-    )
-    reports = watched(lines, until_s=60)
-    assert not times_with(reports, "stall")
-    assert last(reports).status == status
-    assert analyzed(lines).status == ("insufficient_data" if code else "healthy")
-
-
 def test_a_restart_is_no_stall():
     first = data_parallel(4, 21, cards=2, attempt=0) + waiting(0, 1, 3)
     introduced = data_parallel(4, 0, cards=2, attempt=1, start_s=12) + waiting(0, seq=0, at_s=14)

@@ -13,7 +13,7 @@ const isAboutCode = (finding) => ["kernel_error", "assemble_overlap"].includes(f
 const rankLink = (job, rank) => h("a", { href: linkWithin(job, { rank }) }, `rank ${rank}`);
 
 function kindBadge(finding) {
-  const tone = finding.confidence === "low" ? "quiet" : finding.kind === "stall" ? "bad" : "warn";
+  const tone = finding.confidence === "low" ? "quiet" : ["stall", "crash"].includes(finding.kind) ? "bad" : "warn";
   return badge(tone, format.capital(format.words(finding.kind)));
 }
 

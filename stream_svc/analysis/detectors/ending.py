@@ -1,0 +1,79 @@
+"""`stall` and `crash`: the job has stopped, and who stopped it. `analysis/endings` has the reasoning."""
+
+from msgspec.structs import replace
+
+from stream_svc.analysis.detectors.tracker import FindingTracker
+from stream_svc.analysis.detectors.view import JobView
+from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis.endings.conclusion import Watch, conclude
+from stream_svc.analysis.endings.fates import Fate, fate_of
+from stream_svc.analysis.endings.standings import stopped_job
+from stream_svc.analysis.job.members import Member, last_states
+from stream_svc.analysis.job.past_attempts import PastAttempts
+from stream_svc.model.findings import Finding, timestamp
+
+KINDS = ("stall", "crash")
+
+
+def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
+    members, long_s = view.members.values(), _long_s(view.step_ns)
+    ended = [each for each in members if fate_of(each.progress.exit) not in (Fate.NO_EXIT, Fate.LEFT)]
+    watch = None
+    if view.is_live:
+        long_s = max(long_s, thresholds.STALL_PAUSES * view.usual_pause_s)
+        watch = _watch(view, ended, long_s)
+    may_wait = watch is None or watch.idle_s >= long_s or any(each.progress.is_dump for each in members)
+    if not (ended or view.logs or (may_wait and any(len(each.pending_table) for each in members))):
+        return []
+    # A late sidecar proves nothing, so it can neither begin a stall nor change one.
+    before = [each for each in view.previous.values() if each.kind in KINDS]
+    is_unheard = bool(members) and all(each.sender in view.late_senders for each in members)
+    is_still = watch is not None and not watch.working and watch.idle_s >= long_s
+    if before and is_still and (is_unheard or view.late_senders - view.silent_senders):
+        return before
+    job = stopped_job(last_states(members), view.logs, view.groups, view.world_size, long_s)
+    if not job.ranks:
+        return []
+    if watch and not is_unheard:
+        late = (each for each in members if each.sender in view.late_senders and not each.progress.exit)
+        job.unreachable = {each.rank: each.sender for each in late}
+    is_cut = view.is_live and is_unheard
+    finding = conclude(job, None if is_cut else watch, has_steps=view.steps_seen > 0, was_cut=is_cut)
+    # Only progress ends a stall; the job's death does not.
+    return [finding] if finding else [each for each in before if each.kind == "stall" and is_still]
+
+
+def _long_s(step_ns: float | None) -> float:
+    return max(thresholds.MIN_STALL_S, thresholds.STALL_STEPS * (step_ns or 0) / 1e9)
+
+
+def _watch(view: JobView, ended: list[Member], long_s: float) -> Watch:
+    members = view.members.values()
+    idle_s = {each.rank: max(view.now_s - each.advanced_s, each.progress.still_s) for each in members}
+    stuck_s = [seconds for seconds in idle_s.values() if seconds >= long_s]
+    all_exited = len(members) >= (view.world_size or 0) and all(each.progress.exit for each in members)
+    first_exit_s = min((each.heard_s for each in ended), default=0)
+    exits_are_in = all_exited or view.now_s - first_exit_s >= view.usual_pause_s
+    # Ranks fall still one after another, so only those that have just advanced work on.
+    working = {rank for rank, seconds in idle_s.items() if seconds < long_s / 2}
+    if stuck_s and working and 2 * len(stuck_s) >= len(idle_s):
+        return Watch(idle_s=min(stuck_s), working=working, exits_are_in=exits_are_in)
+    return Watch(idle_s=min(idle_s.values(), default=0), exits_are_in=exits_are_in)
+
+
+def explain_past(view: JobView, past: PastAttempts, tracker: FindingTracker) -> None:
+    """Reports how earlier attempts ended, unless that was found while they lasted."""
+    if any(each.kind in KINDS for each in tracker.open.values()):
+        return  # it has the same id, and would be closed in their place
+    wait_s = thresholds.WINDOWS_FOR_LAST_STATES * view.usual_pause_s if view.is_live else 0
+    for attempt in past.take_changed(view.now_s - wait_s):
+        states = attempt.states.values()
+        size = next((state.info.world_size for state in states if state.info.world_size), None)
+        job = stopped_job(states, (), view.groups, size, _long_s(view.step_ns))
+        finding = conclude(job, None, has_steps=view.steps_seen > 0, was_cut=True)
+        first, last = (timestamp(time_ns) or "" for time_ns in (attempt.first_ns, attempt.last_ns))
+        is_known = any(each.kind in KINDS and first <= (each.since or "") <= last for each in tracker.cleared)
+        if finding and last and not is_known:
+            summary = finding.summary.replace("The job has", "An earlier attempt", 1)
+            now_ns = view.now_s * 1e9 if view.is_live else attempt.last_ns
+            tracker.update([replace(finding, until=last, summary=summary)], now_ns, kinds=())
