@@ -1,23 +1,28 @@
 """What the probe adds to a 100 ms step, as CPU time.
 
-A real gloo process group of one rank runs steps that sleep, all-reduce and call an optimizer, after
-Flight Recorder's ring has been filled. The probe's cost has two parts, which are added: the CPU clock of
-its thread over the timed steps, and the time of its two optimizer hooks, measured in a tight loop. The
-baseline is the training thread's CPU time in the same steps. PyTorch's own recording is not counted:
+A real gloo process group of one rank runs steps that all-reduce, call an optimizer and sleep, after Flight
+Recorder's ring has been filled. The probe's cost has three parts, which are added:
+- its thread's CPU clock over the timed steps;
+- its taps: each step makes its calls twice, in changing order, with the taps and with PyTorch's plain
+  methods, and the median difference of the training thread's CPU time counts;
+- its two optimizer hooks, in a tight loop.
+The baseline is the training thread's CPU time for the plain calls. PyTorch's own recording is not counted:
 it is on without the probe.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 
+from stream_svc.probe.last_call import FOLDER_VARIABLE
+
 STEP_S = 0.1
 TARGET = 0.005
-# A DDP model of one bucket, and one of ten; then more than the ring holds between two readings.
 COLLECTIVES_PER_STEP = (1, 10, 50)
 
 
@@ -36,53 +41,72 @@ def measure(seconds):
     import torch
     import torch.distributed as dist
 
+    methods = ((dist.ProcessGroup, "allreduce"), (dist.Work, "wait"))
+    plain = [vars(owner)[name] for owner, name in methods]
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    tapped = [vars(owner)[name] for owner, name in methods]
     weights = torch.nn.Parameter(torch.ones(1024))
     optimizer = torch.optim.SGD([weights], lr=0.1)
     (thread,) = (thread for thread in threading.enumerate() if thread.name == "stream-svc-probe")
     probe_clock = time.pthread_getcpuclockid(thread.ident)
+    # The plain calls would pass for calls from C++, so they go to a group that the probe cannot look up.
+    groups = {True: dist.new_group([0]), False: dist.new_group([0])}
+    del dist.distributed_c10d._world.pg_names[groups[False]]
+
+    def calls_seconds(collectives, with_taps):
+        for (owner, name), method in zip(methods, tapped if with_taps else plain, strict=True):
+            setattr(owner, name, method)
+        start = time.thread_time()
+        for _ in range(collectives):
+            dist.all_reduce(weights.data, group=groups[with_taps])
+        return time.thread_time() - start
 
     def train(collectives, duration_s):
-        steps, end = 0, time.monotonic() + duration_s
+        steps, end = [], time.monotonic() + duration_s
         while (began := time.monotonic()) < end:
-            for _ in range(collectives):
-                dist.all_reduce(weights.data)
+            order = (True, False) if len(steps) % 2 else (False, True)
+            steps.append({with_taps: calls_seconds(collectives, with_taps) for with_taps in order})
             optimizer.step()
             time.sleep(max(0, began + STEP_S - time.monotonic()))
-            steps += 1
         return steps
 
     train(16, 4)
     results = []
     for collectives in COLLECTIVES_PER_STEP:
         train(collectives, 2)
-        probe_start, own_start = time.clock_gettime(probe_clock), time.thread_time()
+        start = time.clock_gettime(probe_clock)
         steps = train(collectives, seconds)
-        probe_s, own_s = time.clock_gettime(probe_clock) - probe_start, time.thread_time() - own_start
-        results.append((collectives, probe_s / steps, own_s / steps))
+        thread_s = (time.clock_gettime(probe_clock) - start) / len(steps)
+        # The calls that come first in a step find cold caches, so the two orders are averaged.
+        taps_s = statistics.mean(
+            statistics.median(step[True] - step[False] for step in steps[first::2]) for first in (0, 1)
+        )
+        results.append((collectives, thread_s, taps_s, statistics.median(step[False] for step in steps)))
     hooks_s = hook_seconds(optimizer)
-    for collectives, thread_s, own_s in results:
-        share = (thread_s + hooks_s) / STEP_S
+    for collectives, thread_s, taps_s, plain_s in results:
+        share = (thread_s + taps_s + hooks_s) / STEP_S
         print(
             f"{collectives:3} collectives a step: {share:.2%} of 100 ms "
             f"(target under {TARGET:.1%}: {'met' if share < TARGET else 'MISSED'}); "
-            f"thread {thread_s * 1e6:.0f} us + hooks {hooks_s * 1e6:.1f} us a step; "
-            f"baseline, the training thread: {own_s * 1e6:.0f} us"
+            f"thread {thread_s * 1e6:.0f} us + taps {taps_s * 1e6:.0f} us + hooks {hooks_s * 1e6:.1f} us a step; "
+            f"baseline, the plain calls: {plain_s * 1e6:.0f} us"
         )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=10, help="of timed steps, for each figure")
+    parser.add_argument("--seconds", type=float, default=16, help="of timed steps, for each figure")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.inside:
         measure(arguments.seconds)
         return
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as workers:
         prefix = [sys.executable, "-m", "stream_svc", "exec", "--out", out, "--"]
         job = [sys.executable, "-m", "benchmarks.probe", "--inside", f"--seconds={arguments.seconds}"]
-        subprocess.run([*prefix, *job], env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}, check=True)
+        # As under torchrun, each call is also noted for the launcher.
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", FOLDER_VARIABLE: workers}
+        subprocess.run([*prefix, *job], env=environment, check=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 @click.option("--out", metavar="DIR", required=True, help="Folder for the job's event files.")
 @click.option("--job", help="The job's name in reports and metrics.")
 @click.option("--node", help="This node's name.  [default: the host name]")
-@click.option("--timing", is_flag=True, help="Have NCCL or HCCL time collectives, which shows slow cards.")
+@click.option("--timing", is_flag=True, help="Time steps and waits on the device, which shows slow cards.")
 @click.option("--mspti", is_flag=True, help="Add Ascend kernels and algorithms; takes the profiler's slot.")
 @click.option(
     "--buffer",

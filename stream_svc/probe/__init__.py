@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterator
 
 from stream_svc.probe import hooks
-from stream_svc.probe.guard import harmless
+from stream_svc.probe.guard import harmless, warn_once
 from stream_svc.probe.settings import DEFAULT_MAX_DISK_MIB, Settings
 
 __all__ = ["phase", "start", "step"]
@@ -41,9 +41,16 @@ def start(
         hooks.install(settings)
 
 
-def step() -> None:
-    """Mark the end of a training step. From the first call on, optimizers no longer do."""
-    hooks.marks.step_by_script()
+def step(work: int | None = None) -> None:
+    """Mark the end of a training step. From the first call on, optimizers no longer do.
+
+    `work` is the step's tokens on this rank, or any count that its work grows with.
+    """
+    if work is not None and not (isinstance(work, int) and 0 <= work < 1 << 62):
+        # Turning a tensor into a number would make the host wait for the device.
+        warn_once("the work given to step() is left out", "it must be an int, and not negative")
+        work = None
+    hooks.marks.step_by_script(None if work is None else int(work))
 
 
 @contextlib.contextmanager

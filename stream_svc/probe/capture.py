@@ -1,6 +1,7 @@
 """Keeps the probe away from the device while the script captures a graph.
 
 Reading the recorder queries device events, and such a query from any thread invalidates a capture.
+Calls that are captured also leave entries in the ring whose events are freed, so it stays unsafe to read.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ class CaptureWatch:
     def reset(self) -> None:
         self.reading = threading.Lock()  # held from the test of `active` to the end of the read
         self.active = False
+        self.has_captured = False
 
     def watch(self) -> None:
         for module, name in _GRAPH_CLASSES:
@@ -34,7 +36,7 @@ class CaptureWatch:
 
         @functools.wraps(begin)
         def capture_begin(*args: Any, **kwargs: Any) -> Any:
-            self.active = True
+            self.active = self.has_captured = True
             if self.reading.acquire(timeout=MAX_WAIT_S):
                 self.reading.release()
             try:

@@ -30,6 +30,7 @@ class EventFiles:
         self._max_bytes = max_bytes
         self._file_bytes = max_bytes // FILES_KEPT
         self._header = header
+        self.path: str | None = None  # of the newest file
         self._descriptor: int | None = None
         self._room = 0
         self._stamp = 0
@@ -80,6 +81,7 @@ class EventFiles:
         self._stamp = max(self._stamp + 1, time.time_ns() // 1_000_000)
         path = os.path.join(self._folder, f"events-{self._stamp}-rank{self._rank}.jsonl")
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self.path = path
 
     def _make_room(self) -> None:
         """Removes this rank's oldest files, those of earlier attempts included."""

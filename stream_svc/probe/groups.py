@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any, NamedTuple
 
@@ -24,6 +25,9 @@ _MESH_ROLES = {f"mesh_{role}": role for role in _MEGATRON_GROUPS} | dict.fromkey
     ("mesh_dp_shard", "mesh_dp_replicate", "mesh_fsdp"), "dp"
 )
 
+# HCCL, in its recorder and to mspti, puts this before PyTorch's name of a group.
+HCCL_PREFIX = "group_name_"
+
 
 class Group(NamedTuple):
     name: str
@@ -40,6 +44,7 @@ class Groups:
         self._c10d = c10d
         self._known: dict[str, Group] = {}  # by PyTorch's name; destroyed groups stay
         self._unwritten: dict[str, Group] = {}
+        self.backends: set[str] = set()  # such as `nccl`
         self.layout: dict[str, Any] | None = None
 
     def refresh(self) -> None:
@@ -55,16 +60,17 @@ class Groups:
             members = world.pg_group_ranks.get(group)
             if members and (known is None or role not in (None, known.role)):
                 ranks = sorted(members, key=members.get)
+                self.backends |= set(re.findall("[a-z]+", str(world.pg_backend_config.get(group, ""))))
                 # The parts of a split can share PyTorch's name, but not their lowest rank.
                 unique = f"pg{name[:12]}@{min(ranks)}"
                 self._remember(name, Group(unique, ranks, role, is_accelerated(self._c10d, group)))
-        if self.layout is None:
+        if self.layout is None and _MEGATRON in sys.modules:
             self.layout = self._megatron_layout()
 
     def _remember(self, key: str, group: Group) -> None:
         self._known[key] = self._unwritten[key] = group
         if len(self._known) > MAX_GROUPS:
-            del self._known[next(iter(self._known))]
+            self._known.pop(next(iter(self._known)), None)
 
     def _megatron_layout(self) -> dict[str, Any] | None:
         world = self._c10d._world
@@ -83,15 +89,27 @@ class Groups:
         sizes = {axis: len(ranks) for axis, ranks in members.items()}
         return {**sizes, "order": "tp-cp-pp-ep-dp" if dp_last else "tp-cp-ep-dp-pp"}
 
-    def find(self, name: str, *, on_device: bool) -> Group | None:
+    def find(self, name: str, *, on_host: bool = False) -> Group | None:
+        """By PyTorch's name."""
         group = self._known.get(name)
-        if group is None or on_device or not group.accelerated:
+        if group is None:
+            self.refresh()
+            group = self._known.get(name)
+        if group is None or not (on_host and group.accelerated):
             return group
-        # A group with two backends counts its collectives twice over, so it is written as two.
-        key = f"{name}/cpu"
-        if key not in self._known:
-            self._remember(key, Group(f"{group.name}/cpu", group.ranks, None, False))
-        return self._known[key]
+        # The calls of a group's two backends are not in order with each other, so it is written as two.
+        return self.twin(group, "cpu", accelerated=False)
+
+    def twin(self, group: Group, suffix: str, *, accelerated: bool) -> Group:
+        """The same ranks under another name, for calls that are numbered apart."""
+        name = f"{group.name}/{suffix}"
+        twin = self._known.get(name) or Group(name, group.ranks, None, accelerated)
+        if name not in self._known:
+            self._remember(name, twin)
+        return twin
+
+    def accelerated(self) -> list[Group]:
+        return [group for group in list(self._known.values()) if group.accelerated]
 
     def new_lines(self) -> list[str]:
         return [self._unwritten.pop(key).line() for key in list(self._unwritten)]

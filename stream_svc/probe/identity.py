@@ -24,18 +24,23 @@ _CHIPS = (
 )
 
 
-def agree_on_attempt(c10d: Any, rank: int) -> str:
-    """The time at which the attempt's first rank joined, taken from the job's store without waiting.
+def agree_on_attempt(store: Any, rank: int) -> str:
+    """The time at which the attempt's first rank came, taken from the job's store without waiting.
 
     A launcher's own restart count differs between nodes, and begins anew when the job is resubmitted.
     """
     proposal = str(time.time_ns() // 1_000_000)
     try:
-        store = c10d._get_default_store()
-        joins = store.add(f"stream_svc/joins/{rank}", 1)
+        joins = store.add(f"stream_svc/joins/{rank}", 0)
         return str(store.compare_set(f"stream_svc/attempt/{joins}", "", proposal).decode())
     except Exception:
         return proposal
+
+
+def count_join(store: Any, rank: int) -> None:
+    """Only a start that succeeded counts: a rank that missed one that failed would be a number behind."""
+    with contextlib.suppress(Exception):
+        store.add(f"stream_svc/joins/{rank}", 1)
 
 
 def expected_card(environment: Mapping[str, str], *, accelerated: bool) -> int | None:
@@ -74,19 +79,27 @@ def _cards(text: str) -> list[int]:
     return cards
 
 
-def card_in_use() -> dict[str, Any]:
-    """Fields of the `rank` line; empty on a CPU. The current device belongs to the calling thread."""
+def accelerator_in_use() -> tuple[str, Any]:
+    """Its kind and PyTorch's module for it; None for the module on a CPU."""
     for kind in _VISIBLE:
         module = getattr(sys.modules.get("torch"), kind, None)
         # Asking a module that is not initialised would make a device context.
         if module is not None and module.is_initialized():
-            index = module.current_device()
-            fields: dict[str, Any] = {"device": physical_card(kind, index, os.environ)}
-            if kind == "npu":
-                with contextlib.suppress(Exception):
-                    fields["chip"] = _chip(module.get_device_name(index))
-            return fields
-    return {}
+            return kind, module
+    return "cpu", None
+
+
+def card_in_use() -> dict[str, Any]:
+    """Fields of the `rank` line; empty on a CPU. The current device belongs to the calling thread."""
+    kind, module = accelerator_in_use()
+    if module is None:
+        return {}
+    index = module.current_device()
+    fields: dict[str, Any] = {"device": physical_card(kind, index, os.environ)}
+    if kind == "npu":
+        with contextlib.suppress(Exception):
+            fields["chip"] = _chip(module.get_device_name(index))
+    return fields
 
 
 def _chip(name: str) -> str | None:

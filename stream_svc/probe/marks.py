@@ -1,4 +1,4 @@
-"""What the training thread tells the probe: ends of steps, and phases. Each mark is an append."""
+"""What the training thread tells the probe: ends of steps, what they were spent on, and phases."""
 
 from __future__ import annotations
 
@@ -7,10 +7,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from stream_svc.probe.device_clock import TimedStep
+
 # Marks that may wait for the probe's thread: two seconds' worth of the fastest plausible loop.
 MAX_WAITING = 4096
 # Steps of another optimizer, with none of the leading one, after which that other one leads.
 LEAD_PATIENCE = 8
+
+# A pause that the probe recognises by itself is a phase from this length on. A step with a phase is not
+# judged, and some scripts save a small file in every step.
+SHORTEST_PAUSE_NS = 50_000_000
 
 T = TypeVar("T")
 
@@ -20,20 +26,43 @@ def drain(queue: deque[T]) -> list[T]:
     return [queue.popleft() for _ in range(len(queue))]
 
 
+class Step:
+    """Filled in while it runs."""
+
+    end_ns = 0
+    sampled = True
+    timed: TimedStep | None = None
+    loader_ns: int | None = None
+    gc_ns = 0
+    # Three ways to know the work, the best first.
+    stated_work: int | None = None
+    model_work = 0
+    loader_work = 0
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def fields(self) -> str:
+        work = self.model_work or self.loader_work or None if self.stated_work is None else self.stated_work
+        known = (("work", work), ("loader_ns", self.loader_ns), ("gc_ns", self.gc_ns))
+        return "".join(f',"{key}":{value}' for key, value in known if value is not None)
+
+
 class Marks:
     def __init__(self) -> None:
+        self.pauses: dict[int, dict[str, Any]] = {}  # phases that may prove too short to write
         self.phases: deque[dict[str, Any]] = deque(maxlen=MAX_WAITING)
         self.open_phases: dict[int, dict[str, Any]] = {}
-        self.restart(lambda: None, lambda: None)
+        self.restart(lambda _ended, _next: None, lambda: None)
 
-    def restart(self, on_first_step: Callable[[], None], on_phase: Callable[[], None]) -> None:
-        self.steps: deque[tuple[int, int]] = deque(maxlen=MAX_WAITING)  # number, end in ns
-        self._count = 0
+    def restart(self, on_step: Callable[[Step, Step], None], on_phase: Callable[[], None]) -> None:
+        self.steps: deque[Step] = deque(maxlen=MAX_WAITING)
+        self.step = Step(0)  # the one in progress
         self._by_script = False
         self._lead: int | None = None
         self._lead_entered = False
         self._steps_without_lead: dict[int, int] = {}
-        self._on_first_step = on_first_step
+        self._on_step = on_step
         self._on_phase = on_phase
 
     def optimizer_entered(self, optimizer: int) -> None:
@@ -56,17 +85,44 @@ class Marks:
             self._lead_entered = False
             self._end_step()
 
-    def step_by_script(self) -> None:
-        counted_by_optimizer = not self._by_script and self._count > 0
+    def step_by_script(self, work: int | None = None) -> None:
+        counted_by_optimizer = not self._by_script and self.step.number > 0
         self._by_script = True
         if not counted_by_optimizer:
+            self.step.stated_work = work
             self._end_step()
 
     def _end_step(self) -> None:
-        self.steps.append((self._count, time.time_ns()))
-        self._count += 1
-        if self._count == 1:
-            self._on_first_step()
+        ended, following = self.step, Step(self.step.number + 1)
+        ended.end_ns = time.time_ns()
+        if ended.loader_ns is not None:
+            following.loader_ns = 0
+        self._on_step(ended, following)
+        # In this order the probe's thread never takes a call of one step for one of the next.
+        self.steps.append(ended)
+        self.step = following
+
+    def open_pause(self, name: str) -> dict[str, Any]:
+        opened = {"kind": "phase", "name": name, "start_ns": time.time_ns()}
+        self.pauses[id(opened)] = opened
+        return opened
+
+    def close_pause(self, opened: dict[str, Any]) -> None:
+        was_written = self.pauses.pop(id(opened), None) is None
+        if was_written or time.time_ns() - opened["start_ns"] >= SHORTEST_PAUSE_NS:
+            self.close_phase(opened)
+
+    def take_phases(self, now_ns: int) -> list[dict[str, Any]]:
+        """For the probe's thread."""
+        begun = []
+        for key, opened in list(self.pauses.items()):
+            if now_ns - opened["start_ns"] >= SHORTEST_PAUSE_NS:
+                self.open_phases[key] = opened
+                if self.pauses.pop(key, None) is None:  # it has ended this very moment
+                    self.open_phases.pop(key, None)
+                else:
+                    begun.append(opened)
+        return begun + drain(self.phases)
 
     def open_phase(self, name: str) -> dict[str, Any]:
         opened = {"kind": "phase", "name": name, "start_ns": time.time_ns()}

@@ -1,4 +1,4 @@
-"""The probe's options, and the variables that make PyTorch record what it reads."""
+"""The probe's options."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ DEFAULT_MAX_DISK_MIB = 64
 DEFAULT_BUFFER = 256
 MAX_POLLED_BUFFER = 4096
 
-_BUFFER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_HCCL_TRACE_BUFFER_SIZE")
+# A job that asks its backend for durations gets the probe's.
 _TIMING_VARIABLES = ("TORCH_NCCL_ENABLE_TIMING", "TORCH_HCCL_ENABLE_TIMING")
 
 
@@ -39,19 +39,10 @@ class Settings(NamedTuple):
     def for_launcher(self) -> dict[str, str]:
         return {LAUNCHER_VARIABLE: json.dumps(self._asdict())}
 
-    def recorder_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """A ring size that the user has set stands, unless `buffer` is given."""
-        size = str(self.buffer or buffer_size(environment) or DEFAULT_BUFFER)
-        variables = {"TORCH_FR_BUFFER_SIZE": size, "TORCH_HCCL_TRACE_BUFFER_SIZE": size}
-        if self.timing:
-            variables.update(dict.fromkeys(_TIMING_VARIABLES, "1"))
-        return variables
+    def wants_timing(self) -> bool:
+        return self.timing or is_set(os.environ, *_TIMING_VARIABLES)
 
 
-def buffer_size(environment: Mapping[str, str]) -> int | None:
-    values = (environment.get(name, "").strip() for name in _BUFFER_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal() and int(value) > 0), None)
-
-
-def timing_is_on(environment: Mapping[str, str]) -> bool:
-    return any(environment.get(name, "").lower() in ("1", "y", "yes", "true") for name in _TIMING_VARIABLES)
+def is_set(environment: Mapping[str, str], *names: str) -> bool:
+    """Whether any of these variables is true, as PyTorch reads them."""
+    return any(environment.get(name, "").lower() in ("1", "y", "yes", "t", "true") for name in names)

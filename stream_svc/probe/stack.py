@@ -14,6 +14,7 @@ LONGEST_PAUSE_NS = 10_000_000_000
 # Frames in a stack. Of PyTorch's own only the innermost stay, so that the script's line is near the top.
 MAX_FRAMES = 32
 MAX_TORCH_FRAMES = 3
+PROBE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class StackWatch:
@@ -35,15 +36,19 @@ class StackWatch:
         return [line({"kind": "stack", "rank": self._rank, "time_ns": now_ns, "frames": frames})]
 
 
+def folder_of_torch() -> str:
+    return os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or "torch/") + os.sep
+
+
 def _describe(frame: FrameType | None) -> list[str]:
-    torch_folder = os.path.dirname(getattr(sys.modules.get("torch"), "__file__", None) or "torch/") + os.sep
+    torch_folder = folder_of_torch()
     frames: list[str] = []
     innermost = True
     while frame is not None and len(frames) < MAX_FRAMES:
         path = frame.f_code.co_filename
-        in_torch = path.startswith(torch_folder)
-        innermost = innermost and in_torch
-        noise = path.startswith("<frozen importlib") or (in_torch and not innermost)
+        in_torch, in_probe = path.startswith(torch_folder), path.startswith(PROBE_FOLDER)
+        innermost = innermost and (in_torch or in_probe)
+        noise = in_probe or path.startswith("<frozen importlib") or (in_torch and not innermost)
         if not noise and (not in_torch or len(frames) < MAX_TORCH_FRAMES):
             frames.append(f"{path}:{frame.f_lineno} in {frame.f_code.co_name}")
         frame = frame.f_back

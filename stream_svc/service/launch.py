@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import stream_svc.probe
 from stream_svc.model.errors import InputError
+from stream_svc.probe.ring_switch import switch_on
 from stream_svc.probe.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,12 +29,9 @@ _PR_SET_PDEATHSIG = 1
 def probe_environment(settings: Settings, environment: Mapping[str, str]) -> dict[str, str]:
     # An empty entry would put the working folder on the path.
     path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")]))
-    return {
-        **environment,
-        **settings.recorder_variables(environment),
-        **settings.for_launcher(),
-        "PYTHONPATH": path,
-    }
+    variables = {**environment, **settings.for_launcher(), "PYTHONPATH": path}
+    switch_on(variables, settings.buffer)
+    return variables
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -1,70 +1,114 @@
-"""A stand-in for accelerators whose devices run behind their hosts, played in simulated time."""
+"""The whole probe on the stand-ins for CUDA and NPU, one rank at a time, in simulated time."""
 
-import json
+import contextlib
+import gc
+import importlib
+import os
 import sys
+import time
 from types import SimpleNamespace
 
-from stream_svc.probe.collector import Collector
-from stream_svc.probe.files import line
-from stream_svc.probe.groups import Groups
+import pytest
+
+from stream_svc.probe import guard, hooks, patching, waits
+from stream_svc.probe.marks import Marks
+from stream_svc.probe.session import TICK_S, Session
+from stream_svc.probe.settings import Settings
+from stream_svc.probe.taps import usual_call
+from tests.probe.events import STAND_IN, read_events
 
 MS = 1_000_000
 START_NS = 1_780_000_000_000 * MS
-WATCHDOG_NS = 100 * MS
+TICK_NS = int(TICK_S * 1000 * MS)
 RANKS = range(4)
-
-
-def entry(record_id, created_ns, name="nccl:all_reduce", **fields):
-    """An entry of Flight Recorder that has not ended."""
-    return {
-        "record_id": record_id,
-        "pg_id": 0,
-        "process_group": ["0", "default_pg"],
-        "collective_seq_id": record_id + 1,
-        "p2p_seq_id": 0,
-        "profiling_name": name,
-        "time_created_ns": created_ns,
-        "input_sizes": [[4096, 1024]],
-        "input_dtypes": ["Float"],
-        "state": "scheduled",
-        "retired": False,
-        "timeout_ms": 600_000,
-        **fields,
-    }
-
-
-def ended(noticed_ns, duration_ms=None):
-    timing = {} if duration_ms is None else {"duration_ms": duration_ms}
-    return {"state": "completed", "retired": True, "time_discovered_completed_ns": noticed_ns, **timing}
+_STAND_INS = ("torch", "torch_npu", "mspti")
 
 
 class Rank:
-    """The probe's collector for one rank, over a ring that the test fills."""
+    """A script's view: `torch`, its `group` and its `device`. Time passes only in `host` and `until`."""
 
-    def __init__(self, monkeypatch, rank=0, *, timing=False, buffer=256, members=RANKS):
-        self.ring, self.reads = [], 0
-        backend = SimpleNamespace(_dump_nccl_trace_json=self._dump)
-        monkeypatch.setitem(
-            sys.modules, "torch", SimpleNamespace(_C=SimpleNamespace(_distributed_c10d=backend))
-        )
-        monkeypatch.setenv("TORCH_FR_BUFFER_SIZE", str(buffer))
-        monkeypatch.setenv("TORCH_NCCL_ENABLE_TIMING", str(int(timing)))
-        world = SimpleNamespace(
-            pg_names={"world": "0"},
-            pg_group_ranks={"world": {member: place for place, member in enumerate(members)}},
-            pg_backend_config={"world": "cuda:nccl"},
-        )
-        self.groups = Groups(SimpleNamespace(_world=world))
-        self.collector = Collector(rank, self.groups, START_NS, START_NS)
-        self._buffer = buffer
+    def __init__(self, folder, rank):
+        self.folder, self.rank = folder, rank
+        self.now_ns = START_NS
+        self.session = self.group = self.torch = self.device = None
 
-    def _dump(self):
-        self.reads += 1
-        return json.dumps({"entries": self.ring[-self._buffer :]})
+    def clock(self):
+        self.now_ns += 1000
+        return self.now_ns
 
-    def read(self, now_ns, steps=()):
-        lines = self.collector.lines(list(steps), now_ns, final=False, clean=False)
-        return [json.loads(text) for text in lines]
+    def host(self, ms):
+        self.until(self.now_ns + int(ms * MS))
+
+    def until(self, time_ns):
+        while (tick_ns := (self.now_ns // TICK_NS + 1) * TICK_NS) <= time_ns:
+            self.now_ns = tick_ns
+            self.session.tick()
+        self.now_ns = max(self.now_ns, time_ns)
+
+    def compute(self, ms):
+        self.device.stream.run(int(ms * MS))
+
+    def calls_take(self, ms):
+        self.device.call_ends = lambda arrival_ns: arrival_ns + int(ms * MS)
+
+    def all_reduce(self):
+        self.torch.distributed.all_reduce()
+
+    def step(self):
+        self.optimizer.step()
+
+    def events(self, *kinds):
+        return [event for event in read_events(self.folder, self.rank) if event["kind"] in kinds]
+
+
+def _forget_stand_ins():
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in _STAND_INS}
+
+
+@contextlib.contextmanager
+def probed(folder, backend, rank=0, variables=(), **options):
+    """The test stands in for the probe's thread, and nothing of the probe outlasts it."""
+    script, real, callbacks = Rank(folder, rank), _forget_stand_ins(), list(gc.callbacks)
+
+    def start(session, _world_size):
+        script.session = session
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(STAND_IN)
+        patch.setattr(os, "environ", dict(variables))
+        for module in (time, waits, usual_call):
+            patch.setattr(module, "time_ns", script.clock)
+        patch.setattr(time, "sleep", lambda seconds: script.host(1000 * seconds))
+        patch.setattr(Session, "start", start)
+        patch.setattr(hooks, "marks", Marks())
+        patch.setattr(hooks.Hooks, "_watch_exit", lambda _hooks: None)
+        patch.setattr(guard, "_warned", set())
+        patch.setattr(sys, "meta_path", list(sys.meta_path))
+        patch.setattr(patching._imports, "callbacks", {})
+        try:
+            script.torch = torch = importlib.import_module("torch")
+            if backend == "hccl":
+                importlib.import_module("torch_npu")
+            c10d = torch.distributed.distributed_c10d
+            hooks.Hooks(Settings(str(folder), **options), c10d).wait_for_process_group()
+            torch.distributed.init_process_group(backend, len(RANKS), rank, store=SharedAttempt())
+            script.group, script.device = c10d._get_default_group(), torch._device.state
+            script.optimizer = torch.optim.Optimizer()
+            yield script
+        finally:
+            if script.session is not None:
+                script.session._files.close()
+            _forget_stand_ins()
+            sys.modules.update(real)
+            gc.callbacks[:] = callbacks
+
+
+class SharedAttempt:
+    def add(self, _key, amount):
+        return amount
+
+    def compare_set(self, _key, _expected, _proposal):
+        return b"1"
 
 
 def schedule(host_ms, device_ms, *, reads_loss, steps):
@@ -77,42 +121,23 @@ def schedule(host_ms, device_ms, *, reads_loss, steps):
         arrived = [max(began[rank] + device_ms[rank] * MS, enqueued[rank]) for rank in RANKS]
         ends.append(max(arrived) + 5 * MS)
         for rank in RANKS:
-            stepped = enqueued[rank] + MS
-            host[rank] = max(stepped, ends[-1 if reads_loss else -3])
-            noticed = ends[-1] + (rank * 29 * MS - ends[-1]) % WATCHDOG_NS
-            played[rank].append(
-                SimpleNamespace(
-                    enqueued=enqueued[rank],
-                    stepped=stepped,
-                    arrived=arrived[rank],
-                    end=ends[-1],
-                    noticed=noticed,
-                )
-            )
+            host[rank] = max(enqueued[rank] + MS, ends[-1 if reads_loss else -3])
+            played[rank].append(SimpleNamespace(end_ns=ends[-1], next_ns=host[rank]))
     return played
 
 
-def play(monkeypatch, folder, host_ms, device_ms, *, timing, reads_loss, steps=80):
-    """Writes a job's event files, reading each ring every two seconds."""
+def play(folder, backend, host_ms, device_ms, *, reads_loss, steps=80, **options):
+    """Writes the event files of a data-parallel job."""
     for rank, played in enumerate(schedule(host_ms, device_ms, reads_loss=reads_loss, steps=steps)):
-        probe, events = Rank(monkeypatch, rank, timing=timing), []
-        for now in range(START_NS, played[-1].noticed + 2000 * MS, 2000 * MS):
-            probe.ring = [
-                entry(number, step.enqueued, **_state(step, now, timing))
-                for number, step in enumerate(played)
-                if step.enqueued <= now
-            ]
-            ends = [
-                (n, step.stepped) for n, step in enumerate(played) if now - 2000 * MS < step.stepped <= now
-            ]
-            events += probe.read(now, ends)
-        head = {"kind": "rank", "rank": rank, "world_size": len(RANKS), "clock": probe.collector.clock}
-        tail = {"kind": "exit", "rank": rank, "code": 0}
-        text = "".join([line(head), *probe.groups.all_lines(), *map(line, events), line(tail)])
-        (folder / f"events-1-rank{rank}.jsonl").write_text(text)
-
-
-def _state(step, now, timing):
-    if step.noticed > now:
-        return {}
-    return ended(step.noticed, (step.end - step.arrived) / MS if timing else None)
+        with probed(folder, backend, rank, **options) as script:
+            for step in played:
+                script.compute(device_ms[rank])
+                script.host(host_ms[rank])
+                script.device.call_ends = lambda _arrival_ns, step=step: step.end_ns
+                script.all_reduce()
+                script.host(1)
+                script.step()
+                script.until(step.next_ns)
+            script.host(3000)
+        with max(folder.glob(f"*rank{rank}.jsonl")).open("a") as file:
+            file.write(f'{{"kind":"exit","rank":{rank},"code":0}}\n')

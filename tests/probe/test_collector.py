@@ -1,141 +1,295 @@
-"""One rank's lines, from rings that a test fills by hand."""
+"""One rank's lines, on the stand-ins for gloo, NCCL, HCCL and mspti."""
 
 import importlib
-import sys
+import os
+import threading
 
 import pytest
 
-from stream_svc.probe.pace import Pace
-from tests.probe.accelerator import MS, START_NS, Rank, ended, entry
-from tests.probe.events import STAND_IN, of_kind
+from tests.probe.accelerator import MS, probed
+
+on_devices = pytest.mark.parametrize("backend", ["nccl", "hccl"])
+FOREVER_MS = 10**9
 
 
-def at(ms):
-    return START_NS + ms * MS
-
-
-def brief(events):
+def brief(script):
     return [
         f"step {event['step']}"
         if event["kind"] == "step"
         else f"{'ended' if 'end_ns' in event or 'finished' in event else 'open'} {event['seq']}"
-        for event in events
+        for event in script.events("step", "collective")
     ]
 
 
-def test_a_call_is_in_flight_after_a_second_and_its_step_waits_for_it(monkeypatch):
-    rank = Rank(monkeypatch)
-    rank.ring = [entry(0, at(10), **ended(at(50))), entry(1, at(110))]
-    assert brief(rank.read(at(500), [(0, at(100)), (1, at(200))])) == ["ended 1", "step 0"]
-    assert brief(rank.read(at(2000))) == ["open 2"]
-    assert rank.read(at(4000)) == []
-    rank.ring[1].update(ended(at(5000)))
-    assert brief(rank.read(at(6000))) == ["ended 2", "step 1"]
+def waited_ms(call):
+    return round((call["end_ns"] - call["start_ns"]) / MS)
 
 
-def test_a_call_that_stays_open_in_the_background_does_not_hold_up_steps(monkeypatch):
-    rank = Rank(monkeypatch)
-    rank.ring = [entry(0, at(10)), entry(1, at(20), **ended(at(50))), entry(2, at(110), **ended(at(150)))]
-    events = rank.read(at(2000), [(0, at(100)), (1, at(200))])
-    assert brief(events) == ["ended 2", "step 0", "ended 3", "step 1", "open 1"]
+def train(script, steps, body=None, step_ms=100):
+    for _ in range(steps):
+        script.compute(step_ms) if script.device.stream else script.host(step_ms)
+        (body or script.all_reduce)()
+        script.step()
+        script.until(script.device.stream.run() if script.device.stream else 0)
 
 
-def test_a_call_that_timed_out_stays_in_flight(monkeypatch):
-    rank = Rank(monkeypatch)
-    rank.ring = [entry(0, at(10), timeout_ms=5000)]
-    assert brief(rank.read(at(2000))) == ["open 1"]
-    rank.ring[0]["retired"] = True
-    assert rank.read(at(6000)) == []
+def test_only_the_time_in_which_the_rank_is_blocked_is_a_wait(tmp_path):
+    with probed(tmp_path, "gloo") as script:
+        script.calls_take(30)
 
+        def body():
+            script.all_reduce()
+            work = script.group.allreduce([script.torch.Tensor()])
+            script.host(20)
+            work.wait()
+            work.wait()
 
-def test_steps_whose_calls_left_the_ring_unread_are_left_out(monkeypatch):
-    rank = Rank(monkeypatch, buffer=16)
-    rank.ring = [entry(n, at(10 * n + 5), **ended(at(10 * n + 6))) for n in range(50)]
-    events = rank.read(at(2000), [(n, at(100 * n + 100)) for n in range(5)])
-    assert [step["step"] for step in of_kind(events, "step")] == [4]
-    assert [call["seq"] for call in of_kind(events, "collective")] == list(range(35, 51))
-
-
-def test_a_duration_that_comes_after_the_end_is_waited_for(monkeypatch):
-    rank = Rank(monkeypatch, timing=True)
-    rank.ring = [entry(0, at(10), **ended(at(1990)))]
-    assert rank.read(at(2000)) == []
-    rank.ring[0]["duration_ms"] = 7.5
-    (call,) = rank.read(at(4000))
-    assert call["end_ns"] - call["start_ns"] == 7_500_000
-    assert rank.collector.clock == "device"
-
-
-def test_a_batch_of_transfers_ends_with_its_closing_entry_and_names_global_peers(monkeypatch):
-    rank = Rank(monkeypatch, rank=4, timing=True, members=[0, 4, 8])
-    for batch in range(2):
-        same = {"collective_seq_id": 0, "p2p_seq_id": batch + 5, "is_p2p": True}
-        rank.ring += [
-            entry(3 * batch, at(100 * batch + 1), "nccl:send 1->2", **same),
-            entry(3 * batch + 1, at(100 * batch + 2), "nccl:recv 1<-0", **same),
-            entry(
-                3 * batch + 2, at(100 * batch + 3), "nccl:coalesced", **same, **ended(at(100 * batch + 50), 9)
-            ),
+        train(script, 2, body)  # the second step takes the short way
+        script.host(2000)
+        calls = [
+            (c["seq"], waited_ms(c), c.get("overlapped"), c["bytes"]) for c in script.events("collective")
         ]
-    calls = rank.read(at(2000))
-    expected = [("send", 8, 1), ("receive", 0, 1), ("send", 8, 2), ("receive", 0, 2)]
-    assert [(call["op"], call["peer"], call["seq"]) for call in calls] == expected
-    assert [call["end_ns"] for call in calls] == [at(10), at(10), at(110), at(110)]
+    assert calls == [(n + 1, 10, True, 4096) if n % 2 else (n + 1, 30, None, 4096) for n in range(4)]
 
 
-def test_a_recorder_that_was_reset_is_followed(monkeypatch):
-    rank = Rank(monkeypatch)
-    rank.ring = [entry(n, at(n + 1), **ended(at(50))) for n in range(5)]
-    rank.read(at(2000))
-    rank.ring = [entry(0, at(2100), collective_seq_id=6, **ended(at(2200)))]
-    assert brief(rank.read(at(4000))) == ["ended 6"]
+def test_a_call_is_in_flight_only_while_the_rank_waits_for_it(tmp_path):
+    with probed(tmp_path, "gloo") as script:
+        train(script, 1)
+        script.calls_take(9000)
+        work = script.group.allreduce([script.torch.Tensor()])
+        script.host(4000)
+        assert brief(script) == ["ended 1", "step 0"]
+        work.wait()
+        script.host(2000)
+        assert brief(script)[2:] == ["open 2", "ended 2"]
 
 
-def test_a_huge_ring_is_read_only_when_steps_stop(monkeypatch):
-    rank = Rank(monkeypatch, buffer=20_000)
-    rank.ring = [entry(n, at(100 * n + 50), **ended(at(100 * n + 60))) for n in range(3)]
-    assert brief(rank.read(at(2000), [(n, at(100 * n + 100)) for n in range(3)])) == [
-        f"step {n}" for n in range(3)
-    ]
-    assert (rank.reads, rank.collector.clock) == (0, "host")
-    rank.ring.append(entry(3, at(350)))
-    assert brief(rank.read(at(6000))) == ["ended 3", "open 4"]
-    assert (rank.read(at(8000)), rank.reads) == ([], 1)
-    rank.ring[3].update(ended(at(9000)))
-    assert brief(rank.read(at(10_000), [(3, at(9100))])) == ["ended 4", "step 3"]
+def test_a_background_threads_call_is_no_wait_of_the_step(tmp_path):
+    with probed(tmp_path, "gloo") as script:
+        train(script, 1)
+        script.calls_take(5000)
+        thread = threading.Thread(target=script.all_reduce)
+        thread.start()
+        thread.join()
+        script.host(2000)
+        assert [(call["seq"], waited_ms(call)) for call in script.events("collective")] == [(1, 0), (2, 0)]
+
+
+@on_devices
+def test_a_call_that_the_device_is_stuck_in_is_in_flight_and_its_step_waits(tmp_path, backend):
+    with probed(tmp_path, backend) as script:
+        train(script, 1)
+        script.calls_take(7000)
+        script.all_reduce()
+        script.step()
+        script.host(5000)
+        assert brief(script) == ["ended 1", "step 0", "open 2"]
+        script.host(4000)
+        assert brief(script)[3:] == ["ended 2", "step 1"]
+        assert {(call["group"], call["op"]) for call in script.events("collective")} == {
+            ("pg0@0", "all_reduce")
+        }
+
+
+@on_devices
+@pytest.mark.parametrize("timing", [False, True])
+def test_a_call_that_timed_out_stays_in_flight_behind_the_last_that_ended(tmp_path, backend, timing):
+    with probed(tmp_path, backend, timing=timing) as script:
+        train(script, 30)
+        script.all_reduce()
+        script.calls_take(FOREVER_MS)
+        script.all_reduce()
+        script.host(700_000)
+        assert {"ended 31", "open 32"} <= set(brief(script))
+        assert "ended 32" not in brief(script)
+
+
+def batch(script):
+    group, tensor = script.group, script.torch.Tensor()
+    group._start_coalescing("device")
+    group.send([tensor], 2, 0)
+    group.recv([tensor], 0, 0)
+    group._end_coalescing("device").wait()
+
+
+def older_batch(script):
+    tensor = script.torch.Tensor()
+    script.group.backend.batch_isend_irecv(["isend", "irecv"], [tensor, tensor], [2, 0]).wait()
+
+
+@pytest.mark.parametrize(("backend", "send"), [("nccl", batch), ("hccl", batch), ("hccl", older_batch)])
+def test_a_batch_has_its_transfers_and_leaves_the_groups_numbers_alone(tmp_path, backend, send):
+    with probed(tmp_path, backend, rank=1) as script:
+        for _ in range(2):
+            send(script)
+            script.all_reduce()
+        script.host(2000)
+        script.calls_take(FOREVER_MS)
+        send(script)
+        script.host(4000)
+        calls = [(c["op"], c.get("peer"), c["seq"], "finished" in c) for c in script.events("collective")]
+    each = [("send", 2), ("receive", 0), ("all_reduce", None)]
+    assert calls == [(*call, seq, seq < 3) for seq in (1, 2, 3) for call in each][:-1]
+
+
+def test_nccls_gather_of_unequal_sizes_is_one_call_that_ends(tmp_path):
+    with probed(tmp_path, "nccl") as script:
+        parts = [script.torch.Tensor(size) for size in (1, 2, 3, 4)]
+        train(script, 8, lambda: script.group.allgather([parts], parts[:1]).wait())
+        script.host(4000)
+        calls = [(c["op"], c["seq"], c["bytes"], c.get("finished")) for c in script.events("collective")]
+        assert calls == [("all_gather", n + 1, 40, True) for n in range(8)]
+        assert script.events("blind_spot") == []
+
+
+def test_a_call_that_hccl_does_not_record_is_timed_all_the_same(tmp_path):
+    with probed(tmp_path, "hccl", timing=True) as script:
+        script.calls_take(25)
+        train(script, 5, lambda: script.group.allreduce_coalesced([script.torch.Tensor()] * 2).wait())
+        script.host(2000)
+        timed = [(waited_ms(c), c["bytes"]) for c in script.events("collective") if "end_ns" in c]
+    assert timed == [(25, 8192)] * 3
+
+
+@on_devices
+def test_a_call_on_another_stream_counts_as_far_as_the_compute_stream_waits_for_it(tmp_path, backend):
+    with probed(tmp_path, backend, timing=True) as script:
+        compute = script.device.stream
+        side, done = type(compute)(), script.torch.cuda.Event()
+        script.calls_take(130)
+
+        def prefetch():
+            script.device.stream = side
+            script.all_reduce()
+            done.record()
+            script.device.stream = compute
+            compute.wait_event(done)
+
+        train(script, 4, prefetch)
+        script.host(2000)
+        assert [waited_ms(call) for call in script.events("collective") if "end_ns" in call] == [30, 30]
+
+
+def test_device_events_are_used_again(tmp_path):
+    with probed(tmp_path, "hccl", timing=True) as script:
+        train(script, 100)
+        assert script.device.events <= 18
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl", "hccl"])
+def test_calls_past_the_taps_come_from_the_ring_and_are_a_blind_spot(tmp_path, backend):
+    with probed(tmp_path, backend) as script:
+
+        def from_cpp():
+            script.all_reduce()
+            script.group.backend.collective("all_reduce", [script.torch.Tensor()])
+
+        train(script, 10, from_cpp)
+        script.host(2000)
+        native = [call for call in script.events("collective") if call["group"] == "pg0@0/native"]
+        assert [(call["seq"], call["finished"]) for call in native] == [(2 * n + 2, True) for n in range(10)]
+        assert [spot["hides_waits"] for spot in script.events("blind_spot")] == [True]
 
 
 @pytest.mark.parametrize(
-    ("calls", "steps", "interval_s"), [(20, 20, 2), (2000, 20, 2), (600, 0, 0.5), (100_000, 1, 0.25)]
+    ("backend", "name", "value"),
+    [
+        ("hccl", "HCCL_ASYNC_ERROR_HANDLING", "0"),
+        ("hccl", "TORCH_HCCL_ASYNC_ERROR_HANDLING", "0"),
+        ("hccl", "HCCL_BLOCKING_WAIT", "1"),
+        ("nccl", "TORCH_NCCL_BLOCKING_WAIT", "1"),
+    ],
 )
-def test_only_steps_too_large_for_the_ring_speed_up_reading(calls, steps, interval_s):
-    pace = Pace(256)
-    pace.observe(calls, steps, 2.0)
-    assert pace.interval_s == interval_s
+def test_a_ring_without_a_watchdog_is_not_read_and_timing_goes_on(tmp_path, backend, name, value):
+    users_ring = dict.fromkeys(("TORCH_FR_BUFFER_SIZE", "TORCH_HCCL_TRACE_BUFFER_SIZE"), "100")
+    with probed(tmp_path, backend, variables={name: value, **users_ring}, timing=True) as script:
+        train(script, 30)
+        script.host(6000)
+        (spot,) = script.events("blind_spot")
+        assert (script.group.backend.ring.reads, spot["hides_waits"], name in spot["what"]) == (
+            0,
+            False,
+            True,
+        )
+        assert (len(script.events("step")), script.events("rank")[-1]["clock"]) == (28, "device")
 
 
-@pytest.fixture
-def mspti(monkeypatch):
-    monkeypatch.syspath_prepend(STAND_IN)
-    yield importlib.import_module("mspti")
-    del sys.modules["mspti"]
+@on_devices
+def test_the_device_is_left_alone_during_a_capture_and_the_ring_after_it(tmp_path, backend):
+    with probed(tmp_path, backend, timing=True) as script:
+        train(script, 30)
+        graph = script.torch.cuda.CUDAGraph() if backend == "nccl" else script.torch.npu.NPUGraph()
+        reads = script.group.backend.ring.reads
+        graph.capture_begin()
+        script.all_reduce()
+        script.step()
+        script.host(6000)
+        graph.capture_end()
+        train(script, 30)
+        script.host(6000)
+        assert script.group.backend.ring.reads == reads > 0
+        assert sorted(spot["hides_waits"] for spot in script.events("blind_spot")) == [False, True]
+        assert script.events("step")[-1]["step"] > 55
 
 
-def test_mspti_gives_kernels_and_each_call_its_times_and_algorithm(monkeypatch, mspti):
-    rank = Rank(monkeypatch, buffer=16)
-    rank.collector.start_mspti()
-    # The first four calls leave the ring unread, and the last has ended only since the ring was read.
-    for n in range(20):
-        rank.ring.append(entry(n, at(100 * n + 10), **(ended(at(100 * n + 99)) if n < 19 else {})))
-        mspti.ran_kernel('MatMul "V2"', at(100 * n + 5), at(100 * n + 70))
-        mspti.ran_all_reduce("group_name_0", at(100 * n + 70), at(100 * n + 80))
-    events = rank.read(at(2000), [(n, at(100 * n + 20)) for n in range(20)])
-    rank.ring[19].update(ended(at(2001)))
-    events += rank.read(at(4000))
-    calls = [(c["seq"], c["start_ns"], c["end_ns"], c["algorithm"]) for c in of_kind(events, "collective")]
-    assert calls == [(n + 1, at(100 * n + 70), at(100 * n + 80), "MESH-RING-NHR") for n in range(4, 20)]
-    assert [task["start_ns"] for task in of_kind(events, "task")] == [at(100 * n + 5) for n in range(20)]
-    assert [step["end_ns"] for step in of_kind(events, "step")] == [at(100 * n + 80) for n in range(5, 20)]
-    assert rank.collector.clock == "device"
-    rank.collector.stop_mspti()
-    assert mspti.state.callbacks == {}
+def test_a_huge_ring_is_read_only_when_the_job_stops(tmp_path):
+    with probed(tmp_path, "nccl", variables={"TORCH_FR_BUFFER_SIZE": "20000"}) as script:
+        train(script, 100)
+        assert (script.group.backend.ring.reads, len(script.events("step")) > 50) == (0, True)
+        script.calls_take(FOREVER_MS)
+        script.all_reduce()
+        script.host(20_000)
+        assert (script.group.backend.ring.reads, brief(script)[-3:]) == (
+            1,
+            ["ended 100", "step 99", "open 101"],
+        )
+        assert os.environ["TORCH_FR_BUFFER_SIZE"] == "20000"
+
+
+def test_a_busy_job_is_sampled_in_whole_steps_that_ranks_have_in_common(tmp_path):
+    taken = []
+    for rank, calls in enumerate((60, 130)):
+        with probed(tmp_path, "gloo", rank) as script:
+            train(script, 80, lambda calls=calls: [script.all_reduce() for _ in range(calls)])
+            script.host(2000)
+            steps = [step["step"] for step in script.events("step")]
+            timed = [(call["seq"] - 1) // calls for call in script.events("collective") if "end_ns" in call]
+        assert timed == [step for step in steps for _ in range(calls)]
+        taken.append(set(steps))
+    assert set(range(16)) < taken[1] < taken[0] < set(range(80))
+
+
+def mspti_step(script, mspti, name="group_name_0"):
+    start_ns = script.now_ns
+    mspti.ran_kernel('MatMul "V2"', start_ns, start_ns + 100 * MS)
+    mspti.ran_collective("AllGather", name, start_ns + 100 * MS, start_ns + 101 * MS)
+    script.all_reduce()
+
+
+def test_mspti_gives_kernels_and_collectives_even_without_a_ring(tmp_path):
+    with probed(tmp_path, "hccl", variables={"HCCL_ASYNC_ERROR_HANDLING": "0"}, mspti=True) as script:
+        mspti = importlib.import_module("mspti")
+        train(script, 10, lambda: mspti_step(script, mspti))
+        script.host(2000)
+        calls = [
+            (c["group"], c["op"], c["bytes"], c["algorithm"], waited_ms(c))
+            for c in script.events("collective")
+        ]
+        assert calls == [("pg0@0", "all_gather", 1024 * 2 * 4, "MESH-RING-NHR", 1)] * 10
+        assert [task["name"] for task in script.events("task")] == ['MatMul "V2"'] * 10
+        assert (len(script.events("step")), script.events("rank")[-1]["clock"]) == (10, "device")
+
+
+def test_with_mspti_a_hang_still_has_its_number(tmp_path):
+    with probed(tmp_path, "hccl", mspti=True) as script:
+        mspti = importlib.import_module("mspti")
+        train(script, 10, lambda: mspti_step(script, mspti, "10.0.0.1%eth0_60000_0_1"))
+        script.calls_take(FOREVER_MS)
+        script.all_reduce()
+        script.host(8000)
+        calls = script.events("collective")
+        assert {call["group"] for call in calls} == {"pg0@0"}
+        assert {(call["seq"], "finished" in call) for call in calls if "seq" in call} == {
+            (10, True),
+            (11, False),
+        }

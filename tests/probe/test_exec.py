@@ -50,9 +50,9 @@ def run(tmp_path):
 
 def test_an_unchanged_script_reports_itself(run):
     options = ["--job", "llama", "--node", "n7", "--timing"]
-    script = JOIN + "os.chdir('/'); train(); print(os.environ['TORCH_HCCL_ENABLE_TIMING'])"
+    script = JOIN + "os.chdir('/'); train(); print(os.environ['TORCH_HCCL_TRACE_BUFFER_SIZE'])"
     result = run(script, *options, LOCAL_RANK="1", ASCEND_RT_VISIBLE_DEVICES="4,5", HCCL_ALGO="level1:ring")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "1\n", "")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "256\n", "")
     stated = {"kind": "rank", "job": "llama", "node": "n7", "device": 5, "hccl_algo": "level1:ring"}
     assert result.events[0].items() >= stated.items()
     kinds = [event["kind"] for event in result.events if event["kind"] in ("collective", "step", "exit")]
@@ -192,11 +192,17 @@ def test_a_worker_of_multiprocessing_reports_to_its_end(run, method):
 
 
 NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))\n"
+ON_GPU = "torch.distributed.init_process_group('nccl')\n"
+STREAM = "torch._device.state.stream = torch.cuda.Stream()\n"
 BREAKAGES = {
     "full disk": (NO_ROOM + JOIN, "events are dropped"),
     "removed folder": (JOIN + "wait_for_file(); __import__('shutil').rmtree('out')\n", "events are dropped"),
-    "no recorder": ("del torch._C._distributed_c10d._dump_fr_trace\n" + JOIN, "collectives are not reported"),
-    "other entries": ("torch._C.ring.append({'record_id': 0})\n" + JOIN, "collectives are not reported"),
+    "no recorder": ("del torch._C._distributed_c10d._dump_nccl_trace\n" + ON_GPU, "Recorder is not read"),
+    "other entries": ("torch._C.Nccl.ring._now = lambda *_: {}\n" + ON_GPU, "reading it failed"),
+    "other events": (
+        "del torch.cuda.Event.query\n" + JOIN + "torch._device.state.kind = 'cuda'\n" + STREAM,
+        "--timing is off",
+    ),
     "no hooks": ("del torch.optim.optimizer.register_optimizer_step_pre_hook\n" + JOIN, "probe.step()"),
     "other groups": ("del torch.distributed.distributed_c10d.ProcessGroup.size\n" + JOIN, "not reported"),
 }
@@ -205,27 +211,72 @@ BREAKAGES = {
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a_breakage_costs_one_warning(run, breakage):
     script, warning = BREAKAGES[breakage]
-    result = run(script + "train(20); print('trained')", PYTHONWARNINGS="error")
+    result = run(script + "train(5); print('trained')", "--timing", PYTHONWARNINGS="error")
     assert (result.returncode, result.stdout, len(result.warnings)) == (0, "trained\n", 1), result.stderr
     assert warning in result.stderr
 
 
 def test_steps_without_collectives_cannot_pass_for_health(run):
-    result = run(BREAKAGES["no recorder"][0] + "train()")
-    assert (len(of_kind(result.events, "step")), of_kind(result.events, "rank")[-1]["clock"]) == (3, "host")
+    result = run(JOIN + "torch.distributed.all_reduce = int; train(9)")
+    assert (len(of_kind(result.events, "step")), of_kind(result.events, "rank")[-1]["clock"]) == (9, "host")
+
+
+def test_when_the_taps_do_not_fit_the_ring_gives_arrivals(run):
+    result = run("del torch.distributed.distributed_c10d.Work\n" + JOIN + "train()")
+    assert [call.get("finished") for call in of_kind(result.events, "collective")] == [True] * 3
+    assert [spot["hides_waits"] for spot in of_kind(result.events, "blind_spot")] == [True]
+
+
+@pytest.mark.parametrize(
+    "ending", ["{fail}", "try:\n {fail}\nexcept KeyError:\n sys.exit(2)", "try:\n {fail}\nfinally:\n {leave}"]
+)
+def test_an_exception_is_reported_with_its_place_and_time(run, tmp_path, ending):
+    leave = "torch.distributed.destroy_process_group(); print(time.time_ns())"
+    result = run("def load():\n raise KeyError('shard')\n" + JOIN + ending.format(fail="load()", leave=leave))
+    place = f"{tmp_path}/train.py:{PRELUDE.count(chr(10)) + 2}"
+    assert result.events[-1]["error"] == f"KeyError: 'shard' ({place})"
+    assert result.events[-1]["time_ns"] < int(result.stdout or 1 << 62)
+
+
+def test_a_rank_that_fails_in_start_up_leaves_that_phase_open(run):
+    result = run("torch._C.backends['gloo'] = lambda _: 1 / 0\n" + JOIN, RANK="3", WORLD_SIZE="8")
+    rank, phase, *_, end = result.events
+    assert (rank["rank"], rank["world_size"], phase["name"]) == (3, 8, "startup")
+    assert (of_kind(result.events, "phase"), end["error"][:17]) == ([phase], "ZeroDivisionError")
+
+
+def test_the_collectors_time_and_the_scripts_work_are_in_the_step(run):
+    script = """
+        import gc
+        from stream_svc import probe
+        gc.disable()
+        probe.step(work=512); probe.step(); gc.collect(); probe.step(work="many")
+    """
+    result = run(JOIN + textwrap.dedent(script))
+    steps = [(step.get("work"), step["gc_ns"] > 0) for step in of_kind(result.events, "step")]
+    assert (steps[0][0], steps[1:], len(result.warnings)) == (512, [(None, False), (None, True)], 1)
+
+
+def test_a_save_by_a_library_imported_later_is_a_phase_unless_it_is_short(run, tmp_path):
+    (tmp_path / "safetensors").mkdir()
+    (tmp_path / "safetensors/torch.py").write_text("import time\ndef save_file(seconds): time.sleep(seconds)")
+    result = run(JOIN + "from safetensors.torch import save_file; save_file(0); save_file(0.06)")
+    (saved,) = (e for e in of_kind(result.events, "phase") if e["name"] == "checkpoint" and "end_ns" in e)
+    assert saved["end_ns"] - saved["start_ns"] >= 60_000_000
 
 
 def test_enqueue_times_come_with_the_option_that_shows_more(run):
-    result = run("torch.distributed.init_process_group('hccl'); train(9)")
-    assert {rank["clock"] for rank in of_kind(result.events, "rank")} == {"host"}
+    result = run("import torch_npu; torch.distributed.init_process_group('hccl'); train(9)")
+    assert {rank["clock"] for rank in of_kind(result.events, "rank")[-1:]} == {"host"}
     assert ["--timing" in warning for warning in result.warnings] == [True]
 
 
 ASCEND_JOB = """
+    import torch_npu
     torch.distributed.init_process_group("hccl")
     start = time.time_ns()
     mspti.ran_kernel("MatMulV2", start, start + 10)
-    mspti.ran_all_reduce("group_name_0", start + 10, start + 20)
+    mspti.ran_collective("AllReduce", "group_name_0", start + 10, start + 20)
     train(1)
     print(mspti.state.uses)
 """

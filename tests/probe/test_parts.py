@@ -9,7 +9,7 @@ from stream_svc.probe.capture import CaptureWatch
 from stream_svc.probe.groups import Groups
 from stream_svc.probe.identity import card_in_use, physical_card
 from stream_svc.probe.marks import LEAD_PATIENCE, Marks
-from stream_svc.probe.settings import Settings
+from stream_svc.probe.ring_switch import switch_on
 from tests.probe.events import of_kind, read_events
 
 
@@ -71,7 +71,27 @@ def test_only_an_initialised_accelerator_is_asked(monkeypatch):
     ],
 )
 def test_the_ring_is_switched_on_at_the_users_size(environment, buffer, size):
-    assert Settings("out", buffer=buffer).recorder_variables(environment)["TORCH_FR_BUFFER_SIZE"] == size
+    switch_on(environment, buffer)
+    assert environment["TORCH_FR_BUFFER_SIZE"] == environment["TORCH_HCCL_TRACE_BUFFER_SIZE"] == size
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "off"),
+    [
+        ("HCCL_ASYNC_ERROR_HANDLING", "0", "TORCH_HCCL_TRACE_BUFFER_SIZE"),
+        ("TORCH_HCCL_ASYNC_ERROR_HANDLING", "off", "TORCH_HCCL_TRACE_BUFFER_SIZE"),
+        ("TORCH_HCCL_BLOCKING_WAIT", "True", "TORCH_HCCL_TRACE_BUFFER_SIZE"),
+        ("NCCL_BLOCKING_WAIT", "1", "TORCH_FR_BUFFER_SIZE"),
+        ("HCCL_ASYNC_ERROR_HANDLING", "3", None),
+    ],
+)
+def test_a_ring_is_switched_off_again_when_the_script_turns_off_its_watchdog(name, value, off):
+    environment = {}
+    switch_on(environment, None)
+    environment[name] = value
+    switch_on(environment, None)
+    rings = {"TORCH_FR_BUFFER_SIZE", "TORCH_HCCL_TRACE_BUFFER_SIZE"}
+    assert rings & environment.keys() == rings - {off}
 
 
 @pytest.mark.parametrize(

@@ -3,49 +3,20 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import time
-import urllib.request
 from itertools import pairwise
 
 import pytest
 
 from tests.probe.events import analyze, of_kind, read_events, verdicts
-from tests.support.needs import ROOT, STREAM_SVC, eventually, free_port, python_module
+from tests.probe.torchrun import torchrun
+from tests.support.needs import ROOT, STREAM_SVC, eventually, python_module
 
 EXAMPLE = ROOT / "examples/train_ddp.py"
+PARALLEL = ROOT / "examples/train_parallel.py"
 pytestmark = pytest.mark.timeout(400)
-
-
-class Job:
-    def __init__(self, out, process, port):
-        self.out, self.process, self._port = out, process, port
-
-    def get(self, path):
-        with urllib.request.urlopen(f"http://127.0.0.1:{self._port}{path}", timeout=10) as response:
-            return response.read().decode()
-
-    def culprits(self, gauge):
-        pattern = rf'^stream_svc_{gauge}{{(?:.*,)?rank="(\d+)".*}} 1(?:\.0)?$'
-        return {int(rank) for rank in re.findall(pattern, self.get("/metrics"), re.MULTILINE)}
-
-
-@contextlib.contextmanager
-def torchrun(out, *arguments, ranks=4, serve=False):
-    python_module("torch", "torch")
-    port = free_port()
-    options = ["--serve", "--listen", f"127.0.0.1:{port}", "--window", "1"] if serve else []
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command = [*STREAM_SVC, "exec", "--out", out, "--job", "ddp", *options, "--", *launcher, *arguments]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(list(map(str, command)), env=environment) as process:
-        try:
-            yield Job(out, process, port)
-        finally:
-            process.terminate()
 
 
 def test_a_healthy_job_with_a_long_checkpoint_and_a_clean_exit_raises_nothing(tmp_path, capfd):
@@ -110,3 +81,42 @@ def test_groups_sizes_optimizers_and_a_restart(tmp_path, capfd):
         seen.append((attempts[-1], calls))
     assert seen[0] == seen[1]
     assert len({event["attempt"] for event in of_kind(read_events(tmp_path), "rank")}) == 2
+
+
+def test_waits_within_a_step_are_not_own_time(tmp_path):
+    with torchrun(tmp_path, PARALLEL, "--parallelism=tp-dp", "--fault=slow", "--steps=40") as job:
+        assert job.process.wait() == 0
+    assert [verdict[:2] for verdict in verdicts(analyze(tmp_path))] == [("slow_rank", [2])]
+    events = read_events(tmp_path)
+    assert of_kind(events, "blind_spot") == []
+    assert all(step["work"] == 64 * 32 and step["loader_ns"] > 0 for step in of_kind(events, "step"))
+
+
+def test_the_launcher_reports_a_killed_stage_and_the_transfer_that_its_peer_stood_in(tmp_path):
+    arguments = ["--parallelism=pp", "--fault=kill", "--rank=0", "--at-step=3"]
+    with torchrun(tmp_path, PARALLEL, *arguments, ranks=2) as job:
+        assert job.process.wait() == 1
+    killed = read_events(tmp_path, 0)[-1]
+    assert (killed["kind"], killed["signal"], killed.get("by_launcher")) == ("exit", 9, None)
+    last = of_kind(read_events(tmp_path, 1), "collective")[-1]
+    assert (last["op"], last["peer"], "end_ns" in last) == ("receive", 0, False)
+
+
+def test_results_gradients_and_compiled_graphs_are_the_same_without_the_probe(tmp_path):
+    python_module("torch", "torch")
+    command = [sys.executable, ROOT / "tests/probe/unchanged_job.py"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    plain, probed = (
+        subprocess.run([*prefix, *command], env=environment, capture_output=True, text=True, check=True)
+        for prefix in ([], [*STREAM_SVC, "exec", "--out", tmp_path, "--"])
+    )
+    assert "wait_tensor" in plain.stdout
+    assert probed.stdout == plain.stdout
+    assert "stream-svc probe" not in probed.stderr
+    events = read_events(tmp_path)
+    calls = of_kind(events, "collective")
+    assert [call["seq"] for call in calls] == list(range(1, len(calls) + 1))
+    # Two calls in a graph and one after its break; then two backward passes of each DDP model.
+    reductions = [call["bytes"] for call in calls if call["op"] == "all_reduce"]
+    assert reductions == [128] * 3 + [576] * 2 + [288] * 2
+    assert "compile" in {phase["name"] for phase in of_kind(events, "phase")}

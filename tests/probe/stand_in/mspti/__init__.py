@@ -1,5 +1,7 @@
-"""Follows mspti's documented Python API: results are returned and all truthy, records wait in a buffer
-until `flush_all`, they come out of time order, and a start after a failed one reports a false success.
+"""Follows Ascend/mspti a3891605: mspti/monitor/base_monitor.py, mspti/activity_data.py and mspti/constant.py.
+
+Results are returned and all truthy, records wait in a buffer until `flush_all`, they come out of time order,
+and a start after a failed one reports a false success.
 """
 
 import enum
@@ -10,6 +12,10 @@ class MsptiResult(enum.Enum):
     MSPTI_SUCCESS = 0
     MSPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED = 2
     MSPTI_ERROR_WITHOUT_LD_PRELOAD = 6
+
+
+class MsptiCommunicationDataType(enum.Enum):
+    MSPTI_ACTIVITY_COMMUNICATION_BFP16 = 11
 
 
 state = SimpleNamespace(refusal=None, uses=0, callbacks={}, buffer=[])
@@ -44,18 +50,24 @@ class CommunicationMonitor(_Monitor):
     pass
 
 
+class HcclMonitor(_Monitor):
+    pass
+
+
 def ran_kernel(name, start, end):
     record = SimpleNamespace(name=name, type="KERNEL_AICORE", start=start, end=end, device_id=0, stream_id=2)
     state.buffer.append((KernelMonitor, record))
 
 
-def ran_all_reduce(comm_name, start, end):
+def ran_collective(op, comm_name, start, end):
+    """`op` is spelled as in `AllReduce`."""
+    common = {"start": start, "end": end, "device_id": 0, "stream_id": 5, "comm_name": comm_name}
     record = SimpleNamespace(
-        name="hcom_allReduce_",
-        comm_name=comm_name,
+        name=f"hcom_{op[0].lower()}{op[1:]}_",
         alg_type="MESH-RING-NHR",
-        start=start,
-        end=end,
         count=1024,
+        data_type=MsptiCommunicationDataType(11),
+        **common,
     )
-    state.buffer.append((CommunicationMonitor, record))
+    state.buffer.append((globals().get("CommunicationMonitor"), record))
+    state.buffer.append((HcclMonitor, SimpleNamespace(name=f"Hccl{op}", bandwidth=1.0, **common)))

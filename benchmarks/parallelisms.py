@@ -1,0 +1,142 @@
+"""Every parallelism and fault of examples/train_parallel.py, as a real torchrun job of four ranks on gloo.
+
+Each job runs under `exec --serve`. Its verdict is taken live, and again from `analyze` when it has ended.
+It takes about 25 minutes, and wants an idle machine. Names on the command line pick cases by prefix.
+"""
+
+import argparse
+import contextlib
+import json
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.probe.events import analyze, of_kind, read_events
+from tests.probe.torchrun import torchrun
+from tests.support.needs import ROOT
+
+EXAMPLE = ROOT / "examples/train_parallel.py"
+PARALLELISMS = ("ddp", "fsdp", "hsdp", "tp", "tp-dp", "pp", "pp-dp", "experts")
+RANK, STEPS, AT_STEP, TIMEOUT_S = 2, 80, 25, 25
+NAMED_WITHIN_S = 15
+
+
+class Case(NamedTuple):
+    parallelism: str
+    fault: str
+    kind: str | None = None  # of the one finding; None when there must be none
+    fields: tuple[tuple[str, str], ...] = ()
+    ends_by: signal.Signals | None = None  # sent to torchrun
+    times_out: bool = False
+
+    @property
+    def name(self):
+        ending = f"-{self.ends_by.name}" if self.ends_by else "-timeout" * self.times_out
+        return f"{self.parallelism}/{self.fault}{ending}"
+
+
+CASES = [
+    *(
+        Case(parallelism, fault, kind)
+        for parallelism in PARALLELISMS
+        for fault, kind in (("none", None), ("slow", "slow_rank"), ("hang", "stall"))
+    ),
+    Case("experts", "hot-expert", "uneven_load", (("detail", "experts"),)),
+    Case("ddp", "long-batches", "uneven_load"),
+    Case("ddp", "loader", "slow_rank", (("detail", "data_loader"),)),
+    Case("ddp", "garbage", "slow_rank", (("detail", "garbage_collection"),)),
+    Case("ddp", "save"),
+    Case("ddp", "exception", "crash", (("cause", "exception"),)),
+    Case("ddp", "kill", "crash", (("cause", "killed"),)),
+    Case("ddp", "short-shard", "stall", (("cause", "exited"),), times_out=True),
+    Case("ddp", "mismatch", "stall", (("cause", "mismatch"),), times_out=True),
+    Case("ddp", "mismatch-size", "stall", (("cause", "mismatch"),), times_out=True),
+    Case("ddp", "hang", "stall", times_out=True),
+    Case("ddp", "hang-at-start", "stall", times_out=True),
+    Case("ddp", "none", ends_by=signal.SIGINT),
+    Case("ddp", "none", ends_by=signal.SIGTERM),
+]
+
+
+def is_right(case, findings):
+    if case.kind is None:
+        return not findings
+    if [finding["kind"] for finding in findings] != [case.kind]:
+        return False
+    (finding,) = findings
+    ranks = [culprit["rank"] for culprit in finding["culprits"]]
+    blames_right = ranks == [RANK] or (case.kind == "uneven_load" and not ranks)
+    return blames_right and finding.items() >= dict(case.fields).items()
+
+
+def brief(finding):
+    ranks = [culprit["rank"] for culprit in finding["culprits"]]
+    return " ".join(filter(None, (finding["kind"], str(ranks), finding.get("cause"), finding.get("detail"))))
+
+
+def watch(case, job):
+    """The findings that were ever published, each as it last stood, and the seconds that a stall took."""
+    seen, stall_s, signalled = {}, None, False
+    hangs = case.fault == "hang" and not case.times_out
+    while job.process.poll() is None:
+        with contextlib.suppress(OSError):
+            for finding in json.loads(job.get("/api/v1/jobs/ddp"))["findings"]:
+                seen[finding["kind"], str(finding["culprits"])] = finding
+        steps = of_kind(read_events(job.out, RANK), "step")
+        if hangs and steps and steps[-1]["step"] == AT_STEP - 1:
+            stall_s = time.time() - steps[-1]["end_ns"] / 1e9
+            if any(kind == "stall" for kind, _ in seen) or stall_s > 2 * NAMED_WITHIN_S:
+                break
+        if case.ends_by and len(steps) >= AT_STEP and not signalled:
+            job.process.send_signal(case.ends_by)
+            signalled = True
+        time.sleep(0.5)
+    return list(seen.values()), stall_s
+
+
+def run(case, folder):
+    arguments = [f"--parallelism={case.parallelism}", f"--fault={case.fault}", f"--rank={RANK}"]
+    arguments += [f"--steps={STEPS}", f"--at-step={AT_STEP}", *[f"--timeout={TIMEOUT_S}"] * case.times_out]
+    folder.mkdir(parents=True)
+    with (
+        (folder / "torchrun.log").open("w") as log,
+        torchrun(folder / "events", EXAMPLE, *arguments, serve=True, window_s=5, log=log) as job,
+    ):
+        live, stall_s = watch(case, job)
+    report = analyze(folder / "events")
+    # The service stops with the job, so it need not have published how the job ended.
+    ends_at_once = case.kind == "crash" or case.times_out
+    right = is_right(case, live) or (ends_at_once and not live)
+    right = right and is_right(case, report["findings"]) and (stall_s or 0) <= NAMED_WITHIN_S
+    if case.kind is None and case.ends_by is None:
+        right = right and report["status"] == "healthy"
+    print(
+        f"{'ok    ' if right else 'MISSED'} {case.name:26} live: {', '.join(map(brief, live)) or 'nothing'}"
+        + (f" after {stall_s:.1f} s" if stall_s else "")
+        + f"; afterwards: {', '.join(map(brief, report['findings'])) or report['status']}",
+        flush=True,
+    )
+    return right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=[""], help="such as fsdp, or ddp/kill")
+    parser.add_argument("--keep", type=Path, help="a new folder for the jobs' events and output")
+    arguments = parser.parse_args()
+    # A shell starts background jobs with Ctrl-C ignored, and torchrun's workers would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    cases = [case for case in CASES if case.name.startswith(tuple(arguments.names))]
+    with tempfile.TemporaryDirectory() as scratch:
+        results = [
+            run(case, (arguments.keep or Path(scratch)) / case.name.replace("/", "-")) for case in cases
+        ]
+    print(f"{sum(results)} of {len(results)} right")
+    sys.exit(not (results and all(results)))
+
+
+if __name__ == "__main__":
+    main()
