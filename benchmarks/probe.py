@@ -88,7 +88,7 @@ def measure(seconds):
         print(
             f"{collectives:3} collectives a step: {share:.2%} of 100 ms "
             f"(target under {TARGET:.1%}: {'met' if share < TARGET else 'MISSED'}); "
-            f"thread {thread_s * 1e6:.0f} us + taps {taps_s * 1e6:.0f} us + hooks {hooks_s * 1e6:.1f} us a step; "
+            f"thread {thread_s * 1e6:.0f} + taps {taps_s * 1e6:.0f} + hooks {hooks_s * 1e6:.1f} us a step; "
             f"baseline, the plain calls: {plain_s * 1e6:.0f} us"
         )
 
