@@ -24,6 +24,7 @@ COMMANDS = {
     "aggregate": "Turn the sidecars' summaries into verdicts and metrics.",
     "exec": "Run a training command with the probe.",
     "analyze": "Report on finished files, taken as one job.",
+    "history": "List the cards that were culprits, and the incidents.",
     "tasks": "Print device tasks.",
     "collectives": "Print collective operations.",
     "layout": "Print a parallel layout.",

@@ -82,8 +82,12 @@ class Seconds(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = super().convert(value, param, ctx)
         if math.isnan(seconds):
-            self.fail("not a number of seconds", param, ctx)
+            self.fail(f"not a number of {self.name}", param, ctx)
         return seconds
+
+
+class Days(Seconds):
+    name = "days"
 
 
 def listen_option(port: int = 9847) -> Callable[[Command], Command]:
@@ -143,6 +147,12 @@ expire_option = click.option(
     type=Seconds(0, 10**9),
     default=600.0,
     help="How long a job's series stay after it ends or is lost.",
+)
+retention_option = click.option(
+    "--retention-days",
+    type=Days(0, 36_500),
+    default=90.0,
+    help="How long an incident is kept after it was last reported.",
 )
 state_dir_option = click.option(
     "--state-dir",

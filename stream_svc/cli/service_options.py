@@ -89,12 +89,17 @@ def analysis_options(command: Function) -> Function:
     @options.together(
         options.window_option,
         options.expire_option,
+        options.retention_option,
         options.layout_option,
         functools.partial(hccl_options, live=True),
     )
     @functools.wraps(command)
-    def with_analysis(*, window: float, expire: float, layout: Any, hccl: Any, **values: Any) -> Any:
-        analysis = AnalysisOptions(layout=layout, hccl=hccl, window_s=window, expire_s=expire)
+    def with_analysis(
+        *, window: float, expire: float, retention_days: float, layout: Any, hccl: Any, **values: Any
+    ) -> Any:
+        analysis = AnalysisOptions(
+            layout=layout, hccl=hccl, window_s=window, expire_s=expire, retention_days=retention_days
+        )
         return command(analysis=analysis, **values)
 
     return with_analysis

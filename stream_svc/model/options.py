@@ -19,3 +19,4 @@ class AnalysisOptions(msgspec.Struct, frozen=True, kw_only=True):
     hccl: HcclOptions = HcclOptions()
     window_s: float = 5.0
     expire_s: float = 600.0
+    retention_days: float = 90  # of incidents

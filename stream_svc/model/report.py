@@ -10,6 +10,7 @@ from stream_svc.model.read_stats import InputNote, Notice
 Status = Literal[
     "healthy", "degraded", "stalled", "insufficient_data", "no_data", "finished", "failed", "lost"
 ]
+ENDED_STATUSES: tuple[Status, ...] = ("finished", "failed", "lost")
 RankState = Literal["reporting", "silent", "exited"]
 
 

@@ -1,12 +1,18 @@
 """The read-only HTTP routes."""
 
+import asyncio
+import time
 from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
 
+from stream_svc.model.errors import InputError
+from stream_svc.model.options import AnalysisOptions
 from stream_svc.outputs.page import add_page
 from stream_svc.outputs.publication import Publication
+from stream_svc.state.history.incidents import IncidentHistory
+from stream_svc.state.history.query import parse_query
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -30,7 +36,11 @@ def make_probe_app(ready: Callable[[], bool], metrics: Callable[[], bytes]) -> w
     return app
 
 
-def make_app(latest: Callable[[], Publication | None], own_metrics: Callable[[], bytes]) -> web.Application:
+def make_app(
+    latest: Callable[[], Publication | None],
+    own_metrics: Callable[[], bytes],
+    incidents: IncidentHistory | None = None,
+) -> web.Application:
     """While `latest` gives None, no job has series."""
 
     def metrics() -> bytes:
@@ -56,8 +66,26 @@ def make_app(latest: Callable[[], Publication | None], own_metrics: Callable[[],
     app.router.add_get("/api/v1/jobs", serve_jobs)
     app.router.add_get("/api/v1/jobs/{job:[^/]+}/ranks/{rank:[0-9]{1,9}}", serve_rank)
     app.router.add_get("/api/v1/jobs/{job:.+}", serve_job)
+    _add_history(app, incidents or IncidentHistory(AnalysisOptions(), on_disk=False))
     add_page(app)
     return app
+
+
+def _add_history(app: web.Application, history: IncidentHistory) -> None:
+    """It needs no window's results, so it is also served while the broker is away."""
+
+    async def serve_incidents(request: web.Request) -> web.Response:
+        try:
+            query = parse_query(request.query, time.time())
+        except InputError as error:
+            return _json(msgspec.json.encode({"error": str(error)}), 400)
+        return _json(await asyncio.to_thread(history.incidents_json, query))
+
+    async def serve_cards(_request: web.Request) -> web.Response:
+        return _json(history.cards_json())
+
+    app.router.add_get("/api/v1/incidents", serve_incidents)
+    app.router.add_get("/api/v1/cards", serve_cards)
 
 
 def _json(body: bytes, status: int = 200) -> web.Response:

@@ -100,3 +100,8 @@ METRICS = {
         link_transfer_seconds_total="Time that those bytes took, added over the links.",
     ),
 }
+
+# These outlive the jobs, and have no `training_job`.
+FLEET_METRICS = _metrics(
+    "training_node device", card_incidents="Incidents with cause device in the last 30 days."
+)

@@ -1,7 +1,9 @@
 """A window's results as Prometheus metrics."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nlargest
 from itertools import accumulate
+from operator import itemgetter
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -13,7 +15,15 @@ from stream_svc.model.findings import Culprit, Finding, timestamp
 from stream_svc.model.report import Report
 from stream_svc.model.summary import DURATION_BUCKETS_NS
 from stream_svc.model.text import clipped
-from stream_svc.outputs.metric_names import FINDING_KINDS, METRICS, PREFIX, RANK_STATES, STATUSES
+from stream_svc.outputs.metric_names import (
+    FINDING_KINDS,
+    FLEET_METRICS,
+    METRICS,
+    PREFIX,
+    RANK_STATES,
+    STATUSES,
+)
+from stream_svc.state.history.cards import CardName
 
 # In a larger job, series for each rank are kept for suspects only.
 MAX_RANKS_WITH_SERIES = 4096
@@ -21,15 +31,17 @@ MAX_SUSPECTS = 512
 # A launcher can restart a job between two scrapes, so its crash stays in the metrics this much longer.
 CRASH_SHOWN_S = 300
 MAX_COLLECTIVE_KINDS = 256
+# Cards with a series of incidents; those that have the most.
+MAX_CARDS = 4096
 
 # A metric's name, the values of its labels in the order of `METRICS`, and its value.
 _Point = tuple[str, Sequence[object], float | None]
 
 
-def render_metrics(results: Iterable[JobResult]) -> bytes:
+def render_metrics(results: Iterable[JobResult], card_faults: Mapping[CardName, int] | None = None) -> bytes:
     families = {
         name: Metric(PREFIX + name.removesuffix("_total"), spec.help, spec.type)
-        for name, spec in METRICS.items()
+        for name, spec in (METRICS | FLEET_METRICS).items()
     }
     for result in results:
         job = result.report.job
@@ -41,6 +53,9 @@ def render_metrics(results: Iterable[JobResult]) -> bytes:
                     )
                     families[name].samples.append(Sample(PREFIX + name, labels, value))
         families["collective_duration_seconds"].samples += _duration_samples(result)
+    for card, count in nlargest(MAX_CARDS, (card_faults or {}).items(), key=itemgetter(1)):
+        labels = dict(zip(FLEET_METRICS["card_incidents"].labels, map(_label, card), strict=True))
+        families["card_incidents"].samples.append(Sample(PREFIX + "card_incidents", labels, count))
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_Families([family for family in families.values() if family.samples]))
     return generate_latest(registry)

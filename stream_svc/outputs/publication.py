@@ -1,6 +1,6 @@
 """A window's results, rendered once, so that a request costs only the sending."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -9,6 +9,7 @@ from stream_svc.analysis.aggregator import JobResult
 from stream_svc.analysis.report.rank_times import RankHistory
 from stream_svc.model.report import report_json
 from stream_svc.outputs.prometheus import render_metrics
+from stream_svc.state.history.cards import CardName
 
 _LISTED_FIELDS = ("job", "status", "verdict", "world_size", "ranks_seen", "step_seconds", "counts")
 # The list of jobs is polled often, so it carries each job's costliest findings only.
@@ -23,7 +24,7 @@ class Publication:
     histories: dict[str, RankHistory]
 
 
-def publish(results: Sequence[JobResult]) -> Publication:
+def publish(results: Sequence[JobResult], card_faults: Mapping[CardName, int] | None = None) -> Publication:
     reports = [result.report for result in results]
     listed = [
         {name: getattr(report, name) for name in _LISTED_FIELDS}
@@ -31,7 +32,7 @@ def publish(results: Sequence[JobResult]) -> Publication:
         for report in reports
     ]
     return Publication(
-        metrics=render_metrics(results),
+        metrics=render_metrics(results, card_faults),
         jobs=msgspec.json.encode({"jobs": listed}),
         reports={report.job: report_json(report) for report in reports},
         histories={result.report.job: result.history for result in results},

@@ -112,7 +112,7 @@ async def serve(
             await thread(pipeline.finish)
             return pipeline.reports
 
-        app = make_app(lambda: pipeline.windows.latest, metrics.render)
+        app = make_app(lambda: pipeline.windows.latest, metrics.render, pipeline.windows.history)
         async with listening(app, settings.listen) as address:
             on_listening(address)
             return await alongside(follow(), *pipeline.node.subscriptions())

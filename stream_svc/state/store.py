@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 DATABASE = "state.db"
 OUTBOX = "outbox/"  # begins the keys of unsent messages
+INCIDENTS = "incident/"
 # Damaged states that are kept for inspection.
 MAX_SET_ASIDE = 3
 
@@ -33,23 +34,26 @@ _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_E
 
 
 class Store:
-    """Without a folder it lives in memory. It may be used from several threads."""
+    """Without a folder it lives in memory. It may be used from several threads.
 
-    def __init__(self, folder: Path | None, owner: str) -> None:
+    Without an `owner` it opens any service's folder.
+    """
+
+    def __init__(self, folder: Path | None, owner: str | None) -> None:
         self.folder = folder
         self.write_failures = 0
         self.load_failures = 0  # those who cannot load a value add to it
-        self._owner = owner.encode()
+        self._owner = None if owner is None else owner.encode()
         self._unstored: Changes = {}
         self._mutex = threading.Lock()
         with contextlib.ExitStack() as self._resources:
             if folder is not None:
                 self._resources.callback(os.close, _lock(folder))
             if damage := self._open():
-                unsent = self._rescue_outbox()
+                rescued = self._rescue(OUTBOX) | self._rescue(INCIDENTS)
                 self._set_aside(damage)
                 self._open()
-                self.commit(unsent)
+                self.commit(rescued)
             self._resources = self._resources.pop_all()
 
     @property
@@ -148,7 +152,12 @@ class Store:
         if version == 0:
             db.execute(_SCHEMA)
         owner = self.get(_OWNER)
-        if owner is not None and owner != self._owner and not owner.startswith(LOST):
+        if (
+            owner is not None
+            and self._owner is not None
+            and owner != self._owner
+            and not owner.startswith(LOST)
+        ):
             raise InputError(
                 f"{self.folder}: holds the state of `{owner.decode()}`, not of `{self._owner.decode()}`; "
                 "give each service its own --state-dir"
@@ -156,16 +165,16 @@ class Store:
         changes = from_version_1(self.read("")) if version == 1 else {}
         if version != FORMAT_VERSION:
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        self._write(changes if owner == self._owner else changes | {_OWNER: self._owner})
+        self._write(changes if self._owner in (None, owner) else changes | {_OWNER: self._owner})
         return None
 
-    def _rescue_outbox(self) -> Changes:
-        """Unsent messages cannot be made again. The index or the table may still lead to them."""
+    def _rescue(self, prefix: str) -> Changes:
+        """For values that cannot be made again. The index or the table may still lead to them."""
         rescued: Changes = {}
         unreadable = contextlib.suppress(sqlite3.Error, UnicodeDecodeError, MemoryError)
         for way in ("", "NOT INDEXED"):
             with unreadable:
-                for row in self._db.execute(f"SELECT rowid FROM state {way} WHERE key GLOB '{OUTBOX}*'"):
+                for row in self._db.execute(f"SELECT rowid FROM state {way} WHERE key GLOB '{prefix}*'"):
                     with unreadable:
                         rescued.update(map(self._checked, self._query(f"{_SELECT} rowid = ?", *row)))
         return {key: value for key, value in rescued.items() if value and not value.startswith(LOST)}

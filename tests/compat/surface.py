@@ -16,7 +16,7 @@ from stream_svc import probe
 from stream_svc.cli.main import COMMANDS, main
 from stream_svc.model import findings, report
 from stream_svc.outputs.http import make_app
-from stream_svc.outputs.metric_names import METRICS, PREFIX
+from stream_svc.outputs.metric_names import FLEET_METRICS, METRICS, PREFIX
 from tests.support.needs import ROOT
 
 RECORD = Path(__file__).with_name("surface.json")
@@ -45,7 +45,9 @@ def current():
         "report_keys": list(_keys(msgspec.inspect.type_info(report.Report), "")),
         "report_values": [value for kind in kinds for value in typing.get_args(kind)],
         "metrics": [
-            f"{PREFIX}{name} {label}" for name, spec in METRICS.items() for label in (spec.type, *spec.labels)
+            f"{PREFIX}{name} {label}"
+            for name, spec in (METRICS | FLEET_METRICS).items()
+            for label in (spec.type, *spec.labels)
         ],
         "probe": [
             f"{name} {parameter}"
@@ -75,7 +77,7 @@ def reference():
 def _metric_table():
     rows = [
         f"| `{name}` | {spec.type} | {', '.join(f'`{label}`' for label in spec.labels)} | {spec.help} |"
-        for name, spec in METRICS.items()
+        for name, spec in (METRICS | FLEET_METRICS).items()
     ]
     return "\n".join(["| Name | Type | Further labels | Meaning |", "|---|---|---|---|", *rows])
 

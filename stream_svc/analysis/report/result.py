@@ -33,6 +33,7 @@ class JobResult:
     unaligned_calls: int
     lost_seconds: dict[str, float]  # by kind of finding
     closed: list[Finding]  # the episodes that have closed since the last result
+    alive_ns: int  # the ranks' last sign of life, on their own clocks; 0 for none
 
 
 def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
@@ -87,7 +88,8 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         dict(call_totals.bus),
         call_totals.unaligned,
         dict(job.tracker.lost_s),
-        job.tracker.take_closed(),
+        [_public(finding) for finding in job.tracker.take_closed()],
+        max((member.progress.alive_ns for member in view.members.values()), default=0),
     )
 
 

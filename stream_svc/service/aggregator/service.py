@@ -133,5 +133,6 @@ async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
     ):
         windows = await thread(WindowPublisher, settings.analysis, store)
         service = AggregatorService(settings, windows, thread)
-        async with listening(make_app(service.latest, service.metrics().render), settings.listen):
+        app = make_app(service.latest, service.metrics().render, windows.history)
+        async with listening(app, settings.listen):
             await alongside(service.work(stop), service.link.keep(service.use))

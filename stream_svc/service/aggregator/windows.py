@@ -15,8 +15,9 @@ from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import Publication, publish
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
+from stream_svc.state.history.incidents import IncidentHistory
 from stream_svc.state.parts import loss_notice, pack_part, unpack_part
-from stream_svc.state.store import Changes, Store
+from stream_svc.state.store import INCIDENTS, Changes, Store
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,11 @@ class ExpiredJobsState(Shape):
 
 
 class WindowPublisher:
-    """`latest` may be read from any thread; all else belongs to the worker."""
+    """`latest` and `history` may be read from any thread; all else belongs to the worker."""
 
     def __init__(self, options: AnalysisOptions, store: Store) -> None:
         self.aggregator = Aggregator(options, live=True)
+        self.history = IncidentHistory(options, on_disk=store.folder is not None)
         self.latest: Publication | None = None
         self.results: list[JobResult] = []
         self.dropped: Counter[str] = Counter()
@@ -59,6 +61,7 @@ class WindowPublisher:
         except InputError as error:
             self._lost(loss_notice("the aggregator", error, "jobs that had expired may be shown once more"))
         self.aggregator.load(state)
+        self._store.load_failures += self.history.load(self._store.read(INCIDENTS), time.time())
 
     def _lost(self, notice: Notice) -> Notice:
         self._store.load_failures += 1
@@ -101,13 +104,14 @@ class WindowPublisher:
         try:
             before, self.results = self.results, self.aggregator.evaluate(now_s)
             self._add_losses(before)
-            publication = publish(self.results)
+            self.history.record(self.results, now_s)
+            publication = publish(self.results, self.history.cards.recent_device_faults)
         except Exception as error:  # serving the last verdict as if it were current would mislead
             log.debug("evaluating", exc_info=True)
             self._log_once.log(type(error).__name__, f"no results in this window: {error!r}", logging.ERROR)
             publication = None
         if self._store.folder is not None:
-            self._store.commit(other_changes | self._changes())
+            self._store.commit(other_changes | self._changes() | self.history.take_changes())
         self.latest = publication
         self._evaluation_s = time.monotonic() - started_s
         return publication is not None
@@ -118,5 +122,9 @@ class WindowPublisher:
             "evaluation_duration_seconds",
             "Time taken by the last window's results.",
             lambda: self._evaluation_s,
+        )
+        metrics.gauge("history_bytes", "Room taken by incidents.", lambda: self.history.bytes)
+        metrics.counter(
+            "incidents_evicted", "Incidents dropped early, for lack of room.", lambda: self.history.evicted
         )
         metrics.describe_store(self._store)

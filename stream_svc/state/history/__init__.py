@@ -1,0 +1,1 @@
+"""The history of incidents, and each card's record across jobs."""
