@@ -25,6 +25,8 @@ VARIANTS = {
     "one by one at level 0": {**WRAP, "dispatch": "tasks", "ids": "split", "level": 0, "rank_id": True},
     "vector cores": {**WRAP, "dispatch": "vector", "ids": "swapped", "rank_id": True},
     "aicpu": {**WRAP, "dispatch": "aicpu"},
+    "aicpu, early": {"dispatch": "aicpu", "early_wait": True},
+    "aicpu, early, level 0": {"dispatch": "aicpu", "early_wait": True, "level": 0, "rank_id": True},
     "v6": {**WRAP, "stars": "v6", "step_marks": True},
     "v6 vector cores": {"stars": "v6", "dispatch": "vector", "rank_id": True},
 }

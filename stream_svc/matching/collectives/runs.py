@@ -243,7 +243,7 @@ def _replay_starts(members: Columns, starts: Ints) -> Ints:
 
 def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
     tier = np.maximum.reduceat(members["tier"], starts)
-    timing = members["tier"] == np.repeat(tier, lengths)
+    timing = (members["tier"] > roles.OTHER_TIER) | np.repeat(tier == roles.OTHER_TIER, lengths)
     on_peer = (members["kind"] == WAIT) & (members["peer"] >= 0)
     waits = np.where(on_peer, members["end"] - members["start"], UNKNOWN)
     longest = largest_in_runs(waits, starts)

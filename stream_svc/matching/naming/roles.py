@@ -9,5 +9,5 @@ OPENS = np.uint8(8)  # the first master task of its collective
 CLOSES = np.uint8(16)  # the last
 BY_AICPU = np.uint8(32)  # of a collective whose real work an AICPU kernel dispatches
 
-# A run of a collective is timed by its tasks of the highest tier: others begin early, or only enclose them.
-OTHER_TIER, MASTER_TIER, BOUND_TIER = np.arange(3, dtype=np.uint8)
+# A run of a collective is timed by its master tasks, if it has any: others begin early, or only enclose them.
+OTHER_TIER, MASTER_TIER = np.arange(2, dtype=np.uint8)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_svc.formats.capture import streams, task_log
 from stream_svc.formats.capture.control import Control
+from stream_svc.matching.collectives.details import WAIT
 from stream_svc.matching.collectives.dispatched import DispatchedCollectives, DispatchedCollectivesState
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.run_rows import add_runs
@@ -216,7 +217,9 @@ class TaskLabeller:
             # Numbers that no host task has, so that a replay shows as a repeat of the same task.
             serial=np.where(weight > 0, -2 - 2 * claimed["op"] - claimed["last"], UNKNOWN),
             weight=weight,
-            tier=(weight > 0) * roles.BOUND_TIER,
+            # The first task waits for the host's stream to reach the call, perhaps from long before it.
+            tier=(claimed["last"] & ~claimed["first"]) * roles.MASTER_TIER,
+            start=np.where(claimed["first"] & (claimed["kind"] == WAIT), claimed["end"], claimed["start"]),
             role=np.zeros(claimed.size, np.uint8),
         )
         return claimed.where(claimed["op"] >= 0), positions[claimed["op"] >= 0]
