@@ -69,10 +69,10 @@ def print_report(report: Report) -> None:
 def _scope(report: Report) -> str:
     counts = report.counts
     parts = [f"{report.ranks_seen} of {report.world_size or 'an unknown number of'} ranks"]
-    if report.layout:
-        parts[0] += (
-            " (" + ", ".join(f"{axis} {report.layout[axis]}" for axis in ("tp", "cp", "dp", "pp")) + ")"
-        )
+    if layout := report.layout:
+        sizes = {axis: f"{axis} {layout[axis]}" for axis in ("tp", "cp", "dp", "pp")}
+        guessed = ", ".join(sizes.pop(axis) for axis in layout["guessed"])
+        parts[0] += f" ({', '.join(sizes.values())}{guessed and '; guessed: '}{guessed})"
     if report.step_seconds:
         parts.append(
             f"{report.steps_seen} step{'s' * (report.steps_seen != 1)} of {_duration(report.step_seconds)}"

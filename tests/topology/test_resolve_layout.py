@@ -143,3 +143,22 @@ def test_text_is_read_as_people_type_it():
 def test_bad_text_names_its_fault(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_hint(text)
+
+
+@pytest.mark.parametrize(
+    ("roles", "named", "guessed"),
+    [
+        (("tp", "dp", "pp"), True, []),
+        (("tp", "pp"), True, ["cp", "dp"]),
+        (("tp", "dp", "pp"), False, ["tp", "cp", "dp"]),
+    ],
+)
+def test_sizes_that_the_groups_leave_open_are_marked_as_guessed(roles, named, guessed):
+    layout = Layout(tp=2, dp=4, pp=2)
+    resolution = resolve_layout(None, None, groups_of(layout, roles, named), 16, pipes_of(layout))
+    assert resolution.as_json()["guessed"] == guessed
+
+
+def test_a_layout_that_rests_on_nothing_is_not_reported():
+    assert resolve_layout(None, None, [group(None, [0, 1])], 2, set()).as_json() is None
+    assert resolve_layout(None, None, [group("dp", [0, 1])], 2, set()).as_json()["dp"] == 2

@@ -106,7 +106,7 @@ def vendor_view_of(view: JobView, topology: JobTopology, calls: Calls) -> dict[s
     ).rows(np.flatnonzero(np.isfinite(device)))
     by_role = _times_by_role(calls, topology.groups)
     return vendor_view(
-        topology.resolution.layout, steps if len(steps.ranks) else None, by_role, VENDOR_VIEW_ROWS
+        topology.resolution.reported_layout, steps if len(steps.ranks) else None, by_role, VENDOR_VIEW_ROWS
     )
 
 

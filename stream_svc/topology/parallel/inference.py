@@ -17,6 +17,8 @@ from stream_svc.topology.parallel.layout import MAX_AXIS_SIZE, Algorithm, Layout
 # Groups of each role that every factoring is tried on. The winner is then checked against all.
 SAMPLED_GROUPS = 8
 
+_Sample = tuple[tuple[str, tuple[Group, ...]], ...]  # groups by role
+
 
 def infer_layout(
     groups: Sequence[Group], roles: ByRole, world_size: int, point_to_point: Collection[int] | None
@@ -34,9 +36,7 @@ def infer_layout(
             *(rank - group.ranks[0] for group in pipes if _span(group) == widest for rank in group.ranks)
         )
         roles = {**roles, "pp": [group for group in pipes if _span(group) >= stride]}
-    sample = tuple(
-        (role, tuple(members[:: math.ceil(len(members) / SAMPLED_GROUPS)])) for role, members in roles.items()
-    )
+    sample = _sample(roles)
     pipelined = None if point_to_point is None else bool(point_to_point)
     cuts = _cuts(unnamed, world_size)
     usual, other = (
@@ -47,6 +47,23 @@ def infer_layout(
     shorter = "pp" in roles and usual and other and other[0].pp < usual[0].pp
     layouts = other if shorter or not usual else usual
     return layouts[0] if len({layout.pp for layout in layouts}) == 1 else None
+
+
+def guessed_axes(layout: Layout, roles: ByRole) -> tuple[str, ...]:
+    """Those that could have another size. Only its role tells a tp group from a cp or dp group."""
+    # A group named dp may span cp as well. It is taken at its word.
+    settled = ("pp", "cp") if "dp" in roles else ("pp",)
+    others = _fitting(layout.world_size, layout.algorithm, _sample(roles))
+    fitting = [
+        other for other in others if all(getattr(other, axis) == getattr(layout, axis) for axis in settled)
+    ]
+    return tuple(axis for axis in ("tp", "cp", "dp") if len({getattr(other, axis) for other in fitting}) > 1)
+
+
+def _sample(roles: ByRole) -> _Sample:
+    return tuple(
+        (role, tuple(members[:: math.ceil(len(members) / SAMPLED_GROUPS)])) for role, members in roles.items()
+    )
 
 
 def _span(group: Group) -> int:
@@ -67,13 +84,13 @@ def _cuts(groups: Sequence[Group], world_size: int) -> frozenset[int]:
 def _best_fits(
     world_size: int,
     order: Algorithm,
-    sample: tuple[tuple[str, tuple[Group, ...]], ...],
+    sample: _Sample,
     cuts: frozenset[int],
     pipelined: bool | None,
 ) -> list[Layout]:
     """One layout for each depth of pipeline that fits the sample as well as any."""
     roles = dict(sample)
-    layouts = [layout for layout in _factorings(world_size, order) if fits(layout, roles)]
+    layouts = _fitting(world_size, order, sample)
     if pipelined is not None:
         layouts = _least(layouts, lambda layout: (layout.pp > 1) != pipelined)
     if "pp" in roles:
@@ -81,6 +98,12 @@ def _best_fits(
     layouts = _least(layouts, lambda layout: len(cuts.difference(accumulate(layout.axes.values(), mul))))
     layouts = _least(layouts, lambda layout: layout.cp)
     return list({layout.pp: layout for layout in sorted(layouts, key=lambda layout: layout.dp)}.values())
+
+
+@lru_cache(maxsize=16)
+def _fitting(world_size: int, order: Algorithm, sample: _Sample) -> list[Layout]:
+    roles = dict(sample)
+    return [layout for layout in _factorings(world_size, order) if fits(layout, roles)]
 
 
 def _least(layouts: list[Layout], cost: Callable[[Layout], int]) -> list[Layout]:

@@ -10,7 +10,7 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.job import Group, LayoutHint
 from stream_svc.topology.parallel.evidence import ByRole, by_role, contradictions
 from stream_svc.topology.parallel.hints import layout_from_hint
-from stream_svc.topology.parallel.inference import infer_layout
+from stream_svc.topology.parallel.inference import guessed_axes, infer_layout
 from stream_svc.topology.parallel.layout import Algorithm, Layout, algorithm_named
 
 Source = Literal["options", "metadata", "groups"]
@@ -22,15 +22,23 @@ class Resolution(NamedTuple):
     # Sentences for the user: a stated layout that was unusable, or groups that contradict this one.
     contradictions: tuple[str, ...] = ()
     fits_groups: bool = True
+    guessed: tuple[str, ...] = ()  # axes whose sizes the groups leave open
+
+    @property
+    def reported_layout(self) -> Layout | None:
+        """A guess that all ranks are replicas rests on nothing, so it is kept from the user."""
+        unfounded = self.layout and "dp" in self.guessed and self.layout.dp == self.layout.world_size
+        return None if unfounded else self.layout
 
     def as_json(self) -> dict[str, Any] | None:
-        if self.layout is None:
+        if (layout := self.reported_layout) is None:
             return None
-        sizes = {name: getattr(self.layout, name) for name in ("tp", "cp", "dp", "pp", "ep")}
+        sizes = {name: getattr(layout, name) for name in ("tp", "cp", "dp", "pp", "ep")}
         return sizes | {
-            "order": self.layout.algorithm.order,
-            "algorithm": self.layout.algorithm.value,
+            "order": layout.algorithm.order,
+            "algorithm": layout.algorithm.value,
             "source": self.source,
+            "guessed": list(self.guessed),
             "contradictions": list(self.contradictions),
         }
 
@@ -62,7 +70,8 @@ def resolve_layout(
         else:
             return Resolution(layout, source, (*unusable, *against), not against)
     inferred = infer_layout(groups, roles, world_size, point_to_point) if world_size and groups else None
-    return Resolution(inferred, "groups" if inferred else None, tuple(unusable))
+    guessed = guessed_axes(inferred, roles) if inferred else ()
+    return Resolution(inferred, "groups" if inferred else None, tuple(unusable), guessed=guessed)
 
 
 def _best_order(hint: LayoutHint, roles: ByRole, world_size: int | None) -> tuple[Layout, list[str]]:

@@ -83,7 +83,10 @@ export function headline(report) {
         "Ranks",
         seen > 0 && format.count(seen) + (world && world !== seen ? ` of ${format.count(world)}` : ""),
       ],
-      ["Layout", axes.length > 0 && axes.map((axis) => `${axis} ${layout[axis]}`).join(" · ")],
+      [
+        layout?.guessed.length ? "Layout (guessed)" : "Layout",
+        axes.length > 0 && axes.map((axis) => `${axis} ${layout[axis]}`).join(" · "),
+      ],
       ["Step time", report.step_seconds && format.seconds(report.step_seconds)],
       ["Steps seen", report.steps_seen > 0 && format.count(report.steps_seen)],
       ["Last progress", progress && format.moment(progress)],

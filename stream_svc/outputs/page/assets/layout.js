@@ -73,7 +73,9 @@ export function layoutCard(report, choices) {
     metric === "slowdown" ? "Own time over that of like peers" : `${METRICS[metric]} time in a step`;
   return card(
     "layout",
-    report.layout ? "Parallel layout" : "Ranks (the layout is not known)",
+    report.layout
+      ? `Parallel layout${report.layout.guessed.length ? " (guessed)" : ""}`
+      : "Ranks (the layout is not known)",
     h(
       "div",
       { class: "controls" },

@@ -64,7 +64,8 @@ export function rankCard(report, rank, history, live) {
   const { ranks, layout } = report;
   const row = ranks.rank.indexOf(rank);
   const where = format.place({ node: ranks.node[row], device: ranks.device[row] });
-  const about = row < 0 ? [] : [where, layout && positionOf(layout, rank), live && ranks.state[row]];
+  const position = layout && !layout.guessed.length && positionOf(layout, rank);
+  const about = row < 0 ? [] : [where, position, live && ranks.state[row]];
   const goTo = h("input", {
     type: "number",
     min: 0,
