@@ -11,6 +11,7 @@ KINDS: tuple[InputKind, ...] = (
     exports.KIND,
     exports.CLUSTER_KIND,
     capture.KIND,
+    exports.SUMMARY_KIND,
     lines.KIND,
     documents.KIND,
     kernels.KIND,

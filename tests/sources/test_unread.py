@@ -1,8 +1,11 @@
 import gzip
+import re
 import shutil
 
 import pytest
 
+from stream_svc.model.errors import InputError
+from stream_svc.service.analyze import analyze
 from stream_svc.sources.unread import why_unclaimed
 from tests.support.lines import jsonl, read_all, step_events
 
@@ -44,3 +47,21 @@ def test_utf16_without_a_mark_is_refused_with_its_cause(tmp_path):
     assert stats.rejected == {"bad_file": 1}
     assert "byte order mark" in stats.notices[0].message
     assert "byte order mark" in why_unclaimed(str(tmp_path / "1.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "remedy"),
+    [
+        ("trace_view.json", "[]", "kernel_details.csv"),
+        ("renamed.json", '[{"ph": "M", "args": {"name": "Ascend Hardware"}}]', "kernel_details.csv"),
+        ("op_statistic_20260101.csv", "OP Type,Count\n", "op_summary_*.csv"),
+        ("run.nsys-rep", "\0", "torch.profiler"),
+        ("other.json", '{"traceEvents": [{"ph": "X"}]}', "torch.profiler"),
+    ],
+)
+def test_a_profile_that_is_not_read_is_told_which_file_to_bring(tmp_path, name, content, remedy):
+    (tmp_path / "a.md").write_text("no remedy is known for this one")
+    (tmp_path / name).write_text(content)
+    for path in (tmp_path, tmp_path / name):
+        with pytest.raises(InputError, match=f"is not read; bring .*{re.escape(remedy)}"):
+            analyze([path])

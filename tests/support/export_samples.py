@@ -63,7 +63,7 @@ IDENTITY = {"profiler_metadata.json": METADATA, "profiler_info_3.json": INFO}
 
 def as_csv(rows, delimiter=",", end="\n"):
     def quoted(cell):
-        return '"' + cell.replace('"', '""') + '"' if delimiter in cell or '"' in cell else cell
+        return '"' + cell.replace('"', '""') + '"' if {delimiter, '"', "\n"} & set(cell) else cell
 
     return "".join(delimiter.join(map(quoted, row)) + end for row in rows)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.model.reading import Reading
-from stream_svc.sources.exports.reader import CLUSTER_KIND, KIND
+from stream_svc.sources.exports.reader import CLUSTER_KIND, KIND, SUMMARY_KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.walker import Walker
 
@@ -11,7 +11,7 @@ TABLES = ("tasks", "collectives", "step_marks", "step_totals", "transfers")
 
 
 def readers(*paths, **options):
-    found = Walker(paths, (KIND, CLUSTER_KIND), live=False).walk(0.0).found
+    found = Walker(paths, (KIND, CLUSTER_KIND, SUMMARY_KIND), live=False).walk(0.0).found
     return [claim.open(ReadOptions(**options)) for _, claim in found]
 
 

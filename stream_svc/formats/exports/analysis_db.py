@@ -1,6 +1,6 @@
 """`analysis.db` and `cluster_analysis.db`: the text exports as tables."""
 
-from collections.abc import Callable
+import contextlib
 from typing import Any
 
 import msgspec
@@ -12,8 +12,16 @@ from stream_svc.formats.exports.database import Database
 from stream_svc.formats.exports.metadata import metadata_from_rows
 from stream_svc.formats.exports.numbers import counter, scaled, timestamp_ns
 from stream_svc.formats.exports.parts import Contents, ParseContext
+from stream_svc.formats.exports.sheets import column_name
 from stream_svc.formats.values import device_number, label, rank_number
+from stream_svc.model.errors import InputError
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo
+from stream_svc.model.read_stats import Notice
+from stream_svc.model.text import clipped
+
+# Each under its present name, then under that of msprof-analyze's older releases.
+CLUSTER_CALL_TABLES = ("ClusterCommunicationTime", "ClusterCommAnalyzerTime")
+_CLUSTER_LINK_TABLES = ("ClusterCommunicationMatrix", "ClusterCommAnalyzerMatrix")
 
 _CALL = ("step", "rankid", "hcclopname", "groupname", "starttimestamp", "elapsetime", "elapsedtime")
 _LINK = ("hcclopname", "groupname", "srcrank", "dstrank", "transporttype", "transitsize", "transittime")
@@ -36,14 +44,27 @@ def parse_cluster_db(database: Database, context: ParseContext) -> Contents:
     builders = Builders(context.strings, of_cluster=True)
     steps = step_trace.ClusterSteps(builders)
     groups: list[Group] = []
-    tables: dict[str, tuple[tuple[str, ...], Callable[[_Row], None]]] = {
-        "ClusterStepTraceTime": ((*step_trace.CLUSTER_COLUMNS, *step_trace.OPTIONAL_COLUMNS), steps.add),
-        "ClusterCommunicationTime": (_CALL, lambda row: _add_call(builders, row)),
-        "ClusterCommunicationMatrix": (_LINK, lambda row: _add_link(builders, row)),
-        "CommunicationGroupMapping": (_GROUP, lambda row: groups.extend(mapped_groups(row))),
-    }
-    for table, (columns, add) in tables.items():
-        database.each_row(table, columns, context, add)
+    filled = database.tables_with("hcclopname")
+    calls, links = (
+        next((name for name in filled if column_name(name) in map(column_name, names)), "")
+        for names in (CLUSTER_CALL_TABLES, _CLUSTER_LINK_TABLES)
+    )
+    columns = (*step_trace.CLUSTER_COLUMNS, *step_trace.OPTIONAL_COLUMNS)
+    database.each_row("ClusterStepTraceTime", columns, context, steps.add)
+    database.each_row(calls, _CALL, context, lambda row: _add_call(builders, row))
+    database.each_row(links, _LINK, context, lambda row: _add_link(builders, row))
+    database.each_row(
+        "CommunicationGroupMapping", _GROUP, context, lambda row: groups.extend(mapped_groups(row))
+    )
+    # The older tables list a group's members in each of its rows.
+    for key, members in dict.fromkeys(database.rows(calls, "groupname", "rankset")) if not groups else ():
+        with contextlib.suppress(InputError):  # reported with the row
+            groups += [
+                group for group in mapped_groups({"groupname": key, "rankset": members}) if group.ranks
+            ]
+    if not calls and (unread := database.tables_with("hcclopname", "starttimestamp")):
+        message = f"its table {clipped(unread[0])} is not known; for collectives, bring the ranks' exports"
+        context.stats.notices.append(Notice(context.path, "unknown_table", message))
     parts = builders.parts()
     job, placements = _job_info(database), _placements(database)
     for part in parts:

@@ -74,14 +74,22 @@ class PartBuilder:
         self._rough_links = _RowCollector(LINKS, _LINK)
         self._totals = _RowCollector(STEP_TOTALS, _TOTAL)
         self._steps_totalled: dict[int, tuple[int, ...]] = {}
+        self._elements = array("f")  # of each task
         self._work = array("q")  # step, start, end
 
     def add_task(
-        self, step: int, span: tuple[int, int], names: tuple[str, str], ids: list[int], task_class: TaskClass
+        self,
+        step: int,
+        span: tuple[int, int],
+        names: tuple[str, str],
+        ids: list[int],
+        task_class: TaskClass,
+        elements: float,
     ) -> None:
         """`names` are its own and its type's; `ids` are those of its stream, itself and its context."""
         numbers = [self._strings.number(clipped(name)) for name in names]
         self._tasks.values.extend((*span, *numbers, *ids, task_class))
+        self._elements.append(elements)
         self._work.extend((step, *span))
 
     def add_call(self, step: int, span: tuple[int, int], name: str, group: int | None) -> None:
@@ -125,9 +133,11 @@ class PartBuilder:
             raise InputError("an earlier row has other times for the same step")
 
     def build(self, info: RankInfo, *, peers_are_ranks: bool = False) -> Part:
+        tasks = self._tasks.rows()
+        tasks["elements"] = self._elements
         return Part(
             info=info,
-            tasks=self._tasks.rows(),
+            tasks=tasks,
             collectives=without_dispatchers(self._calls.rows(), self._strings),
             step_marks=marks_around(*np.array(self._work, np.int64).reshape(-1, 3).T),
             step_totals=np.sort(self._totals.rows(), order="step"),

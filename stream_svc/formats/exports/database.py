@@ -31,6 +31,11 @@ class Database:
     def has(self, table: str, *columns: str) -> bool:
         return _key(table) in self._tables and len(self._stored(table, columns)) == len(columns)
 
+    def tables_with(self, *columns: str) -> list[str]:
+        """The names of those that have rows, and these columns."""
+        names = (name[1:-1] for name in self._tables.values())
+        return [name for name in names if self.has(name, *columns) and self._select(name, "1").fetchone()]
+
     def integers(self, table: str, *names: str) -> Columns:
         """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`."""
         stored = self._stored(table, names)

@@ -1,4 +1,4 @@
-"""`kernel_details.csv`: a row for each kernel and each collective."""
+"""`kernel_details.csv` and msprof's `op_summary_*.csv`: a row for each kernel and each collective."""
 
 import functools
 
@@ -13,6 +13,7 @@ from stream_svc.formats.exports.parts import (
     split_call_name,
 )
 from stream_svc.formats.exports.sheets import Row, Sheet
+from stream_svc.formats.traces.pytorch import elements
 from stream_svc.formats.values import MAX_DEVICES
 from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
@@ -22,7 +23,7 @@ from stream_svc.model.read_stats import Notice
 
 COLUMNS = {"name": "Name", "starttimeus": "Start Time(us)", "durationus": "Duration(us)"}
 _IDS = {"streamid": 1 << 31, "taskid": 1 << 32, "contextid": 1 << 32}
-_OPTIONAL = ("stepid", "deviceid", "acceleratorcore", *_IDS)
+_OPTIONAL = ("stepid", "deviceid", "acceleratorcore", "inputshapes", *_IDS)
 
 # With this many rows, start times that are all multiples of 10 us are no coincidence.
 _ROWS_THAT_SHOW_ROUNDING = 12
@@ -47,7 +48,8 @@ def parse_kernel_details(data: bytes, context: ParseContext) -> Contents:
             builder.add_call(step, span, name, None)
         else:
             task_class = TaskClass.COMMUNICATION if communicates else TaskClass.COMPUTE
-            builder.add_task(step, span, (name, "" if is_absent(core) else core), ids, task_class)
+            names = name, "" if is_absent(core) else core
+            builder.add_task(step, span, names, ids, task_class, _elements(row.get("inputshapes", "")))
 
     sheet.each_row(context, add)
     parts = builders.parts()
@@ -63,6 +65,13 @@ def _identifier(cell: str | None, below: int) -> int:
         return UNKNOWN if is_absent(cell) else counter(cell, below)
     except InputError:  # older profilers put other figures here, and the task is of use without
         return UNKNOWN
+
+
+@functools.lru_cache(maxsize=1024)
+def _elements(shapes: str) -> int:
+    """In `"2,8193;;2"`, which lists three inputs. 0 where they are not given."""
+    tensors = [shape.split(",") for shape in shapes.strip('"').split(";") if shape]
+    return max(0, elements(tensors))
 
 
 def _is_call(name: str, *, has_task_id: bool) -> bool:

@@ -48,6 +48,7 @@ ANALYSIS_DB = ExportFormat(
 KERNELS = ExportFormat(
     "kernel details", r"kernel_details\.csv", ("tasks", "collectives"), kernel_details.parse_kernel_details
 )
+OP_SUMMARY = ExportFormat("operator summary", r"op_summary[-_\w]*\.csv", parse_text=KERNELS.parse_text)
 METADATA = ExportFormat("profiler metadata", r"profiler_metadata\.json")
 PROFILER_INFO = ExportFormat("profiler settings", r"profiler_info(_\d+)?\.json")
 TIMELINE = ExportFormat("timeline", r"trace_view\.json")
@@ -75,6 +76,7 @@ GROUPS = ExportFormat(
 # Each from the richest to the poorest.
 RANK_FORMATS = (PROFILER_DB, STEP_TRACE, COMMUNICATION, MATRIX, ANALYSIS_DB, KERNELS)
 CLUSTER_FORMATS = (CLUSTER_DB, CLUSTER_STEPS, CLUSTER_COMMUNICATION, CLUSTER_MATRIX, GROUPS)
+SUMMARY_FORMATS = (OP_SUMMARY,)
 IDENTITY_FORMATS = (METADATA, PROFILER_INFO)
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"\s*([^"]*)')
@@ -92,7 +94,7 @@ def text_format(head: bytes) -> ExportFormat | None:
         (KERNELS, kernel_details.COLUMNS),
     ):
         if find_header(text, columns):
-            return found
+            return OP_SUMMARY if found is KERNELS and re.search(r"task[ _]?duration", text) else found
     return None
 
 
@@ -101,12 +103,12 @@ def database_format(database: Database) -> ExportFormat | None:
         return PROFILER_DB
     if any(map(database.has, ("StepTraceTime", "CommAnalyzerTime", "CommAnalyzerMatrix"))):
         return ANALYSIS_DB
-    cluster_tables = ("ClusterStepTraceTime", "ClusterCommunicationTime", "CommunicationGroupMapping")
+    cluster_tables = ("ClusterStepTraceTime", "CommunicationGroupMapping", *analysis_db.CLUSTER_CALL_TABLES)
     return CLUSTER_DB if any(map(database.has, cluster_tables)) else None
 
 
 def format_by_name(file_name: str) -> ExportFormat | None:
-    known = (*RANK_FORMATS, *CLUSTER_FORMATS, *IDENTITY_FORMATS, TIMELINE)
+    known = (*RANK_FORMATS, *SUMMARY_FORMATS, *CLUSTER_FORMATS, *IDENTITY_FORMATS, TIMELINE)
     return next((found for found in known if re.fullmatch(found.usual_name, file_name, re.IGNORECASE)), None)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
@@ -19,10 +20,22 @@ MAX_TITLE_LINES = 50
 # Rows that are looked at to find the decimal mark.
 _SAMPLE_ROWS = 200
 
-_TEXT_COLUMNS = frozenset({"name", "index", "type", "acceleratorcore"})
+# Lines that one quoted cell may span. A stray quote must not swallow the rows after it.
+MAX_LINES_OF_A_ROW = 100
+
+# The columns of msprof's `op_summary` that `kernel_details.csv` has under another name.
+_SYNONYMS = {
+    "opname": "name",
+    "taskstarttimeus": "starttimeus",
+    "taskdurationus": "durationus",
+    "tasktype": "acceleratorcore",
+}
+_TEXT_COLUMNS = frozenset({"name", "index", "type", "acceleratorcore", "inputshapes"})
 _DELIMITERS = ",;\t|"
 # Each conversion of line ends can add a CR. Without a bound, a run of them would cost its square.
 _LINE = re.compile(r"([^\r\n]*)(?:\r{0,8}\n|\r|\Z)")
+# A row in which every quote opens a cell, closes one, or is doubled within one.
+_WELL_QUOTED = re.compile(r'[^"]*(?:(?<![^,;\t| ])"[^"]*(?:""[^"]*)*"(?![^,;\t| ])[^"]*)*')
 _NOT_IN_NAME = re.compile(r"[^a-z0-9]")
 
 Row = dict[str, str]
@@ -49,6 +62,8 @@ def find_header(text: str, required: Collection[str]) -> Header | None:
                 names = [column_name(cell) for cell in _cells(line, delimiter)]
             except InputError:
                 continue
+            synonyms = {name: usual for name, usual in _SYNONYMS.items() if usual not in names}
+            names = [synonyms.get(name, name) for name in names]
             if all(name in names for name in required):
                 return Header(number, delimiter, names)
     return None
@@ -118,17 +133,39 @@ class Sheet:
         if may_be_cut or any(map(str.strip, cells[width:])):
             raise InputError(f"it has {len(cells)} cells, and the header has {width}")
         row = {name: cells[place].strip() for name, place in self._places.items()}
-        return {} if all(column_name(cell) == name for name, cell in row.items()) else row
+        titles = (column_name(cell) for cell in row.values())
+        return (
+            {}
+            if all(name in (title, _SYNONYMS.get(title)) for name, title in zip(row, titles, strict=True))
+            else row
+        )
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    numbered = enumerate((match[1] for match in _LINE.finditer(text)), 1)
-    return ((number, line) for number, line in numbered if line.strip(" \t\x1a\0"))
+    """The rows that are not blank, each with the number of its first line."""
+    lines = enumerate((match[1] for match in _LINE.finditer(text)), 1)
+    ahead: deque[tuple[int, str]] = deque()
+    while numbered := (ahead.popleft() if ahead else next(lines, None)):
+        number, line = numbered
+        if line.count('"') % 2:
+            ahead.extend(itertools.islice(lines, MAX_LINES_OF_A_ROW - 1 - len(ahead)))
+            line = _with_continuation(line, ahead)
+        if line.strip(" \t\x1a\0"):
+            yield number, line
+
+
+def _with_continuation(line: str, ahead: deque[tuple[int, str]]) -> str:
+    """Takes the lines up to the one that closes the open quote, if they make a proper row."""
+    count = next((count for count, (_, later) in enumerate(ahead, 1) if later.count('"') % 2), 0)
+    row = "\n".join([line, *(later for _, later in itertools.islice(ahead, count))])
+    if len(row) > MAX_LINE_CHARS or not _WELL_QUOTED.fullmatch(row):
+        return line
+    for _ in range(count):
+        ahead.popleft()
+    return row
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    # No cell of the profiler's holds a line break, so a stray quote need not swallow the lines after it.
     if '"' not in line:
         return line.split(delimiter)
     try:

@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from stream_svc.formats.lines.seq_gaps import SeqGaps
 from stream_svc.model.activity import (
     COLLECTIVES,
     IN_FLIGHT,
@@ -65,6 +66,7 @@ class AttemptRows(Shape, kw_only=True):
     stack: Stack | None = None
     exit: Exit | None = None
     heartbeat_ns: int | None = None
+    seq_gaps: SeqGaps = msgspec.field(default_factory=SeqGaps)
     exited: bool = False
     ended: bool = False
 

@@ -159,7 +159,7 @@ class EventParser(LineParser):
     def _take_batch(
         self, name: str, batch: dict[type[Line], list[Any]], written_ns: int, stats: ReadStats
     ) -> None:
-        source = self._sources[name]
+        source, rejected = self._sources[name], stats.rejected.total()
 
         def attempt_of(rank: int) -> AttemptRows | None:
             if rank not in source.attempts:
@@ -191,6 +191,7 @@ class EventParser(LineParser):
         for line in groups:
             self._define(source, line)
         stats.records["event"] += taken + len(groups) - superseded
+        self.buffer.note_rejected(stats.rejected.total() - rejected)
         if superseded:
             stats.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
 

@@ -76,8 +76,9 @@ class LineParser(abc.ABC):
     ) -> Reading:
         """What is due. The `busy` sources have unread lines, of which none starts before the watermark."""
         attempts = {number for source in busy for number in self._attempts_of(source)}
-        groups, self._loose_groups = self._loose_groups, []
-        return Reading(activities=self.buffer.release(watermark_ns, attempts, now_ns), groups=groups)
+        reading = self.buffer.release(watermark_ns, attempts, now_ns)
+        reading.groups, self._loose_groups = self._loose_groups, []
+        return reading
 
     def end(self) -> None:
         for attempt in self.buffer.attempts.values():
@@ -103,6 +104,7 @@ class LineParser(abc.ABC):
                 except InputError as error:
                     noun = "line" if load is load_object else "object"
                     stats.reject(source, error.reason or "bad_line", f"{noun} {number}: {error}")
+                    self.buffer.note_rejected(1)
         return lines
 
     def _loose(self, fields: Fields, source: str, stats: ReadStats) -> Any:

@@ -12,11 +12,13 @@ import msgspec
 import numpy as np
 
 from stream_svc.formats.lines.attempt_rows import UNORDERED, AttemptRows
-from stream_svc.model.activity import IN_FLIGHT, Activity
+from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, Activity
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Ints, Rows, Strings, run_starts
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo, group_key
+from stream_svc.model.read_stats import ReadStats
+from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped
 
@@ -26,6 +28,8 @@ OVERFLOW_NAME = "(other)"
 # Of one folder or subscription: a few groups for each rank of a large job. The oldest are forgotten.
 MAX_GROUPS = 1 << 16
 MAX_ATTEMPTS = MAX_RANKS
+# The name of the probe's files, without digits. It samples a busy job, so its gaps are no loss.
+_PROBE_FAMILY = "events--rank"
 
 
 class _Memo(dict[Any, int]):
@@ -48,6 +52,7 @@ class AttemptIndex(Shape):
     names: dict[int, str] = {}  # of groups
     groups: dict[str, dict[int, Group]] = {}  # by job; the empty string stands for any
     counter: int = 0
+    rejected_lines: int = 0  # each may explain a gap in `seq`, and must not count twice
 
     def __post_init__(self) -> None:
         self.names = BoundedDict(MAX_GROUPS, self.names)
@@ -63,6 +68,7 @@ class ReorderBuffer:
     def __init__(self, origin: str, *, hold_ns: int = 0, quiet_ns: int) -> None:
         """Rows stay `hold_ns` behind their rank's slowest lane, until it has been silent for `quiet_ns`."""
         self._origin, self._hold_ns, self._quiet_ns = origin, hold_ns, quiet_ns
+        self._stats = ReadStats()
         self.load(ReorderBufferState(AttemptIndex(), []))
 
     def save(self) -> ReorderBufferState:
@@ -137,7 +143,7 @@ class ReorderBuffer:
                     attempt.new_groups[group.key], attempt.changed = group, True
         return True
 
-    def release(self, watermark_ns: int, busy: Collection[int], now_ns: int | None) -> list[Activity]:
+    def release(self, watermark_ns: int, busy: Collection[int], now_ns: int | None) -> Reading:
         """All that is due. Nothing unread starts before the watermark; `busy` attempts have unread lines.
 
         Without the time now, no more is expected, and nothing waits for a lane.
@@ -150,7 +156,8 @@ class ReorderBuffer:
             for of_job in jobs.values():
                 activities += self._release_rank(rank, of_job, watermark_ns, busy, now_ns)
         self.held_rows = sum(attempt.held.size for attempt in self.attempts.values())
-        return activities
+        stats, self._stats = self._stats, ReadStats()
+        return Reading(activities=activities, stats=stats)
 
     def _release_rank(
         self, rank: int, numbers: list[int], watermark_ns: int, busy: Collection[int], now_ns: int | None
@@ -161,6 +168,7 @@ class ReorderBuffer:
                 current = number
                 break
             yield from self._take(self.attempts[number], MAX_TIME, with_status=True)
+            self._count_gaps(self.attempts[number], COLLECTIVES.rows(), final=True)
             self.drop(rank, number)
         attempt = self.attempts[current]
         horizon = watermark_ns
@@ -196,6 +204,20 @@ class ReorderBuffer:
             activity.groups, attempt.new_groups = list(attempt.new_groups.values()), {}
             activity.strings = self._strings.values
             yield activity
+            self._count_gaps(attempt, activity.collectives, final=activity.ended or attempt.exited)
+
+    def note_rejected(self, lines: int) -> None:
+        self._index.rejected_lines += lines
+
+    def _count_gaps(self, attempt: AttemptRows, calls: Rows, *, final: bool) -> None:
+        missing = 0 if attempt.family == _PROBE_FAMILY else attempt.seq_gaps.count(calls, final=final)
+        explained = min(missing, self._index.rejected_lines)
+        self._index.rejected_lines -= explained
+        if missing > explained:
+            cause = f"rank {attempt.info.rank} skips numbers in `seq`, so lines were lost or never written"
+            self._stats.reject(
+                self._origin.rpartition("#")[0] or self._origin, "seq_gap", cause, missing - explained
+            )
 
     def _group_for(self, info: RankInfo, key: int) -> Group:
         for job in (info.job or "", ""):

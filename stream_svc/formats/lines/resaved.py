@@ -42,7 +42,7 @@ def parse(document: Document) -> Reading:
         parser.feed(document.path, text, stats, first_line=first + 1)
     parser.end()
     reading = parser.release()
-    reading.stats = stats
+    reading.stats.add(stats)
     return reading
 
 

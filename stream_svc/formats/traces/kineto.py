@@ -47,7 +47,7 @@ def parse(document: Document) -> Reading:
         origin=document.origin,
         strings=strings.values,
         groups=list(groups.by_name.values()),
-        tasks=_task_rows(trace.device, strings),
+        tasks=_task_rows(trace, strings),
         collectives=calls[calls["start_ns"].argsort(kind="stable")],
         step_marks=step_marks(trace),
         ended=True,
@@ -124,7 +124,9 @@ def _call(span: Span, name: str, strings: Strings, **columns: int) -> Rows:
     return COLLECTIVES.rows(1, start_ns=span.start_ns, end_ns=span.end_ns, **columns)
 
 
-def _task_rows(spans: list[Span], strings: Strings) -> Rows:
+def _task_rows(trace: Trace, strings: Strings) -> Rows:
+    spans = trace.device
+
     def task_class(span: Span) -> TaskClass:
         if span.category != "kernel":
             return TaskClass.COPY
@@ -138,7 +140,13 @@ def _task_rows(spans: list[Span], strings: Strings) -> Rows:
         task_type=[strings.number(span.category) for span in spans],
         stream=[number_or_unknown(span.thread, 1 << 31) for span in spans],
         task_class=[task_class(span) for span in spans],
+        elements=[_input_elements(trace.input_shapes(span)) for span in spans],
     )
+
+
+def _input_elements(shapes: Any) -> int:
+    """An empty shape stands for an argument that is no tensor."""
+    return max(0, elements([shape for shape in shapes if shape])) if isinstance(shapes, list) else 0
 
 
 def _rank(trace: Trace, document: Document) -> int | None:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ _HOST_NAME = re.compile(r"ProfilerStep#|[a-z]ccl:|gloo:")
 _MAX_MICROSECONDS = (1 << 61) // 1000
 # Found in the text of the arguments, since decoding them all would double the cost of a trace.
 _CORRELATION = re.compile(rb'"correlation"\s*:\s*"?(\d{1,20})', re.IGNORECASE)
+_OPERATOR_ID = re.compile(rb'"external id"\s*:\s*"?(\d{1,20})', re.IGNORECASE)
 _NULL = msgspec.Raw(b"null")
 
 
@@ -58,6 +59,7 @@ class Trace:
     device: list[Span]
     host: list[Span]  # steps and collectives
     launches: list[Span]
+    operators: dict[bytes, msgspec.Raw] = field(default_factory=dict)  # their arguments, by id
 
     @functools.cached_property
     def _launches_by_id(self) -> dict[bytes, Span]:
@@ -66,6 +68,12 @@ class Trace:
     def launch_of(self, kernel: Span) -> Span | None:
         found = _CORRELATION.search(kernel.raw_args)
         return self._launches_by_id.get(found[1]) if found else None
+
+    def input_shapes(self, kernel: Span) -> Any:
+        """Of the operator that launched it, if `record_shapes` was on."""
+        found = _OPERATOR_ID.search(kernel.raw_args)
+        arguments = self.operators.get(found[1]) if found else None
+        return None if arguments is None else fields(_decoded(arguments)).get("input dims")
 
 
 def load_trace(data: bytes, path: str, stats: ReadStats) -> Trace:
@@ -107,6 +115,8 @@ def _collect(header: dict[str, msgspec.Raw], events: list[msgspec.Raw], path: st
             except ValueError:
                 event = _respelled(raw)
             category = event.cat.strip().lower()
+            if category == "cpu_op" and (found := _OPERATOR_ID.search(event.args)):
+                trace.operators[found[1]] = event.args
             spans = _list_for(trace, event, category)
             if spans is not None:
                 start_ns = base_ns + _from_microseconds("ts", event.ts)

@@ -22,6 +22,7 @@ from stream_svc.sources.capture.ranks import RankFinder
 from stream_svc.sources.capture.slices import SliceFolder
 from stream_svc.sources.files.listing import list_folder
 from stream_svc.sources.files.names import display_path
+from stream_svc.sources.read_profiles import ReadProfiles
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 
 # Control files that are missing or damaged for this long are reported. With a warm-up, one comes late.
@@ -107,6 +108,7 @@ class CaptureReader:
                 result.stats.inputs.append(note)
             return result
         files, state = self._files, self._feed_state
+        self._options.shared(ReadProfiles).add(files.folder.parent)
         devices = _devices_beside(files.folder)
         ranks = RankFinder(files.folder, control, info, self._options, state.ranks, shared=len(devices) > 1)
         matcher = CaptureMatcher(control, state.matcher, self._origin, ranks.stated, devices)

@@ -65,14 +65,22 @@ def skip_file(stats: ReadStats, path: str, kind: str, error: InputError) -> None
     stats.inputs.append(InputNote(path, kind, "skipped", str(error)))
 
 
+def profile_of(folder: Path) -> Path | None:
+    """The `PROF_*` folder, if this is where msprof puts its CSV files, today or in older releases."""
+    if folder.name == "summary" and folder.parent.name.startswith("device_"):
+        return folder.parent.parent
+    return folder.parent if folder.name == "mindstudio_profiler_output" else None
+
+
 def rank_of_capture(folder: Path, device: int | None) -> int | None:
-    """From the raw capture that `msprof` leaves beside its database."""
+    """From the raw capture that `msprof` leaves beside its exports."""
     with contextlib.suppress(InputError):
-        data = read_text_file(folder / f"device_{device}" / f"info.json.{device}", MAX_METADATA_BYTES)
+        path = (profile_of(folder) or folder) / f"device_{device}" / f"info.json.{device}"
+        data = read_text_file(path, MAX_METADATA_BYTES)
         return rank_number(fields(load_json(data)).get("rank_id"))
     return None
 
 
 def rank_in_path(folder: Path) -> int | None:
-    ranks = (rank_in_name(name) for name in (folder.name, folder.parent.name))
+    ranks = (rank_in_name(name) for name in (folder.name, (profile_of(folder) or folder).parent.name))
     return next((rank for rank in ranks if rank is not None), None)

@@ -12,6 +12,7 @@ from stream_svc.formats.exports.recognise import (
     CLUSTER_FORMATS,
     IDENTITY_FORMATS,
     RANK_FORMATS,
+    SUMMARY_FORMATS,
     TIMELINE,
     ExportFormat,
 )
@@ -21,12 +22,15 @@ from stream_svc.model.read_stats import InputNote
 from stream_svc.model.state import Shape
 from stream_svc.sources.exports import run as export_run
 from stream_svc.sources.exports.files import journals_of, recognise
-from stream_svc.sources.exports.identity import identity_files, read_identity
+from stream_svc.sources.exports.identity import identity_files, profile_of, read_identity
 from stream_svc.sources.exports.listing import ExportFile, ExportListing, version_of
 from stream_svc.sources.files.names import display_path, is_temporary
+from stream_svc.sources.read_profiles import ReadProfiles
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+from stream_svc.sources.unread import BRING_ASCEND_EXPORT
 
 _TIMELINE_SKIPPED = "the timeline is not read; the database or the CSV and JSON files beside it hold the same"
+_SUMMARY_SKIPPED = "the same data came from the capture or the database that it was made from"
 
 
 class ExportRunState(Shape, kw_only=True):
@@ -51,7 +55,8 @@ class ExportReader:
     def __init__(self, folder: Folder, formats: tuple[ExportFormat, ...], options: ReadOptions) -> None:
         self._folder, self._formats, self._options = folder, formats, options
         self._beside = ExportListing(folder.path, self._is_wanted)
-        self._above = ExportListing(folder.path.parent, _may_be_identity)
+        self._profile = profile_of(folder.path) if formats is SUMMARY_FORMATS else None
+        self._above = ExportListing((self._profile or folder.path).parent, _may_be_identity)
         self._runs: list[ExportRunState] = []
         self._patience: dict[str, tuple[list[int], float]] = {}  # by origin: for which version, how long
         self._noted: set[tuple[Path, tuple[int, ...]]] = set()
@@ -63,7 +68,7 @@ class ExportReader:
         self._assign(data)
         if self._formats is RANK_FORMATS:
             self._note_others(beside, result, has_data=bool(data), final=final)
-        above = self._above.files() if data and self._formats is RANK_FORMATS else []
+        above = self._above.files() if data and self._formats is not CLUSTER_FORMATS else []
         has_read = False
         for run in self._runs:
             files = [data[run.files[found.name]] for found in self._formats if found.name in run.files]
@@ -131,12 +136,19 @@ class ExportReader:
         final: bool,
     ) -> None:
         version, quiet_s = _version(files + identities), _quiet_s(files + identities)
+        read_profiles = self._options.shared(ReadProfiles)
+        if self._profile and read_profiles.has(self._profile):
+            run.version, path = version, display_path(files[0].path)
+            result.stats.inputs.append(InputNote(path, files[0].format.name, "skipped", _SUMMARY_SKIPPED))
+            return
         export = export_run.read_run(files, identities, run.origin, self._options, final=final)
         if not final and quiet_s < export.patience_s:
             self._patience[run.origin] = version, export.patience_s
             if export.patience_s == export_run.RECORDING_S:
                 result.stats.inputs += export.stats.inputs
             return
+        if self._formats is RANK_FORMATS and any(len(each.tasks) for each in export.activities.values()):
+            read_profiles.add(self._folder.path)
         names = sorted(run.files.values())
         for slot, activity in export.activities.items():
             progress = run.progress.setdefault(slot, MergeProgress())
@@ -161,7 +173,8 @@ class ExportReader:
                 continue
             path = display_path(file.path)
             if file.format is TIMELINE:
-                result.stats.inputs.append(InputNote(path, TIMELINE.name, "skipped", _TIMELINE_SKIPPED))
+                cause = _TIMELINE_SKIPPED if has_data else f"a timeline is not read; {BRING_ASCEND_EXPORT}"
+                result.stats.inputs.append(InputNote(path, TIMELINE.name, "skipped", cause))
                 self._noted.add(key)
             elif is_alone:
                 metadata = read_identity([file], result.stats)
@@ -209,4 +222,8 @@ KIND = InputKind(
 # Read after the ranks' own files, so that it gives only what they lack.
 CLUSTER_KIND = InputKind(
     name="cluster export", priority=45, claim=functools.partial(_claim, CLUSTER_FORMATS, ())
+)
+# Read after raw captures, which hold more.
+SUMMARY_KIND = InputKind(
+    name="operator summary", priority=35, claim=functools.partial(_claim, SUMMARY_FORMATS, ())
 )

@@ -9,7 +9,7 @@ from stream_svc.formats.exports.merge import MAIN, PartMerger, by_key, complete_
 from stream_svc.formats.exports.metadata import Metadata
 from stream_svc.formats.exports.parts import SHORT_KEYS, Contents, ParseContext, Part
 from stream_svc.formats.exports.profiler_db import is_finished
-from stream_svc.formats.exports.recognise import PROFILER_DB, ExportFormat
+from stream_svc.formats.exports.recognise import OP_SUMMARY, PROFILER_DB, ExportFormat
 from stream_svc.model.activity import Activity
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.errors import InputError
@@ -37,6 +37,7 @@ _ADVICE = {
     "`distributed_args` with the profiler's add_metadata_json() to compare ranks by stage",
     "no_steps": "the export has no steps; call the profiler's step() in each iteration, for several steps",
     "no_database": "text exports have no algorithms, sizes or waits on single peers; export_type=Db has them",
+    "summary_only": "op_summary has no algorithms, sizes or waits on single peers; msprof --type=db has them",
 }
 
 
@@ -140,14 +141,16 @@ def _advise(
     """Say which setting would show more, and whether more is to be expected."""
     calls = activity.collectives
     has_level_1 = bool(metadata.level or len(part.links) or len(part.rough_links))
+    of_pytorch = files[0].format is not OP_SUMMARY
     steps = [*activity.step_totals["step"], *activity.step_marks["step"]]
     has_database = any(file.format is PROFILER_DB for file in files)
     applies = {
         "unknown_rank": activity.info.rank is None,
-        "level_0": len(calls) and not has_level_1 and (metadata.level == 0 or len(part.tasks)),
-        "no_groups": len(calls) and not any(group.whole for group in activity.groups),
-        "no_steps": all(step == UNKNOWN for step in steps),
-        "no_database": len(calls) and not has_database,
+        "level_0": of_pytorch and len(calls) and not has_level_1 and (metadata.level == 0 or len(part.tasks)),
+        "no_groups": of_pytorch and len(calls) and not any(group.whole for group in activity.groups),
+        "no_steps": of_pytorch and all(step == UNKNOWN for step in steps),
+        "no_database": of_pytorch and len(calls) and not has_database,
+        "summary_only": not of_pytorch and len(calls),
     }
     folder = display_path(files[0].path.parent)
     result.stats.notices += [

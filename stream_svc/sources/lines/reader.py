@@ -155,6 +155,7 @@ class LinesReader:
             reading = parser.release(watermark_ns=watermark_ns, busy=busy, now_ns=now_ns)
             result.activities += reading.activities
             result.groups += reading.groups
+            result.stats.add(reading.stats)
         self._released_ns, self._kept_rows = watermark_ns, self._held_rows
 
     def _finish(self, result: ReadResult) -> None:

@@ -90,6 +90,7 @@ class MqttSource:
                 for activity in reading.activities:
                     mark_communication(activity, self._communication_kernels)
                 poll.activities, poll.groups = reading.activities, reading.groups
+                poll.stats.add(reading.stats)
                 self._changed.add(sender)
             yield _from(sender, InputUpdate(None, None, poll))
         for update in self._watcher.round():

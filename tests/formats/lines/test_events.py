@@ -65,6 +65,32 @@ def test_values_are_read_in_any_spelling_that_says_the_same():
     assert reading.activities[0].groups[0].ranks == (3, 1)
 
 
+@pytest.mark.parametrize(
+    ("seqs", "rejected"),
+    [
+        ([5, 6, 9, 10], {"seq_gap": 2}),
+        ([0, 2, 1, 2, 3], {}),
+        ([0, "damaged", 2, 4], {"bad_line": 1, "seq_gap": 1}),
+        ([0, 1, 10**12], {}),
+    ],
+)
+def test_gaps_in_seq_are_counted_once_however_the_lines_arrive(seqs, rejected):
+    parser, stats = EventParser("test"), ReadStats()
+    for seq in seqs:
+        parser.feed("a.jsonl", jsonl([CALL | {"seq": seq}]).encode(), stats)
+        stats.add(parser.release().stats)
+        load_state(parser, unpack_state(pack_state(parser.save())))
+    parser.end()
+    assert stats.rejected + parser.release().stats.rejected == rejected
+
+
+@pytest.mark.parametrize(("name", "rejected"), [("a.jsonl", {"seq_gap": 1}), ("events-17-rank3.jsonl", {})])
+def test_a_gap_shows_while_the_job_runs_unless_the_probe_sampled_it(name, rejected):
+    parser = EventParser("test")
+    parser.feed(name, jsonl(steps_events(3, [0, *range(2, 40)])).encode(), ReadStats())
+    assert parser.release().stats.rejected == rejected
+
+
 def test_a_launch_comes_before_the_line_that_completes_it():
     launch = CALL | {"end_ns": None}
     reading = parse([launch | {"finished": True}, launch, launch | {"seq": None}])

@@ -96,6 +96,13 @@ def test_a_kernel_without_a_launch_does_what_all_others_of_its_name_do(requests,
     assert activity.collectives[["op", "group"]].tolist()[0] == (op, group)
 
 
+def test_a_kernel_has_the_input_elements_of_its_operator():
+    operator = span("cpu_op", "aten::mm", 1, 1, {"External id": 4, "Input Dims": [[2, 3], [3, 5], []]})
+    kernels = [span("kernel", "gemm", 5, 1, {"External id": 4}), span("kernel", "fill", 7, 1)]
+    [activity] = parse(trace([operator, *kernels]).encode()).activities
+    assert activity.tasks["elements"].tolist() == [21, 0]
+
+
 def test_a_step_lasts_until_the_kernels_that_it_launched_have_ended():
     steps = [span("user_annotation", f"ProfilerStep#{n}", 10 * n, 10) for n in (1, 2, 9)]
     backlog, prefetch = launched("gemm", None, 5, 20), launched("ncclDevKernel_SendRecv", 12, 26, 99)

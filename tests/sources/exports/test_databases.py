@@ -175,6 +175,15 @@ def test_a_cluster_database(tmp_path):
     }  # fmt: skip
 
 
+def test_a_table_of_calls_under_an_unknown_name_is_reported(tmp_path):
+    tables = {
+        "CommunicationGroupMapping(rank_set, group_name)": [("(0,1)", "5")],
+        "CallsOfTomorrow(hccl_op_name, start_timestamp)": [("hcom_allReduce__005_0_1", 1)],
+    }
+    [notice] = read(write(tmp_path / "cluster_analysis.db", tables)).stats.notices
+    assert "CallsOfTomorrow is not known" in notice.message
+
+
 @pytest.fixture
 def simulated(tmp_path):
     write_databases(Job(tp=2, dp=1, steps=2), tmp_path)

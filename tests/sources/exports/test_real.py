@@ -177,3 +177,18 @@ def test_the_oldest_schema_has_no_rank_until_the_user_gives_one(shared):
 def test_unrelated_runs_of_the_same_ranks_are_separate_recordings(shared):
     activities = read(shared / "data/exports/ddp-2rank-db").activities
     assert len({activity.origin for activity in activities}) == len(activities) == 6
+
+
+def test_the_older_tables_of_a_cluster_database(shared):
+    reading = read(shared / "data/exports/cluster-db-old-tables")
+    ranks = by_rank(reading)
+    assert [len(ranks[rank].collectives) for rank in range(8)] == [42] * 8
+    assert all(len(activity.transfers) for activity in ranks.values())
+    assert {group.ranks for group in reading.groups if group.role is None} == {tuple(range(8))}
+
+
+def test_msprofs_operator_summary(shared):
+    [activity] = read(shared / "data/msprof/op-summary").activities
+    assert (len(activity.tasks), len(activity.collectives)) == (17, 4)
+    first = activity.tasks[["start_ns", "end_ns", "elements"]][0].tolist()
+    assert first == (1695115378713661000, 1695115378714157851, 232138240)

@@ -53,6 +53,10 @@ CSV_VARIANTS = {
     "german thousands": lambda rows: as_csv(
         cells(rows, lambda cell: swap_marks(grouped(cell))), ";"
     ).encode(),
+    "line breaks in cells": lambda rows: as_csv([[*row, 'a "b"\r\n\nc,\n'] for row in rows]).encode(),
+    "line breaks in titles": lambda rows: as_csv(
+        [[title.replace("(", "\n(") for title in rows[0]], *rows[1:]]
+    ).encode(),
     "gbk": lambda rows: as_csv(rows).encode("gbk"),
     "unicode text": lambda rows: as_csv(rows, "\t", "\r\n").encode("utf-16"),
 }
@@ -169,6 +173,14 @@ def test_a_bad_line_costs_only_itself(tmp_path, line, cause):
     (notice,) = warnings(reading)
     assert notice.message.startswith("line 3: ") and cause in notice.message
     assert len(by_rank(reading)[3].tasks) == 2
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
+    stray = '7,5,11,"Add,AI_CORE,1,1,\n'
+    path = write_export(tmp_path) / "kernel_details.csv"
+    path.write_text(as_csv(samples.KERNELS[:1]) + stray + as_csv(samples.KERNELS[1:]) + stray)
+    reading = read(tmp_path)
+    assert (len(by_rank(reading)[3].tasks), reading.stats.rejected) == (2, {"bad_row": 2})
 
 
 @pytest.mark.parametrize("content", ["", '{"step7": {"collec', "[" * 100_000, "[1]"], ids=range(4))
