@@ -10,6 +10,9 @@ from stream_svc.model.text import printable
 
 MAX_CARDS = 20
 
+_CARD_HEAD = ("node", "device", "incidents", "jobs", "card-hours lost", "last seen", "causes")
+_INCIDENT_HEAD = ("since", "until", "job", "kind", "card-hours lost", "summary")
+
 
 class HistoryLists(msgspec.Struct):
     cards: list[CardRecord]
@@ -20,14 +23,12 @@ class HistoryLists(msgspec.Struct):
 
 def history_lines(lists: HistoryLists) -> Iterator[str]:
     yield "Cards and nodes, costliest first" if lists.cards else "No card or node has been a culprit."
-    head = ("node", "device", "incidents", "jobs", "card-hours lost", "last seen", "causes")
-    yield from _table(head, [_card_row(card) for card in lists.cards[:MAX_CARDS]])
+    yield from _table(_CARD_HEAD, [_card_row(card) for card in lists.cards[:MAX_CARDS]])
     if len(lists.cards) > MAX_CARDS:
         yield f"  ... and {len(lists.cards) - MAX_CARDS:,} more; --json has them all"
     yield ""
     yield "Incidents, newest first" if lists.total else "No incidents."
-    head = ("since", "until", "job", "kind", "card-hours lost", "summary")
-    yield from _table(head, [_incident_row(incident) for incident in lists.incidents])
+    yield from _table(_INCIDENT_HEAD, [_incident_row(incident) for incident in lists.incidents])
     if lists.total > len(lists.incidents):
         yield f"  ... and {lists.total - len(lists.incidents):,} more; raise --limit"
     if lists.storage == "memory":
