@@ -6,7 +6,7 @@ BENCHMARKS ?= matching capture events databases assemble idle latency scaling ag
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses 3
 
-.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_endings soak chaos fuzz generate debian-packages
+.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_endings soak chaos parallelisms fuzz generate debian-packages
 
 install: .venv/.installed
 
@@ -30,7 +30,7 @@ bench: .venv/.installed-dev debian-packages
 		printf '\n== %s\n' $$name; $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; \
 	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
-scorecard scorecard_live scorecard_endings soak chaos: .venv/.installed-dev debian-packages
+scorecard scorecard_live scorecard_endings soak chaos parallelisms: .venv/.installed-dev debian-packages
 	$(BIN)/python -m benchmarks.$@
 
 fuzz: .venv/.installed-fuzz

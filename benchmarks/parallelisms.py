@@ -40,7 +40,8 @@ class Case(NamedTuple):
 
 CASES = [
     *(
-        Case(parallelism, fault, kind)
+        # Without replicas a slow rank has no like peer, so it is a slow stage.
+        Case(parallelism, fault, "slow_stage" if (parallelism, fault) == ("pp", "slow") else kind)
         for parallelism in PARALLELISMS
         for fault, kind in (("none", None), ("slow", "slow_rank"), ("hang", "stall"))
     ),
@@ -68,7 +69,8 @@ def is_right(case, findings):
         return False
     (finding,) = findings
     ranks = [culprit["rank"] for culprit in finding["culprits"]]
-    blames_right = ranks == [RANK] or (case.kind == "uneven_load" and not ranks)
+    blames_right = ranks == [RANK] or (case.kind in ("uneven_load", "slow_stage") and not ranks)
+    blames_right = blames_right and (case.kind != "slow_stage" or finding["stage"] == RANK)
     return blames_right and finding.items() >= dict(case.fields).items()
 
 

@@ -56,6 +56,7 @@ COLLECTIVES = Table(
     index="i4",  # with `run`: the numbers in the vendor's name, `<op_type>_<hash digits>_<index>_<run>`
     run="i4",
     op="u1",  # `ops.Op`
+    overlapped="u1",  # it ran beside other work, and its times are those of the wait for it alone
 )
 
 # Steps that the framework marked. Where there are none, they are inferred from the collectives.

@@ -30,7 +30,7 @@ MAX_UNWAITED = 4096
 MAX_LAUNCHES = 4096
 # Kinds of call remembered. A job that makes groups without end loses the oldest.
 MAX_KINDS = 65_536
-# A wait that follows its launch this closely is one blocking call.
+# A wait that follows its launch this closely, with no other call between them, is one blocking call.
 BLOCKING_GAP_NS = 1_000_000
 # A wait for an unknown call hides something if it is this long, in so many steps.
 NOTABLE_WAIT_NS = 1_000_000
@@ -192,7 +192,7 @@ class Waits:
             return None
         call.awaited = True
         now_ns = time_ns()
-        if now_ns - call.launched_ns > BLOCKING_GAP_NS:
+        if now_ns - call.launched_ns > BLOCKING_GAP_NS or self.words[START] != call.start_ns:
             call.start_ns, call.overlapped = now_ns, True
         self.block(call)
         return call

@@ -41,13 +41,15 @@ def kernel_rows(activity: Activity, names: Names) -> Rows:
 
 def call_rows(rank: int, finished: Rows, algorithms: Rows) -> Rows:
     untimed = finished["end_ns"] == UNTIMED
-    copied = ("group", "seq", "bytes", "wait_ns", "wait_peer", "peer", "op")
+    copied = ("group", "seq", "wait_ns", "wait_peer", "peer", "op")
     return CALLS.rows(
         len(finished),
         rank=rank,
         end_ns=np.where(untimed, finished["start_ns"], finished["end_ns"]),
         duration_ns=np.where(untimed, UNKNOWN, finished["end_ns"] - finished["start_ns"]),
         algorithm=algorithms,
+        # The size gives the bandwidth, which a wait for the rest of a transfer would overstate.
+        bytes=np.where(finished["overlapped"], UNKNOWN, finished["bytes"]),
         **{name: finished[name] for name in copied},
     )
 

@@ -45,6 +45,7 @@ def collective_rows(lines: list[CollectiveLine], buffer: ReorderBuffer) -> Rows:
         algorithm=integers(map(buffer.string_number, [line.algorithm for line in lines])),
         op_type=integers(map(buffer.string_number, spellings)),
         op=op_numbers(spellings),
+        overlapped=[line.overlapped for line in lines],
     )
 
 

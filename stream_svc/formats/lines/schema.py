@@ -69,6 +69,7 @@ class CollectiveLine(Line, tag="collective"):
     algorithm: str | None = None
     peer: RankOrUnknown | None = None
     finished: bool = False
+    overlapped: bool = False
     received_bytes: CountOrUnknown | None = None
 
 
