@@ -16,7 +16,7 @@ class LoggedCall(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     op: int = 0  # `ops.Op`
     elements: int | None = None  # of the larger of its input and output
     start_ns: int | None = None
-    peer: int | None = None  # the global rank that it waited for; its own, if for its own device
+    peer: int | None = None  # whom it waited for: a place in `group`, or a rank without one. Itself: its card
 
 
 class LoggedRank(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,6 +30,7 @@ class LoggedRank(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: str | None = None
     device: int | None = None
     world_size: int | None = None
+    places: dict[str, int] = {}  # its own, by group
     call: LoggedCall | None = None
     launched: int | None = None  # the last call that it launched in the default group
     completed: int | None = None

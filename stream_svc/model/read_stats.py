@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-# The record kinds that `counts.records` adds up. Others are `track`, `host`, `event`, `row` and `skipped`.
+# The kinds that `counts.records` adds up. Others are `track`, `host`, `event`, `row`, `log` and `skipped`.
 DEVICE_RECORD_KINDS = ("task_start", "task_end")
 
 

@@ -205,15 +205,23 @@ class Node:
             readings.setdefault(owner, Reading()).activities.append(activity)
         if poll.activities and update.key and owner:
             self._job_of_input[update.key] = owner
+        if owner is None and poll.logs and update.path:
+            owner = self._job_beside(update.path)
         if owner is None and len(self.jobs) == 1:
             [owner] = self.jobs
         stats = poll.stats
-        if owner is None and (poll.groups or poll.findings or _counts_anything(stats)):
+        if owner is None and (poll.groups or poll.findings or poll.logs or _counts_anything(stats)):
             owner = naming.by_data(None)
-        if owner is not None and (poll.groups or poll.findings or any(vars(stats).values())):
+        if owner is not None and (poll.groups or poll.findings or poll.logs or any(vars(stats).values())):
             reading = readings.setdefault(owner, Reading())
             reading.groups, reading.findings, reading.stats = poll.groups, poll.findings, stats
+            reading.logs = poll.logs
         return readings
+
+    def _job_beside(self, log: Path) -> str | None:
+        """A log names no job. It is that of the inputs in or below its folder, if they agree."""
+        jobs = {job for key, job in self._job_of_input.items() if f"{log.parent}/" in f"{key}/"}
+        return jobs.pop() if len(jobs) == 1 else None
 
     def _add(self, job: NodeJob, reading: Reading, update: InputUpdate, now_s: float) -> None:
         try:

@@ -4,6 +4,7 @@ from stream_svc.sources.capture import reader as capture
 from stream_svc.sources.exports import reader as exports
 from stream_svc.sources.kernels import recognise as kernels
 from stream_svc.sources.lines import reader as lines
+from stream_svc.sources.logs import recognise as logs
 from stream_svc.sources.reader import InputKind
 from stream_svc.sources.traces import reader as documents
 
@@ -15,4 +16,5 @@ KINDS: tuple[InputKind, ...] = (
     lines.KIND,
     documents.KIND,
     kernels.KIND,
+    logs.KIND,
 )

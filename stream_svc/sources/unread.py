@@ -7,6 +7,8 @@ from pathlib import Path
 from stream_svc.formats.text import why_not_text
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources.files.content import cause_of, read_head, unpack_head
+from stream_svc.sources.logs.reader import NOTHING_FOUND
+from stream_svc.sources.logs.recognise import LOG_NAME
 
 # Such a file may be an input that was saved anew, so it is reported even where it lies beside others.
 REPACKED_SUFFIXES = (".gz", ".zip", ".xls", ".xlsx")
@@ -77,6 +79,8 @@ def why_unclaimed(path: str) -> str:
     for what, names, mark, remedy in _OTHER_PROFILES:
         if (names and re.fullmatch(names, name, re.IGNORECASE)) or (mark and re.search(mark, head)):
             return f"{what} is not read; {remedy}"
+    if LOG_NAME.search(path):
+        return f"not a format that stream-svc reads; {NOTHING_FOUND}"
     if head != packed:
         return "not a format that stream-svc reads gzipped; unpack it if it is a profiler's export"
     return _UNKNOWN

@@ -3,9 +3,17 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from stream_svc.analysis.endings import thresholds
-from stream_svc.analysis.endings.fates import Fate, how_it_ended, signal_name, without_place
-from stream_svc.analysis.endings.stall import MAX_CULPRITS
+from stream_svc.analysis.endings.fates import (
+    Fate,
+    how_it_ended,
+    signal_name,
+    tells_of_mismatch,
+    without_place,
+)
+from stream_svc.analysis.endings.stall import MAX_CULPRITS, MORE_EVIDENCE
 from stream_svc.analysis.endings.standings import Standing, StoppedJob
 from stream_svc.analysis.phrases import listed, where
 from stream_svc.model.findings import Cause, Finding, timestamp
@@ -81,6 +89,10 @@ def outlives(rank: Standing, time_ns: int) -> bool:
 
 def unexplained_failure(job: StoppedJob, failed: list[Standing]) -> Finding:
     first = min(failed, key=lambda each: _exit_ns(each) or 2**63)
+    if tells_of_mismatch(first.exit):
+        summary = f"The job has failed: its ranks made different calls, as rank {first.rank} noticed."
+        finding = crash_finding(job, [], is_sure=True, first=first, summary=summary)
+        return replace(finding, id="stall/job", kind="stall", cause="mismatch", action=MORE_EVIDENCE)
     if len(failed) > max(job.size // 2, 1):
         summary = (
             f"The job has failed: {len(failed)} ranks exited with an error, and nothing shows which first."

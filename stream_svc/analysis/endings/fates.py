@@ -40,6 +40,8 @@ _ERRORS = [
         (Fate.UNEXPLAINED, rf"{_COMMUNICATION}|{_CONNECTION}|^TimeoutError|^SystemExit"),
     )
 ]
+# As gloo and TORCH_DISTRIBUTED_DEBUG put it. The rank that notices need not be the odd one.
+_MISMATCH = re.compile(r"preamble\.length|collective mismatch|mismatch between collectives")
 _PLACE = re.compile(r" \([^()]*:\d+\)$")
 
 
@@ -62,6 +64,10 @@ def signal_name(end: Exit) -> str | None:
         return Signals(number).name
     except ValueError:
         return f"signal {number}" if number else None
+
+
+def tells_of_mismatch(end: Exit | None) -> bool:
+    return bool(end and end.error and _MISMATCH.search(end.error))
 
 
 def without_place(error: str) -> str:

@@ -282,7 +282,9 @@ class _Absences:
             if any(wait.call and wait.call.group in standing.positions for wait in waits):
                 return self._root([rank], "host", Proof.SHORT)
             is_named = any(wait.call and wait.call.peer == rank for wait in waits)
-            return replace(self._root([rank], "unknown", Proof.UNLOGGED), is_sure=is_named)
+            return replace(
+                self._root([rank], "unknown", Proof.UNLOGGED), is_sure=is_named or not self._only_logs
+            )
         if standing.progress.is_dump:
             return self._root([rank], "host", Proof.CERTAIN if waits else Proof.ABSENT)
         if rank in self._working or standing.worked_s - self._work_before(waits) >= self._job.long_s:

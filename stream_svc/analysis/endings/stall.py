@@ -24,7 +24,7 @@ _ACTIONS = {
     "deadlock": "Check the order of the calls on these ranks, and the links between them.",
 }
 _ALL_ENTERED = "Every member has entered the call: check the network, and that all ranks make the same calls."
-_MORE_EVIDENCE = (
+MORE_EVIDENCE = (
     "Give the logs of every node, or Flight Recorder dumps (TORCH_NCCL_DUMP_ON_TIMEOUT=1 and "
     "TORCH_NCCL_TRACE_BUFFER_SIZE=2000), which show where each rank stood."
 )
@@ -72,9 +72,9 @@ def stall_finding(job: StoppedJob, explanation: Explanation, stalled_s: float, *
     action = _ACTIONS[cause] if ranks or sides else _ALL_ENTERED
     if only_logs and (not is_sure or not (ranks or sides)):
         summary += f" {_what_logs_lack(job, explanation)}"
-        action, is_sure = f"{action} {_MORE_EVIDENCE}" if ranks or sides else _MORE_EVIDENCE, False
+        action, is_sure = f"{action} {MORE_EVIDENCE}" if ranks or sides else MORE_EVIDENCE, False
     elif not (ranks or sides or call):
-        action = _MORE_EVIDENCE
+        action = MORE_EVIDENCE
     began_ns = call.start_ns if call else max(job.ranks[rank].stopped_ns for rank in graph.wait_of)
     return Finding(
         id="stall/job",

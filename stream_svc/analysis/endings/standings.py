@@ -1,6 +1,5 @@
 """Where each rank of an attempt stands, from its own recording and from what the logs say of it."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,8 +12,8 @@ from stream_svc.model.activity import Exit
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.findings import Culprit
 from stream_svc.model.job import NO_GROUP, Group, RankInfo, group_key
-from stream_svc.model.logs import DEFAULT_GROUP, LoggedRank
-from stream_svc.model.ops import POINT_TO_POINT, Op
+from stream_svc.model.logs import DEFAULT_GROUP, LoggedCall, LoggedRank
+from stream_svc.model.ops import POINT_TO_POINT
 from stream_svc.model.summary import LastState, RankProgress
 
 
@@ -171,7 +170,7 @@ def _went_on(progress: RankProgress, log: LoggedRank) -> bool:
 
 def _add_logs(job: StoppedJob, logs: list[LoggedRank]) -> None:
     is_recorded = any(each.calls or each.positions for each in job.ranks.values())
-    members: dict[str, list[int]] = defaultdict(list)
+    rank_at = {place: log.rank for log in logs for place in log.places.items()}
     for log in logs:
         if log.rank not in job.ranks:
             job.ranks[log.rank] = Standing(
@@ -179,29 +178,41 @@ def _add_logs(job: StoppedJob, logs: list[LoggedRank]) -> None:
             )
         rank = job.ranks[log.rank]
         rank.info = RankInfo(node=log.node, device=log.device).updated(rank.info)
-        rank.exit = rank.exit.completed_by(log.exit) if rank.exit else log.exit
         job.world_size = job.world_size or log.world_size
-        if log.call:
-            rank.fate = Fate.TIMED_OUT
-        if log.call and not rank.calls:
-            call, rank.is_guessed = log.call, log.is_guessed
-            key = group_key(call.group) if call.group else NO_GROUP
-            # A recording that names its groups in another way cannot be lined up with the log.
-            if call.group and is_recorded and key not in job.groups:
-                key = NO_GROUP
-            elif call.group:
-                members[call.group].append(log.rank)
-            numbers = (UNKNOWN if each is None else each for each in (call.seq, call.peer, call.elements))
-            seq, peer, elements = numbers
-            rank.calls = [OpenCall(key, seq, call.start_ns or 0, peer, call.op, elements=elements)]
+        # A log's times are in an unknown zone, and cannot be set beside a recording's.
+        end = replace(log.exit, time_ns=None) if log.exit and is_recorded else log.exit
+        if not (log.is_guessed and rank.is_recorded):
+            rank.exit = rank.exit.completed_by(end) if rank.exit else end
+            rank.is_guessed |= log.is_guessed
+            rank.fate = Fate.TIMED_OUT if log.call else rank.fate
+            if log.call and not (rank.calls and (rank.is_recorded or rank.calls[0].group != NO_GROUP)):
+                rank.calls = [_logged_call(log.call, rank_at, job.groups if is_recorded else None)]
     default = group_key(DEFAULT_GROUP)
     for log in logs:
         rank = job.ranks[log.rank]
         if log.launched is not None and log.completed is not None and not rank.is_recorded:
             rank.positions.setdefault(default, log.completed)
             if log.launched > log.completed and not rank.calls:
-                rank.calls = [OpenCall(default, max(log.completed, 0) + 1, 0, UNKNOWN, Op.OTHER)]
-    named = {group_key(name): Group(key=group_key(name), name=name) for name in members}
-    if default in named:
-        named[default] = replace(named[default], ranks=tuple(range(job.size)), size=job.size)
-    job.groups = {**named, **job.groups} if named else job.groups
+                call = LoggedCall(group=DEFAULT_GROUP, seq=log.completed + 1)
+                rank.calls = [_logged_call(call, rank_at, job.groups if is_recorded else None)]
+    if logs and not is_recorded:
+        names = {log.call.group for log in logs if log.call and log.call.group}
+        groups = {group_key(name): Group(key=group_key(name), name=name) for name in names}
+        groups[default] = Group(key=default, name=DEFAULT_GROUP, ranks=tuple(range(job.size)), size=job.size)
+        job.groups = {**groups, **job.groups}
+
+
+def _logged_call(
+    call: LoggedCall, rank_at: Mapping[tuple[str, int], int], recorded_groups: Mapping[int, Group] | None
+) -> OpenCall:
+    key, peer = group_key(call.group) if call.group else NO_GROUP, call.peer
+    if peer is not None and call.group not in (None, DEFAULT_GROUP):
+        peer = rank_at.get((call.group or "", peer))
+    # A recording that names its groups in another way cannot be lined up with the log.
+    if (recorded_groups is not None and key not in recorded_groups) or (
+        peer is None and call.peer is not None
+    ):
+        key = NO_GROUP
+    seq, peer, elements = (UNKNOWN if each is None else each for each in (call.seq, peer, call.elements))
+    start_ns = call.start_ns if recorded_groups is None else None
+    return OpenCall(key, seq, start_ns or 0, peer, call.op, elements=elements)

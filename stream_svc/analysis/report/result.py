@@ -52,7 +52,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         job=job.name,
         status=status,
         verdict=verdict,
-        world_size=view.world_size,
+        world_size=view.world_size or next((log.world_size for log in view.logs if log.world_size), None),
         ranks_seen=len(view.members.keys() | {log.rank for log in view.logs if not log.is_withdrawn}),
         steps_seen=view.steps_seen,
         step_seconds=view.step_ns and view.step_ns / 1e9,

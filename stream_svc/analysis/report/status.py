@@ -36,7 +36,7 @@ def condition(view: JobView, findings: list[Finding], totals: Totals) -> tuple[S
         return "insufficient_data", "Some kernels or graphs could not be checked in full."
     if totals.records.get("host") and not (totals.tasks or totals.collectives):
         return "insufficient_data", _HELD_BACK
-    if not has_work and view.logs:
+    if not has_work and (view.logs or totals.records.get("log")):
         return "insufficient_data", "The logs show no timeout and no failed rank."
     if not has_work:
         return "no_data", "No tasks, collectives or steps have been read."

@@ -1,0 +1,1 @@
+"""A job's text logs: the lines that tell of timeouts and failed ranks."""
