@@ -13,7 +13,7 @@ from stream_svc.model.communication_kernels import ExtraKernels
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LayoutHint
 from stream_svc.model.options import AnalysisOptions, HcclOptions
-from stream_svc.model.report import report_json
+from stream_svc.model.report import Report, report_json
 from stream_svc.service.analyze import analyze
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.reader import ReadOptions
@@ -72,6 +72,17 @@ def command(
             on_round=on_round,
         )
     report = result.report
+    try:
+        _print(report, as_json)
+    finally:  # also when a reader such as `head` has closed the pipe
+        if html:
+            _save_page(result, html)
+    broke_before = any(each.kind in ("stall", "crash") for each in report.cleared_findings)
+    if fail_on_findings and (report.findings or broke_before):
+        sys.exit(1)
+
+
+def _print(report: Report, as_json: bool) -> None:
     if as_json:
         log_once = LogOnce(log)
         for notice in report.notices:
@@ -81,11 +92,6 @@ def command(
         from stream_svc.outputs.terminal import print_report  # loads rich, which JSON need not wait for
 
         print_report(report)
-    if html:
-        _save_page(result, html)
-    broke_before = any(each.kind in ("stall", "crash") for each in report.cleared_findings)
-    if fail_on_findings and (report.findings or broke_before):
-        sys.exit(1)
 
 
 def _save_page(result: JobResult, path: Path) -> None:

@@ -1,8 +1,10 @@
 """Whole files as text and as JSON, however an editor or a spreadsheet saved them."""
 
+import itertools
 import json
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -69,3 +71,9 @@ def load_json_object(data: bytes) -> dict[str, Any]:
     if not isinstance(document := load_json(data), dict):
         raise InputError("expected a JSON object")
     return document
+
+
+def numbered_lines(text: bytes, first: int) -> Iterator[tuple[int, bytes]]:
+    """Empty lines are passed over without a step of Python, so that millions of them cost little."""
+    lines = [] if text.isspace() else text.split(b"\n")
+    return itertools.compress(enumerate(lines, first), lines)

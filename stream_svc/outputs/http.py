@@ -65,7 +65,7 @@ def make_app(
     app = make_probe_app(lambda: latest() is not None, metrics)
     app.router.add_get("/api/v1/jobs", serve_jobs)
     app.router.add_get("/api/v1/jobs/{job:[^/]+}/ranks/{rank:[0-9]{1,9}}", serve_rank)
-    app.router.add_get("/api/v1/jobs/{job:.+}", serve_job)
+    app.router.add_get("/api/v1/jobs/{job:(?s:.+)}", serve_job)
     _add_history(app, incidents or IncidentHistory(AnalysisOptions(), on_disk=False))
     add_page(app)
     return app

@@ -1,26 +1,19 @@
-"""What every service needs: a worker thread, an HTTP listener, and an orderly end on a signal."""
+"""What every service needs: a worker thread, and an orderly end on a signal."""
 
 import asyncio
 import concurrent.futures
-import contextlib
 import logging
 import os
 import queue
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
-
-from aiohttp import web
-
-from stream_svc.model.errors import InputError
-from stream_svc.service.address import Address
 
 log = logging.getLogger(__name__)
 
 # From a signal to giving up on unfinished work. Supervisors are promised an exit within 5 s.
 DRAIN_S = 3.5
-HTTP_SHUTDOWN_S = 0.3
 
 Result = TypeVar("Result")
 
@@ -89,22 +82,3 @@ def _exit_after(seconds: float) -> None:
     timer = threading.Timer(seconds, os._exit, [0])
     timer.daemon = True
     timer.start()
-
-
-@contextlib.asynccontextmanager
-async def listening(app: web.Application, address: Address) -> AsyncIterator[Address]:
-    """Serve `app`. Gives the address in use, which differs where port 0 was asked for."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=HTTP_SHUTDOWN_S)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host, address.port).start()
-        except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            cause = os.strerror(number) if number > 0 else str(error)
-            raise InputError(f"cannot listen on {address}: {cause}; choose another with --listen") from error
-        bound = Address(address.host, runner.addresses[0][1])
-        log.info("listening on http://%s/", bound)
-        yield bound
-    finally:
-        await runner.cleanup()

@@ -12,7 +12,8 @@ from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
 from stream_svc.service.address import Address
 from stream_svc.service.aggregator.windows import WindowPublisher
-from stream_svc.service.lifecycle import WorkerThread, listening
+from stream_svc.service.lifecycle import WorkerThread
+from stream_svc.service.listener import listening
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.sources.watcher import TICK_S

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -111,7 +112,7 @@ def test_monitors_find_every_service_under_the_job_name_that_alerts_expect():
 def test_a_kustomization_names_the_files_beside_it(path):
     document = load(path)
     named = {*document.get("resources", []), *document.get("components", [])}
-    named |= {patch["path"] for patch in document.get("patches", [])}
+    named |= {patch["path"] for patch in document.get("patches", []) if "path" in patch}
     named |= {name for generator in document.get("configMapGenerator", []) for name in generator["files"]}
     assert all((path.parent / name).exists() for name in named)
     assert {each.name for each in path.parent.iterdir()} - {path.name} <= named
@@ -127,6 +128,19 @@ def test_kustomize_builds(folder, workloads):
         volumes |= {claim["metadata"]["name"] for claim in spec.get("volumeClaimTemplates", [])}
         mounted = {mount["name"] for each in containers(spec["template"]) for mount in each["volumeMounts"]}
         assert mounted == volumes
+
+
+def test_on_the_hosts_network_the_native_sidecar_finds_the_broker_and_takes_no_port(tmp_path):
+    folder = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes") / "example-job"
+    usual, settings = load("kubernetes/native-sidecar/sidecar.yaml"), load(folder / "kustomization.yaml")
+    settings["components"].append("../host-network")
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(settings))
+    pod = yaml.safe_load(run_tool(optional_tool("kustomize"), "build", folder))["spec"]["template"]
+    [sidecar], [before] = pod["spec"]["initContainers"], containers(usual["spec"]["template"])
+    assert pod["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
+    assert before.keys() - sidecar.keys() == {"ports", "livenessProbe"}
+    assert set(sidecar["args"]) ^ set(before["args"]) == {"--listen=:9848", "--listen=127.0.0.1:0"}
+    assert parse(sidecar["args"])["listen"].port == 0
 
 
 @pytest.mark.parametrize("path", ["compose/mosquitto.conf", "kubernetes/base/mosquitto.conf"])

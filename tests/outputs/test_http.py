@@ -14,7 +14,7 @@ def client_of(publication):
     return TestClient(TestServer(make_app(lambda: publication, lambda: b"own 1\n")))
 
 
-@pytest.mark.parametrize("job", ["llama", "team/训练 #1+{x}?", "a/ranks/1", "100%25"])
+@pytest.mark.parametrize("job", ["llama", "team/训练 #1+{x}?", "a/ranks/1", "100%25", "two\nlines\r\n"])
 async def test_a_job_of_any_name_has_its_report_and_ranks(tmp_path, job):
     path = "/api/v1/jobs/" + quote(job, safe="")
     async with client_of(publish([analyze([write_plain_job(tmp_path)], job=job)])) as client:

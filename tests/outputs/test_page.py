@@ -22,7 +22,7 @@ from stream_svc.outputs.page import MAX_SAVED_RANKS, saved_page
 from stream_svc.outputs.publication import publish
 from stream_svc.service.address import Address
 from stream_svc.service.analyze import analyze
-from stream_svc.service.lifecycle import listening
+from stream_svc.service.listener import listening
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.simulator.output import write_job

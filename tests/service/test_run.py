@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import socket
 import subprocess
@@ -15,7 +16,8 @@ from stream_svc.service.run import Pipeline, RunSettings
 from stream_svc.state.store import Store
 from tests.support.cluster import WINDOW_S, await_outcome, copy_in_pieces, simulate
 from tests.support.mosquitto import Client, Mosquitto
-from tests.support.needs import ROOT, eventually
+from tests.support.needs import ROOT, STREAM_SVC, eventually
+from tests.support.plain_job import write_plain_job
 from tests.support.services import Service, stream_svc
 
 
@@ -123,3 +125,13 @@ def test_an_expired_job_comes_back_whole_with_new_data(tmp_path):
     eventually(lambda: ranks_seen() == [], "the job to expire")
     write({"kind": "rank", "rank": 2})
     assert ranks_seen() == [3]
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)], ids=["terminal", "json"])
+def test_the_page_is_saved_though_nobody_reads_the_report(tmp_path, form):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*STREAM_SVC, "analyze", write_plain_job(tmp_path), "--html", tmp_path / "page.html", *form]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert done.stderr == b"" and "</html>" in (tmp_path / "page.html").read_text()

@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import trustme
 
 from stream_svc.transport.topics import MessageKind, Topics
 from tests.support.cluster import WINDOW_S, await_outcome, simulate
+from tests.support.documented_broker import documented_broker
 from tests.support.mosquitto import Client, Mosquitto
 from tests.support.needs import ROOT, eventually, program
 from tests.support.services import Service
@@ -42,9 +44,7 @@ def job(tmp_path_factory):
 
 def shipped_broker(folder, keys, *, certificates=False, tls=True):
     settings = (SHIPPED / "mosquitto.conf").read_text().replace("listener 8883", "")
-    settings = settings.replace("/etc/mosquitto/stream-svc", str(keys)).replace(
-        "/var/lib/mosquitto", str(folder)
-    )
+    settings = f"persistence_location {folder}/\n" + settings.replace("/etc/mosquitto/stream-svc", str(keys))
     if certificates:
         settings = re.sub(r"(?m)^#(?=\w)", "", settings)
     if not tls:
@@ -65,12 +65,12 @@ def await_refusal(service, words):
     assert "sesame" not in service.log
 
 
-def test_passwords_over_tls_work_and_a_wrong_one_is_refused(tmp_path, keys, job):
+def test_the_documented_broker_takes_passwords_over_tls_and_refuses_a_wrong_one(tmp_path, keys, job):
     trust = ("--ca-file", keys / "ca.pem")
     (tmp_path / "password").write_text(PASSWORDS["aggregator"] + "\n")
     login = ("--password-file", tmp_path / "password", "--window", WINDOW_S)
     with (
-        shipped_broker(tmp_path, keys) as broker,
+        documented_broker(keys, PASSWORDS.values()) as broker,
         Service("aggregate", "--broker", broker.url, *trust, *login) as aggregator,
         sidecar(broker, job[0], *trust, password=PASSWORDS["node0"]) as good,
         sidecar(broker, job[0], *trust, password="sesame-wrong") as wrong,
@@ -78,6 +78,7 @@ def test_passwords_over_tls_work_and_a_wrong_one_is_refused(tmp_path, keys, job)
         await_outcome(aggregator, "sim", job[1])
         await_refusal(wrong, "Not authorized")
         assert not re.search("sesame|refuses", aggregator.log + good.log)
+        assert Path(f"/proc/{broker.process.pid}").owner() == "mosquitto"
 
 
 def test_an_unknown_certificate_is_refused_at_either_end(tmp_path, keys):

@@ -22,9 +22,9 @@ class Mosquitto:
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self._log = folder / "mosquitto.log"
-        self._config = folder / "mosquitto.conf"
+        self.config = folder / "mosquitto.conf"
         # Started as root it would change user, and then could not read the test's files.
-        self._config.write_text(f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1\n{settings}\n")
+        self.config.write_text(f"user {getpass.getuser()}\nlistener {self.port} 127.0.0.1\n{settings}\n")
 
     def __enter__(self):
         self.start()
@@ -39,7 +39,7 @@ class Mosquitto:
 
     def start(self):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen([self._program, "-c", self._config], stdout=log, stderr=log)
+            self.process = subprocess.Popen([self._program, "-c", self.config], stdout=log, stderr=log)
         eventually(self._accepts, "Mosquitto to listen")
 
     def kill(self):

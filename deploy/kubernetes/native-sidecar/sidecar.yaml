@@ -11,6 +11,9 @@ spec:
       labels:
         stream-svc/sidecar: native
     spec:
+      # With hostNetwork, the default is the node's resolver, which does not know the broker's name.
+      # For any other pod, this is the same as the default.
+      dnsPolicy: ClusterFirstWithHostNet
       initContainers:
         - name: stream-svc
           image: stream-svc:0.1.0

@@ -23,7 +23,7 @@ from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import Line, RankLine
 from stream_svc.formats.lines.spellings import event_line
 from stream_svc.formats.lines.time_check import TimeCheck
-from stream_svc.formats.text import to_utf8
+from stream_svc.formats.text import numbered_lines, to_utf8
 from stream_svc.model.activity import Exit, Phase, Stack
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
@@ -73,7 +73,7 @@ class EventParser(LineParser):
     def feed(
         self, source: str, text: bytes, stats: ReadStats, *, first_line: int = 1, written_ns: int = 0
     ) -> None:
-        lines = self._decode(enumerate(text.split(b"\n"), first_line), _STRICT, source, stats)
+        lines = self._decode(numbered_lines(text, first_line), _STRICT, source, stats)
         self._take(source, lines, written_ns, stats)
 
     def feed_packed(self, source: str, payload: bytes, stats: ReadStats) -> None:

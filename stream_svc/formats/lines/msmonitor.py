@@ -17,6 +17,7 @@ from stream_svc.formats.lines.parser import LineParser, LineParserState
 from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import Count, RankOrUnknown, Small
 from stream_svc.formats.lines.time_check import MAX_SPAN_NS, TimeCheck
+from stream_svc.formats.text import numbered_lines
 from stream_svc.formats.values import rank_list
 from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, TASKS, TaskClass
 from stream_svc.model.bounded import BoundedDict
@@ -122,7 +123,7 @@ class MsMonitorParser(LineParser):
         process = self._process(source)
         attempt = self.buffer.attempts[process.attempt]
         attempt.heard_ns = max(attempt.heard_ns, written_ns)
-        records = self._decode(enumerate(text.split(b"\n"), first_line), _STRICT, source, stats)
+        records = self._decode(numbered_lines(text, first_line), _STRICT, source, stats)
         self._locate(attempt, records, source, stats)
         kernels = [record for record in records if type(record) is _KernelRecord]
         calls = [record for record in records if type(record) is _CommunicationRecord]

@@ -14,7 +14,8 @@ from stream_svc.outputs.publication import Publication
 from stream_svc.service.address import Address
 from stream_svc.service.aggregator.receiver import MAX_STREAMS, SummaryReceiver
 from stream_svc.service.aggregator.windows import WindowPublisher
-from stream_svc.service.lifecycle import WorkerThread, listening
+from stream_svc.service.lifecycle import WorkerThread
+from stream_svc.service.listener import listening
 from stream_svc.service.log_once import LogOnce
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.state.store import Store

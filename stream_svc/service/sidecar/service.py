@@ -8,7 +8,8 @@ from pathlib import Path
 
 from stream_svc.outputs.http import make_probe_app
 from stream_svc.service.address import Address
-from stream_svc.service.lifecycle import WorkerThread, listening
+from stream_svc.service.lifecycle import WorkerThread
+from stream_svc.service.listener import listening
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.own_metrics import OwnMetrics
 from stream_svc.service.sidecar.publisher import Publisher

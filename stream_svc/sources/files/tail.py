@@ -26,6 +26,9 @@ MAX_LINE_BYTES = 4 << 20
 # A few thousand lines: enough to spread the cost of a read, and parsed in milliseconds.
 PIECE_BYTES = 512 << 10
 
+# A line takes as long as so many bytes, however short it is, and counts so towards the limit of unpacking.
+LINE_COST_BYTES = 64
+
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
 _BOM_BYTES = 4  # of the longest byte order mark
 
@@ -74,6 +77,7 @@ class LineTail:
         self._place = place
         self._inflater: zlib._Decompress | None = None
         self._unpacked = place.position  # lower while unpacking anew what was taken before
+        self._unpacked_lines = 0  # but for empty ones
         self._drained: Stamp | None = None  # of the file, when it had no more to give
 
     @property
@@ -219,7 +223,8 @@ class LineTail:
             place.member_offset, place.member_position = place.offset, self._unpacked
         data = b"".join(parts)[place.position - begin :]
         place.position = max(place.position, self._unpacked)
-        if is_bomb(place.offset, self._unpacked):
+        self._unpacked_lines += data.count(b"\n") - 2 * data.count(b"\n\n")
+        if is_bomb(place.offset, max(self._unpacked, self._unpacked_lines * LINE_COST_BYTES)):
             self._give_up(stats, "too_large", BOMB_MESSAGE)
         return data
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stream_svc.formats.kernels.sanitizer.record_log import RecordLog
 from stream_svc.formats.kernels.sanitizer.report import ReportParser
-from stream_svc.formats.text import to_utf8
+from stream_svc.formats.text import numbered_lines, to_utf8
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.model.state import Shape
@@ -52,7 +52,7 @@ class SanitizerLogReader:
         if result.stats.rejected:
             self._record_log.miss_line()
             self._report.miss_line()
-        for number, line in enumerate(chunk.text.split(b"\n"), chunk.first_line):
+        for number, line in numbered_lines(chunk.text, chunk.first_line):
             self._feed(to_utf8(line).decode(), number, result.stats)
         result.behind_bytes = chunk.behind_bytes or self._advance_past_rotated()
         result.finished = final and not result.behind_bytes

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stream_svc.formats.lines.formats import format_of_line
 from stream_svc.formats.lines.parser import LineParser
-from stream_svc.formats.text import why_not_text
+from stream_svc.formats.text import numbered_lines, why_not_text
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources.files.listing import Stamp, stamp_of
@@ -33,7 +33,7 @@ def recognise(path: Path, stats: ReadStats) -> tuple[type[LineParser] | None, bo
         if chunk.first_line == 1 and (cause := why_not_text(chunk.text)):
             stats.reject(display_path(path), "bad_file", cause)
             break
-        for line in chunk.text.split(b"\n"):
+        for _, line in numbered_lines(chunk.text, 1):
             if found := format_of_line(line):
                 return found, False
         if not chunk.behind_bytes:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_svc.formats.text import numbered_lines
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.state import load_state, pack_state, unpack_state
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail
@@ -97,3 +98,13 @@ def test_a_gzip_bomb_is_refused(tmp_path):
     path.write_bytes(gzip.compress(b"\n" * (1 << 20)) * 1000)
     assert len(drain(LineTail(path), stats, final=True)) < 64 << 20
     assert stats.rejected == {"too_large": 1}
+
+
+@pytest.mark.parametrize(("filler", "rejected"), [(b"\n", {}), (b"x\n", {"too_large": 1})])
+def test_a_million_packed_lines_are_a_bomb_unless_they_are_empty(tmp_path, filler, rejected):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(filler * 1_000_000 + b"last\n"))
+    tail, stats = LineTail(tmp_path / "a.gz"), ReadStats()
+    while (chunk := tail.read(stats, final=True)).behind_bytes:
+        pass
+    assert stats.rejected == rejected
+    assert rejected or list(numbered_lines(chunk.text, chunk.first_line)) == [(1_000_001, b"last")]
