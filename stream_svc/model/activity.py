@@ -57,6 +57,7 @@ COLLECTIVES = Table(
     run="i4",
     op="u1",  # `ops.Op`
     overlapped="u1",  # it ran beside other work, and its times are those of the wait for it alone
+    is_partial="?",  # the record of its first or last task is lost, so it took longer than its times say
 )
 
 # Steps that the framework marked. Where there are none, they are inferred from the collectives.

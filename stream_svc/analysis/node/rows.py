@@ -46,7 +46,9 @@ def call_rows(rank: int, finished: Rows, algorithms: Rows) -> Rows:
         len(finished),
         rank=rank,
         end_ns=np.where(untimed, finished["start_ns"], finished["end_ns"]),
-        duration_ns=np.where(untimed, UNKNOWN, finished["end_ns"] - finished["start_ns"]),
+        duration_ns=np.where(
+            untimed | finished["is_partial"], UNKNOWN, finished["end_ns"] - finished["start_ns"]
+        ),
         algorithm=algorithms,
         # The size gives the bandwidth, which a wait for the rest of a transfer would overstate.
         bytes=np.where(finished["overlapped"], UNKNOWN, finished["bytes"]),

@@ -51,6 +51,7 @@ def add_runs(
         index=done["index"],
         run=done["run"],
         op=ops,
+        is_partial=done["is_partial"],
     )
     moved = transfers(runs.members, IS_POINT_TO_POINT[ops])
     if moved.size:

@@ -146,6 +146,9 @@ class RunCollector:
         runs["index"] = self._number(rows, runs)
         runs["run"] = runs["runs"] + ordinals(rows) + 1
 
+        has_both_ends = runs["opened"] & runs["closed"] & ~runs["bounded"]
+        runs["is_partial"] = (runs["weight"] < _due(runs)) & ~has_both_ends
+
         over = np.ones(runs.size, bool) if last else _are_over(runs, lengths)
         # Late tasks of a run that has been given out are no run of their own.
         given = (
@@ -249,6 +252,7 @@ def _measure(members: Columns, starts: Ints, lengths: Ints) -> Columns:
     longest = largest_in_runs(waits, starts)
     return Columns(
         tier=tier,
+        opened=np.logical_or.reduceat(members["role"] & roles.OPENS > 0, starts),
         closed=np.logical_or.reduceat(_closes(members), starts),
         weight=np.add.reduceat(members["weight"], starts, dtype=np.int64),
         start=np.minimum.reduceat(np.where(timing, members["start"], MAX_TIME), starts),
