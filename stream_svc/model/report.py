@@ -39,6 +39,8 @@ class AlgorithmRow(msgspec.Struct, frozen=True, kw_only=True):
     result: Literal["match", "mismatch", "runtime_override", "unknown"]
     groups: int
     reason: str
+    group_names: list[str] = []  # of the first few
+    finding: str | None = None  # the id of one about these calls: what was configured may itself be the fault
 
 
 class BandwidthRow(msgspec.Struct, frozen=True, kw_only=True):

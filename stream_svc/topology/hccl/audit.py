@@ -1,6 +1,6 @@
 """Whether a job's collectives use the algorithms that they should, and how well those do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from stream_svc.model.calls import CallStats
@@ -9,8 +9,8 @@ from stream_svc.model.job import Group, RankInfo
 from stream_svc.model.options import HcclOptions
 from stream_svc.model.report import AlgorithmRow, BandwidthRow
 from stream_svc.topology.hccl.efficiency import bandwidth_rows, better_setting
-from stream_svc.topology.hccl.findings import algorithm_findings
-from stream_svc.topology.hccl.problem import groups_of
+from stream_svc.topology.hccl.findings import find_problems
+from stream_svc.topology.hccl.problem import MAX_NAMED, Problem, as_finding, groups_of, in_order
 from stream_svc.topology.hccl.situation import JobFacts
 from stream_svc.topology.hccl.traffic import UNKNOWN, Traffic, grouped, sum_traffic
 
@@ -35,16 +35,21 @@ def audit(
     by_key = {group.key: group for group in groups}
     traffic = sum_traffic(facts, by_key, calls)
     advice = better_setting(traffic)
+    found = [
+        (each, as_finding(each, by_key)) for each in find_problems(facts, by_key, traffic)[:MAX_FINDINGS]
+    ]
     return Audit(
-        _algorithm_rows(traffic)[:MAX_ROWS],
+        _algorithm_rows(traffic, by_key, found)[:MAX_ROWS],
         bandwidth_rows(traffic)[:MAX_ROWS],
-        algorithm_findings(facts, by_key, traffic)[:MAX_FINDINGS],
+        [finding for _, finding in found],
         [advice] if advice else [],
         sorted(facts.problems)[:MAX_PROBLEMS],
     )
 
 
-def _algorithm_rows(traffic: Sequence[Traffic]) -> list[AlgorithmRow]:
+def _algorithm_rows(
+    traffic: Sequence[Traffic], groups: Mapping[int, Group], found: list[tuple[Problem, Finding]]
+) -> list[AlgorithmRow]:
     def labels(each: Traffic) -> tuple[str, ...]:
         expected, predicted = str(each.verdict.expected or UNKNOWN), "|".join(map(str, each.predicted))
         return (
@@ -67,6 +72,10 @@ def _algorithm_rows(traffic: Sequence[Traffic]) -> list[AlgorithmRow]:
             result=parts[0].verdict.result,
             groups=len(groups_of(parts)),
             reason=parts[0].verdict.reason,
+            group_names=[group.label for group in in_order(groups_of(parts), groups)[:MAX_NAMED]],
+            finding=next(
+                (each.id for problem, each in found if problem.concerns(op, groups_of(parts))), None
+            ),
         )
         for (op, role, expected, reported, predicted, _), parts in sorted(alike.items())
     ]

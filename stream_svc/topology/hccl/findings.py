@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stream_svc.model.findings import Finding
 from stream_svc.model.job import Group
 from stream_svc.topology.hccl.communicator import Communicator, Server, describe
 from stream_svc.topology.hccl.configurator import WARNINGS, Choice, ConfigurationError, choose
@@ -20,7 +19,7 @@ from stream_svc.topology.hccl.names import (
     parse_reported,
 )
 from stream_svc.topology.hccl.prediction import Prediction
-from stream_svc.topology.hccl.problem import Problem, as_finding, groups_of, ops_of
+from stream_svc.topology.hccl.problem import Problem, groups_of, ops_of
 from stream_svc.topology.hccl.situation import JobFacts
 from stream_svc.topology.hccl.traffic import Traffic, grouped
 
@@ -29,9 +28,7 @@ _TRAINING_CHIPS = (Device.A2, Device.A3, Device.A1)
 _TWO_FULL_SERVERS = ((Server(tuple(range(8)), -1, 8), 2),)
 
 
-def algorithm_findings(
-    facts: JobFacts, groups: Mapping[int, Group], traffic: Sequence[Traffic]
-) -> list[Finding]:
+def find_problems(facts: JobFacts, groups: Mapping[int, Group], traffic: Sequence[Traffic]) -> list[Problem]:
     audited = [each for each in traffic if each.audited]
     problems: list[Problem] = []
     for _, alike in sorted(grouped(audited, lambda each: each.role).items()):
@@ -39,7 +36,7 @@ def algorithm_findings(
         problems += filter(
             None, [_flat_ring(alike), split, _mismatch(alike, split.groups if split else set())]
         )
-    return [as_finding(problem, groups) for problem in [*problems, *_dropped_requests(audited)]]
+    return [*problems, *_dropped_requests(audited)]
 
 
 def _choice(view: Communicator, traffic: Traffic) -> Choice | None:

@@ -21,14 +21,14 @@ class Problem(NamedTuple):
     evidence: dict[str, Any]
     confidence: Confidence = "high"
 
+    def concerns(self, op: str, groups: set[int]) -> bool:
+        return op in self.evidence.get("ops", [op]) and not self.groups.isdisjoint(groups)
+
 
 def as_finding(problem: Problem, groups: Mapping[int, Group]) -> Finding:
-    affected = sorted(
-        (groups.get(key) or Group(key=key) for key in problem.groups),
-        key=lambda group: (group.ranks[:1], -len(group.ranks), group.key),
-    )
-    name, others = affected[0].label, len(affected) - 1
-    who = f"group {name}" + (f" and {others} more" if others else "")
+    affected = in_order(problem.groups, groups)
+    name, role, others = affected[0].label, affected[0].role, len(affected) - 1
+    who = f"{role + ' ' if role else ''}group {name}" + (f" and {others} more" if others else "")
     return Finding(
         id=f"algorithm/{name}/{problem.check}",
         kind="algorithm",
@@ -40,10 +40,18 @@ def as_finding(problem: Problem, groups: Mapping[int, Group]) -> Finding:
         action=problem.action,
         evidence={
             "check": problem.check,
+            "group_role": role,
             "group_count": len(affected),
             "groups": [group.label for group in affected[:MAX_NAMED]],
             **problem.evidence,
         },
+    )
+
+
+def in_order(keys: Iterable[int], groups: Mapping[int, Group]) -> list[Group]:
+    return sorted(
+        (groups.get(key) or Group(key=key) for key in keys),
+        key=lambda group: (group.ranks[:1], -len(group.ranks), group.key),
     )
 
 
