@@ -9,7 +9,6 @@ from stream_svc.model.arrays import keep_freed_memory
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.report import ENDED_STATUSES
 from stream_svc.model.state import Shape
 from stream_svc.model.summary import Summary
 
@@ -84,7 +83,7 @@ class Aggregator:
 
     def _expire(self, job: JobAnalysis, result: JobResult, now_s: float) -> bool:
         liveness = job.liveness
-        if result.report.status in ENDED_STATUSES:
+        if result.is_over:
             liveness.over_since_s = liveness.over_since_s or now_s
         else:
             liveness.over_since_s = None

@@ -19,6 +19,8 @@ from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
 from stream_svc.analysis.steps.peers import find_peers
+from stream_svc.analysis.steps.timeline import StepTimeline
+from stream_svc.kernels.accounts import distinct
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.options import AnalysisOptions
@@ -46,6 +48,7 @@ class JobAnalysis:
         self.liveness = Liveness(now_s, options.window_s)
         self.topology = make_topology({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
+        self.step_timeline = StepTimeline()
         self._topology_version: tuple[int, ...] = ()
         self._history = StepHistory()
         self._steps_counted = self._steps_judged = 0
@@ -109,6 +112,7 @@ class JobAnalysis:
         steps = self._history.compact()
         steps = steps.compress(np.isin(steps["rank"], list(topology.members)))
         all_steps = make_grid(steps, calls.lanes.clocks)
+        self.step_timeline = self.step_timeline.extended(all_steps)
         grid = all_steps.window(len(all_steps.steps))
         step_ns = grid.step_ns()
         calls.step_ns = step_ns or calls.step_ns
@@ -152,7 +156,8 @@ class JobAnalysis:
         view = replace(view, previous=self.tracker.open)
         found = _detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
         now_ns = now_s * 1e9 if self.live else int(grid.end_ns.max(initial=0))
-        self.tracker.update([*found, *self.audit.findings, *self.notes.findings.values()], now_ns)
+        in_code = distinct(self.notes.findings.values(), self.tracker.episodes)
+        self.tracker.update([*found, *self.audit.findings, *in_code], now_ns)
         return view, self.tracker.findings()
 
     def _catch_up(self, view: JobView, grid: StepGrid) -> None:

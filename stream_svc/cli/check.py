@@ -7,6 +7,7 @@ from typing import Any, Literal
 import click
 import msgspec
 
+from stream_svc.kernels.accounts import distinct, fuller
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
@@ -56,9 +57,7 @@ def _check(paths: tuple[Path, ...]) -> CheckReport:
     for news in Watcher(paths, [KIND], ReadOptions(), live=False).follow():
         stats.add(news.poll.stats)
         for finding in news.poll.findings:
-            # Two inputs of one run find the same fault, and may not be equally sure of it.
-            if finding.confidence == "high" or findings.get(finding.id, finding).confidence == "low":
-                findings[finding.id] = finding
+            findings[finding.id] = fuller(findings.get(finding.id), finding)
         if isinstance(news.poll, GraphResult):
             functions += news.poll.functions
     warning = _first_warning(stats.notices)
@@ -69,7 +68,7 @@ def _check(paths: tuple[Path, ...]) -> CheckReport:
         status="findings" if findings else "clean" if is_whole else "incomplete",
         checks={result: stats.kernel_checks[result] for result in ("clean", "faulty", "incomplete")},
         errors=dict(stats.kernel_errors),
-        findings=sorted(findings.values(), key=lambda finding: finding.confidence == "low"),
+        findings=sorted(distinct(findings.values()), key=lambda finding: finding.confidence == "low"),
         functions=functions,
         inputs=stats.inputs,
         notices=list({(notice.path, notice.reason): notice for notice in reversed(stats.notices)}.values())[

@@ -17,6 +17,8 @@ Kind = Literal[
     "kernel_error",
     "assemble_overlap",
 ]
+# Faults of the program's code, which do not end with its run.
+CODE_KINDS: tuple[Kind, ...] = ("kernel_error", "assemble_overlap")
 Cause = Literal[
     "device",
     "host",

@@ -62,9 +62,15 @@ def make_app(
         steps = history.of(int(request.match_info["rank"])) if history else None
         return _json(msgspec.json.encode(steps)) if steps else _not_found("no steps of such a job and rank")
 
+    async def serve_steps(request: web.Request) -> web.Response:
+        publication = latest()
+        series = publication.step_timelines.get(request.match_info["job"]) if publication else None
+        return _json(msgspec.json.encode(series.as_json())) if series else _not_found("no such job")
+
     app = make_probe_app(lambda: latest() is not None, metrics)
     app.router.add_get("/api/v1/jobs", serve_jobs)
     app.router.add_get("/api/v1/jobs/{job:[^/]+}/ranks/{rank:[0-9]{1,9}}", serve_rank)
+    app.router.add_get("/api/v1/jobs/{job:[^/]+}/steps", serve_steps)
     app.router.add_get("/api/v1/jobs/{job:(?s:.+)}", serve_job)
     _add_history(app, incidents or IncidentHistory(AnalysisOptions(), on_disk=False))
     add_page(app)

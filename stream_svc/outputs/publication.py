@@ -7,6 +7,7 @@ import msgspec
 
 from stream_svc.analysis.aggregator import JobResult
 from stream_svc.analysis.report.rank_times import RankHistory
+from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.model.report import report_json
 from stream_svc.outputs.prometheus import render_metrics
 from stream_svc.state.history.cards import CardName
@@ -22,6 +23,7 @@ class Publication:
     jobs: bytes
     reports: dict[str, bytes]
     histories: dict[str, RankHistory]
+    step_timelines: dict[str, StepTimeline]
 
 
 def publish(results: Sequence[JobResult], card_faults: Mapping[CardName, int] | None = None) -> Publication:
@@ -36,4 +38,5 @@ def publish(results: Sequence[JobResult], card_faults: Mapping[CardName, int] | 
         jobs=msgspec.json.encode({"jobs": listed}),
         reports={report.job: report_json(report) for report in reports},
         histories={result.report.job: result.history for result in results},
+        step_timelines={result.report.job: result.step_timeline for result in results},
     )

@@ -1,6 +1,7 @@
 """What the aggregator passes on from a job's nodes without judging it."""
 
 from stream_svc.analysis.node.totals import saturated
+from stream_svc.kernels.accounts import fuller
 from stream_svc.model.activity import LinkType
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.findings import Finding
@@ -24,7 +25,7 @@ class Notes:
         self.link_totals: dict[int, list[int]] = {}
 
     def add(self, summary: Summary) -> None:
-        self.findings.update((item.id, item) for item in summary.findings)
+        self.findings.update((item.id, fuller(self.findings.get(item.id), item)) for item in summary.findings)
         self.notices.update(((item.path, item.reason), item) for item in summary.notices)
         self.inputs.update((item.path, item) for item in summary.inputs)
         self.logs.update(((item.path, item.rank), item) for item in summary.logs)

@@ -11,6 +11,7 @@ from stream_svc.analysis.node.rank import RankTracker, RankTrackerState
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.screen import screened
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
+from stream_svc.kernels.accounts import fuller
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Mask, Rows, Strings
@@ -84,7 +85,8 @@ class Summariser:
         if refused.notices:
             self.add(Reading(stats=refused), now_s)
         news = self._news
-        news.findings += self._findings.remember((item.id, item) for item in reading.findings)
+        accounts = (fuller(self._findings.get(item.id), item) for item in reading.findings)
+        news.findings += self._findings.remember((item.id, item) for item in accounts)
         news.inputs += self._inputs.remember((item.path, item) for item in stats.inputs)
         news.logs += self._logs.remember(((item.path, item.rank), item) for item in reading.logs)
         unseen = (item for item in stats.notices if (item.path, item.reason) not in self._notices)

@@ -7,7 +7,7 @@ from stream_svc.analysis.endings.stacks import stack_groups
 from stream_svc.analysis.endings.standings import current_logs
 from stream_svc.analysis.phrases import listed
 from stream_svc.model.activity import Exit
-from stream_svc.model.findings import Finding
+from stream_svc.model.findings import CODE_KINDS, Finding
 from stream_svc.model.report import Status
 
 
@@ -19,6 +19,8 @@ def ending(
         _live_end(view, findings, all_senders_down, patience_s) if view.is_live else None
     )
     others = [each for each in findings if each.kind != "crash"]
+    if ended and ended[0] == "degraded":
+        return "degraded", f"{ended[1]} {others[0].summary}"
     return (ended[0], f"{ended[1]} Before that: {others[0].summary}") if ended and others else ended
 
 
@@ -67,6 +69,8 @@ def _live_end(
         patience_s = max(patience_s, thresholds.LONGEST_EXCUSE_S)
     if not all_senders_down and view.silent_s <= patience_s:
         return None
+    if findings and not progress and all(each.kind in CODE_KINDS for each in findings):
+        return "degraded", "The checks have ended, and the errors that they found are still in the code."
     if all(each.ended or each.exit for each in progress) and (progress or not findings):
         return "finished", "The recording has ended."
     return "lost", f"Nothing has been heard of the job for {view.silent_s:.0f} s."

@@ -12,6 +12,7 @@ from stream_svc.analysis.job_analysis import JobAnalysis
 from stream_svc.analysis.report.ending import ending
 from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
 from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition
+from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
 from stream_svc.model.findings import Finding
@@ -34,6 +35,8 @@ class JobResult:
     lost_seconds: dict[str, float]  # by kind of finding
     closed: list[Finding]  # the episodes that have closed since the last result
     alive_ns: int  # the ranks' last sign of life, on their own clocks; 0 for none
+    step_timeline: StepTimeline
+    is_over: bool  # then it expires
 
 
 def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: float) -> JobResult:
@@ -90,6 +93,8 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         dict(job.tracker.lost_s),
         [_public(finding) for finding in job.tracker.take_closed()],
         max((member.progress.alive_ns for member in view.members.values()), default=0),
+        job.step_timeline,
+        ended is not None,
     )
 
 
