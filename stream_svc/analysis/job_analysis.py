@@ -14,6 +14,7 @@ from stream_svc.analysis.job.liveness import Liveness
 from stream_svc.analysis.job.members import MemberChanges, Members, last_states
 from stream_svc.analysis.job.notes import Notes
 from stream_svc.analysis.job.past_attempts import PastAttempts
+from stream_svc.analysis.job.rivals import why_not_one_job
 from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.steps.comparison import Comparison
@@ -45,6 +46,7 @@ class JobAnalysis:
         self.members, self.tracker, self.notes = Members(), FindingTracker(live=live), Notes()
         self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
         self.past_attempts = PastAttempts()
+        self.name_clash: str | None = None  # why the verdict is withheld
         self.liveness = Liveness(now_s, options.window_s)
         self.topology = make_topology({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
@@ -149,6 +151,11 @@ class JobAnalysis:
         # Files are read one after another, so their steps wait for the other ranks' while there is room.
         if not (self.live or final or self._history.is_crowded):
             return view, []
+        self.name_clash = why_not_one_job(topology.members, self.members.claims, now_s) if self.live else None
+        if self.name_clash:
+            self._history.trim()
+            self.tracker.update(self.notes.findings.values(), now_s * 1e9)
+            return view, self.tracker.findings()
         if self.live or final:
             ending.explain_past(view, self.past_attempts, self.tracker)
         self._catch_up(view, all_steps)

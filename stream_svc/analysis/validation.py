@@ -33,7 +33,7 @@ def _validate_ranks(summary: Summary) -> None:
             each.progress_ns or 0,
             each.heartbeat_ns or 0,
         )
-        times += (each.last_call_ns or 0, each.alive_ns)
+        times += (each.last_call_ns or 0, each.alive_ns, each.rival_ns or 0)
     for ending in summary.endings:
         _require(all(0 <= op < 256 and peer < MAX_RANKS for *_, peer, op, _ in ending.pending), "a last call")
     for log in summary.logs:

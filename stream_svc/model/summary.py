@@ -96,6 +96,7 @@ class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     progress_ns: int | None = None  # the end of its latest work
     heartbeat_ns: int | None = None
     last_call_ns: int | None = None  # the end of its latest finished call
+    rival_ns: int | None = None  # when another process was last seen to have this rank too
     lost_calls: bool = False  # its calls skip a number, so other lines may be missing too
     phase: str | None = None  # the phase that is open
     stack: Stack | None = None  # only one taken since its latest work

@@ -99,19 +99,20 @@ def _is_sure(job: StoppedJob, graph: WaitGraph, kept: list[Root], possible: list
         if side_by_side and proof == Proof.ELSEWHERE:
             return True
         return proof >= (Proof.SHORT if side_by_side else Proof.ELSEWHERE) and not has_losses
+    [root] = kept
+    if root.explains.bit_count() < possible[0].explains.bit_count() and (has_losses or proof < Proof.SHORT):
+        return False
     if proof >= Proof.ABSENT and not has_losses:
-        return kept[0].explains.bit_count() >= possible[0].explains.bit_count() or proof >= Proof.SHORT
-    # What is missing of this rank may be a call, in which it waits for another that could be the root.
-    rivals = {rank for root in possible if root.proof > Proof.NONE for rank in root.ranks}.difference(ranks)
-    if proof >= Proof.SHORT and kept[0] is possible[0] and not _shares_group(job, graph, ranks, rivals):
         return True
-    awaited_too = any(wait.missing & rivals for rank in ranks for wait in graph.awaiting.get(rank, ()))
-    return not (
-        (proof == Proof.NONE and has_losses)
-        or (proof != Proof.UNRECORDED and awaited_too)
-        or (rivals and not any(rank in graph.awaiting for rank in ranks))
-        or _shares_group(job, graph, ranks, rivals)
-    )
+    # What is missing of this rank may be a call: in which it waits for another, or in which all are stuck.
+    rivals = {rank for each in possible if each.proof > Proof.NONE for rank in each.ranks}.difference(ranks)
+    waits = [wait for rank in ranks for wait in graph.awaiting.get(rank, ())]
+    if _shares_group(job, graph, ranks, rivals) or (rivals and not waits):
+        return False
+    if proof in (Proof.NONE, Proof.ABSENT) and has_losses:
+        witnesses = sum(len(wait.ranks) for wait in waits)
+        return proof == Proof.ABSENT and witnesses > 2 and not any(wait.missing & rivals for wait in waits)
+    return True
 
 
 def _shares_group(job: StoppedJob, graph: WaitGraph, ranks: list[int], others: set[int]) -> bool:
@@ -169,9 +170,10 @@ def _mismatch(job: StoppedJob, wait: Wait, root: Root) -> Root:
     if len(most) > len(others[0]) and 2 * len(most) >= len(most) + len(odd):
         # The members that were not seen could still turn the count.
         return replace(root, ranks=odd, is_sure=len(most) > len(others[0]) + len(wait.missing) // 2)
-    # Sizes that all differ may be each rank's share of an uneven gather, so any other root is likelier.
-    same_op = len({job.ranks[side[0]].calls[0].op for side in root.sides}) == 1
-    return replace(root, proof=Proof.NONE) if same_op else root
+    # Sizes that all differ may be the shares of an uneven gather, which waits for a rank yet to come.
+    ops = {job.ranks[side[0]].calls[0].op for side in root.sides}
+    may_be_uneven = ops in ({Op.ALL_GATHER}, {Op.REDUCE_SCATTER})
+    return replace(root, proof=Proof.NONE) if may_be_uneven and wait.missing else root
 
 
 def _cycles(job: StoppedJob, graph: WaitGraph, others: list[Root]) -> Iterator[Root]:

@@ -72,6 +72,14 @@ def last_states(members: Iterable[Member]) -> list[LastState]:
     ]
 
 
+class Claim(msgspec.Struct):
+    """A rank as a sender reports it, while another sender's reports of it count."""
+
+    info: RankInfo
+    progress: RankProgress
+    heard_s: float
+
+
 class MemberChanges(msgspec.Struct):
     restarted: bool = False  # the first rank of a new attempt
     advanced: bool = False
@@ -110,7 +118,7 @@ class Members:
         self.version = 0  # changes with the ranks of the present attempt, and with any `RankInfo`
         self._restart: _Restart | None = None
         self._last_heard: Member | None = None
-        self._claims = BoundedDict[tuple[str, int], RankInfo](MAX_CLAIMS)
+        self.claims = BoundedDict[tuple[str, int], Claim](MAX_CLAIMS)
 
     def update(self, summary: Summary, now_s: float) -> MemberChanges:
         changes = MemberChanges()
@@ -167,16 +175,19 @@ class Members:
                 changes.withdrawn.append(rank)
                 self.version += 1
             return None
-        if not is_own:
-            info = info or self._claims.get((summary.node, rank))
+        claim = None if is_own else self.claims.pop((summary.node, rank), None)
+        info = info or (claim.info if claim else None)
         if member is None:
             return self._admit(summary.node, progress, info or RankInfo(rank=rank), changes)
         restarts = _has_restarted(member, progress, info) if is_own else _has_moved(member, progress)
         if not is_own and not restarts and not _may_take_over(member, progress, now_s):
             if info:
-                self._claims[summary.node, rank] = info
+                heard_s = claim.heard_s if claim and claim.progress == progress else now_s
+                self.claims[summary.node, rank] = Claim(info, progress, heard_s)
             changes.ignored.append(rank)
             return None
+        if not is_own:  # if the former sender goes on with it, that is another job's rank
+            self.claims[member.sender, rank] = Claim(member.info, member.progress, member.heard_s)
         same_steps = summary.epoch == member.as_of[0] and progress.generation == member.progress.generation
         if restarts or not (is_own and same_steps):
             changes.recut.append(rank)

@@ -36,7 +36,7 @@ class InFlight:
         unfinished = calls["end_ns"] == IN_FLIGHT
         earlier = self._open
         if replace:
-            self._open = {}
+            self._open, self._finished = {}, {}
         if earlier or unfinished.any():
             columns = [calls[name].tolist() for name in ("group", "op", "peer", "seq", "start_ns", "bytes")]
             for row, (group, op, peer, seq, start, size) in enumerate(zip(*columns, strict=True)):
@@ -72,6 +72,9 @@ class InFlight:
             if lane_op or seq < 0 or seq > self._finished.get(group, UNKNOWN)
         ]
         return list(rows[:limit])
+
+    def position(self, group: int) -> int:
+        return self._finished.get(group, UNKNOWN)
 
     def positions(self, rank: int) -> list[tuple[Any, ...]]:
         """Rows of `POSITIONS`."""

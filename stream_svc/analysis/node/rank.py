@@ -55,6 +55,14 @@ class RankTracker:
     def restarts_with(self, info: RankInfo) -> bool:
         return None not in (info.attempt, self.info.attempt) and info.attempt != self.info.attempt
 
+    @property
+    def open_origins(self) -> list[str]:
+        return [origin for origin, recording in self._recordings.items() if not recording.ended]
+
+    def note_rival(self, time_ns: int) -> None:
+        """The numbers of calls may be either process's, so they are learnt anew."""
+        self.progress.rival_ns, self.in_flight = max(time_ns, self.progress.rival_ns or 0), InFlight()
+
     def keep_ending(self) -> None:
         """Before a restart, which forgets where the rank stood."""
         progress = copy.copy(self.progress)

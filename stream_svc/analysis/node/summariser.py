@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_svc.analysis.node.names import Names, renumbered
 from stream_svc.analysis.node.rank import RankTracker, RankTrackerState
+from stream_svc.analysis.node.reruns import first_start_ns, is_of_rival, rerun_start_ns, split
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.screen import screened
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
@@ -81,7 +82,7 @@ class Summariser:
             self._add_groups(activity.groups)
         refused = ReadStats()
         for activity in reading.activities:
-            self._add_activity(screened(activity, refused))
+            self._add_runs(screened(activity, refused))
         if refused.notices:
             self.add(Reading(stats=refused), now_s)
         news = self._news
@@ -116,11 +117,28 @@ class Summariser:
                 self._groups[group.key] = merged
                 self._news.groups.add(group.key)
 
-    def _add_activity(self, activity: Activity) -> None:
+    def _add_runs(self, activity: Activity) -> None:
+        self._correct_rank(activity)
+        rank = activity.info.rank
+        if rank is not None and rank not in self._ranks:
+            self._tracker(activity)
+        tracker = None if rank is None else self._ranks.get(rank)
+        while tracker and (start_ns := rerun_start_ns(tracker, activity)) is not None:
+            before, activity = split(activity, start_ns)
+            if start_ns:
+                self._add_activity(before, self._tracker(before))
+            self._restart(tracker)
+        if tracker and is_of_rival(tracker, activity, self._rank_of_origin):
+            tracker.note_rival(first_start_ns(activity) or 0)
+            self._news.active.add(tracker.rank)
+            if tracker.restarts_with(activity.info):
+                self._add_activity(activity, None)
+                return
+        self._add_activity(activity, self._tracker(activity))
+
+    def _add_activity(self, activity: Activity, tracker: RankTracker | None) -> None:
         tasks, calls = activity.tasks, sized_calls(activity, self._groups)
         first_mention = np.ones(len(calls), bool)
-        self._correct_rank(activity)
-        tracker = self._tracker(activity)
         if tracker is not None:
             first_mention = tracker.in_flight.update(calls, replace=activity.is_dump)
             tracker.add(

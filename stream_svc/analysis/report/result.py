@@ -16,7 +16,7 @@ from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
 from stream_svc.model.findings import Finding
-from stream_svc.model.read_stats import DEVICE_RECORD_KINDS
+from stream_svc.model.read_stats import DEVICE_RECORD_KINDS, Notice
 from stream_svc.model.report import Counts, LinkRow, NodeRow, Report, WaitedFor
 from stream_svc.model.summary import Totals
 
@@ -46,6 +46,10 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     all_down = len(view.silent_senders) == len(job.senders)
     ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s)
     status, verdict = ended or condition(view, findings, totals)
+    notices = list(job.notes.notices.values())
+    if job.name_clash and status != "lost":
+        status, verdict = "insufficient_data", job.name_clash
+        notices.append(Notice(f"job {job.name}", "name_clash", job.name_clash))
     call_totals = job.attempts.totals
     waited = call_totals.waited_ns / 1e9
     longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
@@ -79,7 +83,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         advice=[HOST_CLOCK_ADVICE, *advice] if view.uses_host_clock else advice,
         nodes=[_node_row(job, view, node, each) for node, each in node_totals.items()],
         inputs=list(job.notes.inputs.values()),
-        notices=list(job.notes.notices.values()),
+        notices=notices,
     )
     history = RankHistory(view.comparison)
     return JobResult(

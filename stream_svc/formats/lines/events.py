@@ -98,13 +98,24 @@ class EventParser(LineParser):
         batch: dict[type[Line], list[Any]] = defaultdict(list)
         for line in lines:
             if type(line) is RankLine:
-                if self._switches(source, line):  # what came before belongs to the former attempt
+                may_be_rerun = self._may_be_rerun(source, line)
+                if may_be_rerun or self._switches(source, line):  # what came before is the former attempt's
                     self._take_batch(name, batch, written_ns, stats)
                     batch.clear()
-                self._declare(name, line, stats)
+                self._declare(name, line, stats, is_new=may_be_rerun)
             else:
                 batch[type(line)].append(line)
         self._take_batch(name, batch, written_ns, stats)
+
+    def _may_be_rerun(self, source: SourceState, line: RankLine) -> bool:
+        """A file describes its rank again, with no `attempt`. What follows is kept apart."""
+        number = source.attempts.get(line.rank)
+        attempt = self.buffer.attempts.get(number or 0)
+        if line.attempt or line.rank not in source.declared or not attempt or attempt.info.attempt:
+            return False
+        return all(
+            other is source or other.attempts.get(line.rank) != number for other in self._sources.values()
+        )
 
     def _switches(self, source: SourceState, line: RankLine) -> bool:
         """Whether the line begins another job or attempt."""
@@ -124,7 +135,7 @@ class EventParser(LineParser):
         numbers = [n for n in self.buffer.numbers_of(rank) if source.job in (None, attempts[n].info.job)]
         return max(numbers, key=lambda n: (attempts[n].family == source.family, n), default=0)
 
-    def _declare(self, name: str, line: RankLine, stats: ReadStats) -> None:
+    def _declare(self, name: str, line: RankLine, stats: ReadStats, *, is_new: bool) -> None:
         source, attempts = self._sources[name], self.buffer.attempts
         likeliest = self._likeliest(source, line.rank)
         fitting = [
@@ -134,7 +145,7 @@ class EventParser(LineParser):
             and (not attempts[number].declared or _describes(line, attempts[number].info))
         ]
         former = attempts.get(source.attempts.get(line.rank, 0))
-        if fitting:
+        if fitting and not is_new:
             number = fitting[0]
         else:
             if former:
