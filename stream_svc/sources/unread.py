@@ -51,7 +51,7 @@ _OTHER_PROFILES = (
     ("a profile of XLA or Perfetto", r".+\.(xplane\.pb|pftrace|perfetto-trace)", None, _BRING_TRACE),
     ("an execution trace", None, rb'"schema"\s*:\s*"[^"]*chakra', _BRING_TRACE),
     (
-        "a timeline of another profiler",
+        "a timeline that is not as torch.profiler writes it",
         None,
         rb'"ph"\s*:\s*"',
         f"{_BRING_TRACE}; on Ascend, {BRING_ASCEND_EXPORT}",
