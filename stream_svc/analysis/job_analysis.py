@@ -62,8 +62,9 @@ class JobAnalysis:
         sender = self.senders.get(summary.node) or Sender()
         self.senders[summary.node] = sender
         last_data_s = sender.last_data_s
-        if not sender.accept(summary):
+        if (accepted := sender.accept(summary)) is None:
             return
+        summary = accepted
         if sender.last_data_s != last_data_s:
             self.liveness.data_came(now_s)
         changes = self.members.update(summary, now_s)

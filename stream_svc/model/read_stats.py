@@ -37,11 +37,19 @@ class ReadStats:
     unmatched: Counter[str] = field(default_factory=Counter)  # `start` or `end`
     kernel_checks: Counter[str] = field(default_factory=Counter)  # kernels and graphs checked, by result
     kernel_errors: Counter[str] = field(default_factory=Counter)  # by kind
+    mishaps: Counter[str] = field(default_factory=Counter)  # by reason: trouble that cost no record
     notices: list[Notice] = field(default_factory=list)
     inputs: list[InputNote] = field(default_factory=list)
 
     def reject(self, path: str, reason: str, message: str, count: int = 1) -> None:
         self.rejected[reason] += count
+        self._explain(path, reason, message)
+
+    def mishap(self, path: str, reason: str, message: str) -> None:
+        self.mishaps[reason] += 1
+        self._explain(path, reason, message)
+
+    def _explain(self, path: str, reason: str, message: str) -> None:
         if not any(notice.reason == reason and notice.path == path for notice in self.notices):
             self.notices.append(Notice(path, reason, message))
 
@@ -51,5 +59,6 @@ class ReadStats:
         self.unmatched.update(other.unmatched)
         self.kernel_checks.update(other.kernel_checks)
         self.kernel_errors.update(other.kernel_errors)
+        self.mishaps.update(other.mishaps)
         self.notices += other.notices
         self.inputs += other.inputs

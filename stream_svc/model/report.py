@@ -75,6 +75,7 @@ class NodeRow(msgspec.Struct, kw_only=True):
     rejected: int
     unmatched: int
     lost_messages: int
+    unreadable: int = 0  # files and sources that it cannot read now
 
 
 class RankTable(msgspec.Struct, kw_only=True):

@@ -19,6 +19,9 @@ from stream_svc.model.read_stats import InputNote, Notice
 # Upper bounds of the buckets of `CollectiveTotal.buckets`, which has one more for all that is longer.
 DURATION_BUCKETS_NS = (10**5, 10**6, 3 * 10**6, 10**7, 3 * 10**7, 10**8, 3 * 10**8, 10**9, 10**10)
 
+# Files and sources that a summary names as unreadable.
+MAX_UNREADABLE = 64
+
 # Steps of each rank that the aggregator judges by, and so that a snapshot repeats.
 STEP_HISTORY = 64
 # Operators whose time is sent with each step. So many hold nearly all of a model's kernel time.
@@ -148,6 +151,7 @@ class Totals(msgspec.Struct, kw_only=True, omit_defaults=True):
     kernel_checks: dict[str, int] = {}
     kernel_errors: dict[str, int] = {}
     collectives: list[CollectiveTotal] = []
+    mishaps: dict[str, int] = {}
 
 
 # The fields of `Totals` that map a label to a count.
@@ -177,6 +181,7 @@ class Summary(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     notices: list[Notice] = []
     inputs: list[InputNote] = []
+    unreadable: list[Notice] = []  # what the sender cannot read now; it replaces the earlier list
     endings: list[LastState] = []  # of attempts that a restart has replaced
     logs: list[LoggedRank] = []
 

@@ -27,7 +27,11 @@ _CALL = "op reported_algorithm group_role"
 
 METRICS = {
     **_metrics("training_node kind", records_total="Records read."),
-    **_metrics("training_node reason", records_rejected_total="Records that could not be used."),
+    **_metrics(
+        "training_node reason",
+        records_rejected_total="Records that could not be used.",
+        mishaps_total="Trouble that is no fault of the records, such as a clock that was set back.",
+    ),
     **_metrics("training_node side", unmatched_records_total="Starts or ends given up on."),
     **_metrics(
         "training_node task_class",
@@ -38,6 +42,7 @@ METRICS = {
     **_metrics("training_node kind", kernel_errors_total="Errors found in kernels and graphs."),
     **_metrics(
         "training_node",
+        inputs_unreadable="Files and sources of the job that the node cannot read now.",
         node_up="1 while the node's sidecar is alive.",
         last_data_timestamp_seconds="When the node last read data of the job.",
         messages_lost_total="Summaries that were missed. Totals are repaired; their calls are not lined up.",

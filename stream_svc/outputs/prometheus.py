@@ -94,10 +94,12 @@ def _node_points(result: JobResult) -> Iterator[_Point]:
             "device_task_seconds_total": {key: time / 1e9 for key, time in totals.task_ns.items()},
             "kernel_checks_total": totals.kernel_checks,
             "kernel_errors_total": totals.kernel_errors,
+            "mishaps_total": totals.mishaps,
         }
         for name, counter in counters.items():
             for key, value in counter.items():
                 yield name, (node, key), value
+        yield "inputs_unreadable", (node,), row.unreadable
         yield "node_up", (node,), row.up
         yield "last_data_timestamp_seconds", (node,), row.last_data_timestamp
         yield "messages_lost_total", (node,), row.lost_messages

@@ -11,7 +11,7 @@ from stream_svc.model.findings import Finding
 from stream_svc.model.job import MAX_RANKS, RankInfo
 from stream_svc.model.logs import LoggedRank
 from stream_svc.model.read_stats import InputNote, Notice
-from stream_svc.model.summary import LastState, RankProgress, Totals
+from stream_svc.model.summary import MAX_UNREADABLE, LastState, RankProgress, Totals
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 16 << 20
@@ -74,6 +74,7 @@ class Details(msgspec.Struct, kw_only=True, omit_defaults=True):
     findings: Annotated[list[Finding], Meta(max_length=1024)] = []
     notices: Annotated[list[Notice], Meta(max_length=1024)] = []
     inputs: Annotated[list[InputNote], Meta(max_length=1024)] = []
+    unreadable: Annotated[list[Notice], Meta(max_length=MAX_UNREADABLE)] = []
     endings: Annotated[list[LastState], Meta(max_length=MAX_RANKS)] = []
     logs: Annotated[list[LoggedRank], Meta(max_length=MAX_RANKS)] = []
 

@@ -1,5 +1,6 @@
 """What the aggregator makes of messages that come twice, late or not at all."""
 
+import contextlib
 import json
 
 import msgspec
@@ -25,7 +26,7 @@ class Sender:
 
     def __init__(self, folder):
         self._path = folder / "events.jsonl"
-        self._node = Node(NodeSettings(paths=(folder,), node="n"), None)
+        self.node = Node(NodeSettings(paths=(folder,), node="n"), None)
         self._seq = self._clock_ns = 0
 
     def attempt(self, attempt, ranks):
@@ -41,12 +42,12 @@ class Sender:
         end_ns = 1_800_000_000 * 10**9 + self._clock_ns
         call = {"kind": "collective", "group": "g", "op": "all_reduce", "seq": self._seq, "end_ns": end_ns}
         self._write(call | {"rank": r, "start_ns": end_ns - (2 if r == 1 else 10) * MS} for r in self._ranks)
-        self._node.read_what_is_left()
-        [self.last] = self._node.summaries()
+        self.node.read_what_is_left()
+        [self.last] = self.node.summaries()
         return message(MessageKind.SUMMARY, encode_summary(self.last))
 
     def snapshot(self):
-        return message(MessageKind.SNAPSHOT, encode_summary(self._node.jobs["default"].summariser.snapshot()))
+        return message(MessageKind.SNAPSHOT, encode_summary(self.node.jobs["default"].summariser.snapshot()))
 
     def heartbeat(self):
         beat = messages.Heartbeat(v=1, epoch=self.last.epoch, sequence=self.last.sequence)
@@ -121,3 +122,20 @@ def test_a_job_restarts_at_any_size_and_its_totals_go_on(sender, ranks):
     receiver.window(sender.attempt("2", ranks).call())
     assert (receiver.report.world_size, receiver.report.ranks_seen) == (ranks, ranks)
     assert receiver.seen == (3 + ranks, 16 + 8 * (ranks - 1), 0)
+
+
+def test_a_sender_that_is_put_back_to_an_older_state_is_heard_at_once_and_counted_once(tmp_path):
+    def restarted():
+        return Node(NodeSettings(paths=(tmp_path / "data",), node="n"), store)
+
+    (tmp_path / "data").mkdir()
+    sender = Sender(tmp_path / "data").attempt("1", ranks=2)
+    with contextlib.closing(Store(tmp_path / "state", "sidecar")) as store:
+        sender.node = restarted()
+        receiver = Receiver().window(sender.call())
+        store.commit(sender.node.take_changes())
+        assert receiver.window(*(sender.call() for _ in range(9))).seen == (20, 80, 0)
+        sender.node = restarted()
+    assert receiver.window(sender.call()).seen == (22, 80, 0)
+    assert receiver.window(sender.call(), sender.snapshot()).seen == (24, 88, 0)
+    assert [notice.reason for notice in receiver.report.notices] == ["state_restored"]

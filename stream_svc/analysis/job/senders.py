@@ -8,8 +8,10 @@ from itertools import pairwise
 import msgspec
 
 from stream_svc.analysis.node.totals import saturated
+from stream_svc.model.activity import TRANSFERS
+from stream_svc.model.read_stats import Notice
 from stream_svc.model.state import Shape
-from stream_svc.model.summary import COUNTERS, CollectiveTotal, Summary, Totals
+from stream_svc.model.summary import CALLS, COUNTERS, CollectiveTotal, Summary, Totals
 
 # Gaps that a late message may still fill. Older ones stay counted as lost.
 MAX_GAPS = 256
@@ -17,6 +19,11 @@ MAX_GAPS = 256
 MAX_EPOCHS = 4
 # Combinations of op, algorithm and role in one job. Each is a histogram, so further ones count as `other`.
 MAX_COLLECTIVE_KINDS = 256
+
+_MISHAPS = {
+    "state_restored": "its state was put back from an older copy; what it read again was not counted again",
+    "began_anew": "it began this job anew, without its saved state; any file that it read again counts twice",
+}
 
 
 class Epoch(Shape, kw_only=True):
@@ -26,6 +33,9 @@ class Epoch(Shape, kw_only=True):
     # the first run was sent before this aggregator listened, and is not lost.
     heard: list[tuple[int, int]] = []
     written_off: int = 0  # messages in gaps that are no longer kept
+    # After the sender was restored from an older copy of its state:
+    renumbered_by: int = 0  # added to the sequences that it uses a second time
+    is_repeating: bool = False  # it is reading again what `totals` holds
 
     def hear(self, sequence: int) -> bool:
         """False for a duplicate."""
@@ -51,23 +61,50 @@ class Sender(Shape, kw_only=True):
     closed: Epoch | None = None
     lost: int = 0
     last_data_s: float | None = None
+    unreadable: list[Notice] = []
+    mishaps: dict[str, int] = {}  # those that only a receiver can see
 
-    def accept(self, summary: Summary) -> bool:
-        """False for a duplicate, or a message of an epoch that is long past."""
+    def accept(self, summary: Summary) -> Summary | None:
+        """What is to be used of it. None for a duplicate, or a message of an epoch that is long past."""
         if summary.epoch <= self.closed_until:
-            return False
+            return None
         epoch = self.epochs.get(summary.epoch) or self._begin(summary.epoch)
+        is_current = summary.epoch == max(self.epochs)
+        if is_current and self._was_restored(summary, epoch):
+            epoch.renumbered_by = epoch.latest + (not summary.is_snapshot) - summary.sequence
+            epoch.is_repeating = True
+            self._count("state_restored")
+        if epoch.renumbered_by:
+            summary = msgspec.structs.replace(summary, sequence=summary.sequence + epoch.renumbered_by)
         if not summary.is_snapshot and not epoch.hear(summary.sequence):
-            return False
+            return None
+        if epoch.is_repeating:
+            summary = msgspec.structs.replace(summary, calls=CALLS.rows(), transfers=TRANSFERS.rows())
         if summary.sequence >= epoch.latest:
-            epoch.latest, epoch.totals = summary.sequence, summary.totals
-            if summary.epoch == max(self.epochs):
-                self.last_data_s = summary.last_data_s
+            epoch.latest = summary.sequence
+            epoch.is_repeating = epoch.is_repeating and _falls_short(summary.totals, epoch.totals)
+            epoch.totals = epoch.totals if epoch.is_repeating else summary.totals
+            if is_current:
+                self.last_data_s, self.unreadable = summary.last_data_s, summary.unreadable
         if len(self.epochs) > MAX_EPOCHS:
             self._close(min(self.epochs))
-        return True
+        return summary
+
+    def _was_restored(self, summary: Summary, epoch: Epoch) -> bool:
+        """A number that is used up, on data that was read later than any before: that is no duplicate."""
+        is_used = summary.sequence + epoch.renumbered_by + summary.is_snapshot <= epoch.latest
+        return is_used and self.last_data_s is not None and (summary.last_data_s or 0) > self.last_data_s
+
+    def _count(self, mishap: str) -> None:
+        self.mishaps[mishap] = self.mishaps.get(mishap, 0) + 1
+
+    def notices(self, node: str) -> list[Notice]:
+        past = [Notice(f"node {node}", reason, _MISHAPS[reason], "advice") for reason in self.mishaps]
+        return [*self.unreadable, *past]
 
     def _begin(self, number: int) -> Epoch:
+        if self.epochs:
+            self._count("began_anew")
         watched_from_its_start = any(each.heard for known, each in self.epochs.items() if known < number)
         self.epochs[number] = Epoch(heard=[(0, 0)] if watched_from_its_start else [])
         return self.epochs[number]
@@ -90,7 +127,15 @@ class Sender(Shape, kw_only=True):
 
     def all_totals(self) -> Totals:
         parts = [epoch.totals for epoch in self._all_epochs()]
+        parts += [Totals(mishaps=self.mishaps)] if self.mishaps else []
         return parts[0] if len(parts) == 1 else sum_totals(parts)
+
+
+def _falls_short(totals: Totals, known: Totals) -> bool:
+    def sums(of: Totals) -> tuple[int, ...]:
+        return sum(of.records.values()), sum(of.tasks.values()), sum(each.calls for each in of.collectives)
+
+    return any(now < before for now, before in zip(sums(totals), sums(known), strict=True))
 
 
 def sum_totals(parts: Iterable[Totals]) -> Totals:

@@ -1,5 +1,6 @@
 """The node's half of the analysis, for one job: readings in, summaries out."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -22,7 +23,16 @@ from stream_svc.model.logs import LoggedRank
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
-from stream_svc.model.summary import CALLS, OPERATORS, PENDING, POSITIONS, STEPS, Summary, Totals
+from stream_svc.model.summary import (
+    CALLS,
+    MAX_UNREADABLE,
+    OPERATORS,
+    PENDING,
+    POSITIONS,
+    STEPS,
+    Summary,
+    Totals,
+)
 
 # Recordings whose rank is remembered, in case it is corrected. That happens soon after they begin.
 MAX_ORIGINS = 256
@@ -47,6 +57,7 @@ class SummariserState(Shape, kw_only=True):
     unsent_calls: Annotated[Rows, CALLS]
     unsent_transfers: Annotated[Rows, TRANSFERS]
     has_news: bool
+    unreadable: list[Notice] = []
     logs: list[LoggedRank] = []
 
 
@@ -65,6 +76,7 @@ class Summariser:
         self._inputs = BoundedDict[str, InputNote](MAX_NOTES)
         self._logs = BoundedDict[tuple[str, int], LoggedRank](MAX_RANKS)
         self._news = _News()
+        self.unreadable: list[Notice] = []
         self.has_news = False
 
     def add(self, reading: Reading, now_s: float) -> None:
@@ -101,8 +113,18 @@ class Summariser:
                 news.notices,
                 stats.rejected,
                 stats.unmatched,
+                stats.mishaps,
             )
         )
+
+    def note_unreadable(self, notices: list[Notice]) -> None:
+        """All of the job's files and sources that cannot be read now. Each is counted when it turns so."""
+        if (notices := notices[:MAX_UNREADABLE]) != self.unreadable:
+            known = {notice.path for notice in self.unreadable}
+            new = Counter(notice.reason for notice in notices if notice.path not in known)
+            refused = Counter(unreadable=new.pop("unreadable", 0))
+            self._totals.add_tally(ReadStats(rejected=refused, mishaps=new))
+            self.unreadable, self.has_news = notices, True
 
     def _reintroduce(self) -> None:
         """The aggregator may have let the job expire, and forgotten its ranks and groups."""
@@ -264,6 +286,7 @@ class Summariser:
             sequence=self._sequence,
             totals=self._totals.current(),
             last_data_s=self._last_data_s,
+            unreadable=self.unreadable,
             progress=[msgspec.structs.replace(tracker.progress) for tracker in active],
             strings=strings.values,
             calls=calls,
@@ -289,12 +312,14 @@ class Summariser:
             unsent_calls=CALLS.join(self._news.calls),
             unsent_transfers=TRANSFERS.join(self._news.transfers),
             has_news=self.has_news,
+            unreadable=self.unreadable,
             logs=list(self._logs.values()),
         )
 
     def load(self, state: SummariserState) -> None:
         self._sequence, self._last_data_s, self.has_news = state.sequence, state.last_data_s, state.has_news
         self._totals, self._names = NodeTotals(state.totals), Names(state.strings)
+        self.unreadable = state.unreadable
         self._rank_of_origin.update(state.rank_of_origin)
         for rank, saved in state.ranks:
             self._ranks[rank] = RankTracker(rank)

@@ -19,7 +19,7 @@ MAX_COLLECTIVE_KINDS = 64
 MAX_LABEL_CHARS = 48
 
 _NO_ALGORITHM = re.compile(r"(?i)n/?a|not found|none|\d+|")
-_TALLIED = ("records", "rejected", "unmatched", "kernel_checks", "kernel_errors")
+_TALLIED = ("records", "rejected", "unmatched", "kernel_checks", "kernel_errors", "mishaps")
 
 
 def algorithm_label(reported: str | None) -> str:

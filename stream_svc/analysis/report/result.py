@@ -7,11 +7,13 @@ import numpy as np
 
 from stream_svc.analysis.calls.totals import BusKey
 from stream_svc.analysis.detectors.view import JobView
+from stream_svc.analysis.job.notes import MAX_NOTES
 from stream_svc.analysis.job.senders import sum_totals
 from stream_svc.analysis.job_analysis import JobAnalysis
 from stream_svc.analysis.report.ending import ending
 from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
 from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition
+from stream_svc.analysis.report.unread import allow_for_unread
 from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
@@ -83,8 +85,9 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         advice=[HOST_CLOCK_ADVICE, *advice] if view.uses_host_clock else advice,
         nodes=[_node_row(job, view, node, each) for node, each in node_totals.items()],
         inputs=list(job.notes.inputs.values()),
-        notices=notices,
+        notices=[*_notices_of_senders(job), *notices],
     )
+    allow_for_unread(report)
     history = RankHistory(view.comparison)
     return JobResult(
         report,
@@ -100,6 +103,10 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         job.step_timeline,
         ended is not None,
     )
+
+
+def _notices_of_senders(job: JobAnalysis) -> list[Notice]:
+    return [notice for node, sender in job.senders.items() for notice in sender.notices(node)][:MAX_NOTES]
 
 
 def _public(finding: Finding) -> Finding:
@@ -130,4 +137,5 @@ def _node_row(job: JobAnalysis, view: JobView, node: str, totals: Totals) -> Nod
         rejected=sum(totals.rejected.values()),
         unmatched=sum(totals.unmatched.values()),
         lost_messages=job.senders[node].count_lost(),
+        unreadable=len(job.senders[node].unreadable),
     )

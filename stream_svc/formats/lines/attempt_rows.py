@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from stream_svc.formats.lines.clock_steps import RankClock, next_clock
 from stream_svc.formats.lines.seq_gaps import SeqGaps
 from stream_svc.model.activity import (
     COLLECTIVES,
@@ -67,11 +68,18 @@ class AttemptRows(Shape, kw_only=True):
     exit: Exit | None = None
     heartbeat_ns: int | None = None
     seq_gaps: SeqGaps = msgspec.field(default_factory=SeqGaps)
+    clocks: dict[str, RankClock] = {}  # by lane
     exited: bool = False
     ended: bool = False
 
     def __post_init__(self) -> None:
         self.lanes = BoundedDict(MAX_LANES, self.lanes)
+        self.clocks = BoundedDict(MAX_LANES, self.clocks)
+
+    def clock_of(self, lane: str, family: str) -> RankClock:
+        clock = self.clocks.pop(lane, None) or next_clock(family, self.clocks.values())
+        self.clocks[lane] = clock
+        return clock
 
     def describe(self, info: RankInfo) -> None:
         self.info = self.info.updated(info)

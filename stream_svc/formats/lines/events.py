@@ -16,6 +16,7 @@ import msgspec
 
 from stream_svc.formats.lines import schema
 from stream_svc.formats.lines.attempt_rows import TABLES, AttemptRows
+from stream_svc.formats.lines.clock_steps import RankClock
 from stream_svc.formats.lines.event_rows import collective_rows, integers, step_rows, task_rows
 from stream_svc.formats.lines.json_lines import Fields, plain, plain_keys
 from stream_svc.formats.lines.parser import LineParser, LineParserState
@@ -37,6 +38,10 @@ QUIET_NS = 5 * 10**9
 # Files or topics that are remembered; the one heard from longest ago is forgotten.
 MAX_SOURCES = 1 << 16
 
+_CLOCK_STEP = (
+    "its times fall by {:.0f} s while its steps or calls go on, so the node's clock was set back or had "
+    "leapt ahead; they are shifted to run on, and times in the report may be off by that much"
+)
 _STRICT = msgspec.json.Decoder(schema.Frequent).decode
 _STRICT_PACKED = msgspec.msgpack.Decoder(schema.Frequent).decode
 _PACKED_ITEMS = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -95,7 +100,7 @@ class EventParser(LineParser):
     def _take(self, name: str, lines: list[Line], written_ns: int, stats: ReadStats) -> None:
         source = self._sources.get(name) or SourceState(re.sub(r"\d+", "", PurePath(name).name.split(".")[0]))
         self._sources.renew(name, source)
-        batch: dict[type[Line], list[Any]] = defaultdict(list)
+        batch: list[Any] = []
         for line in lines:
             if type(line) is RankLine:
                 may_be_rerun = self._may_be_rerun(source, line)
@@ -104,7 +109,7 @@ class EventParser(LineParser):
                     batch.clear()
                 self._declare(name, line, stats, is_new=may_be_rerun)
             else:
-                batch[type(line)].append(line)
+                batch.append(line)
         self._take_batch(name, batch, written_ns, stats)
 
     def _may_be_rerun(self, source: SourceState, line: RankLine) -> bool:
@@ -167,10 +172,9 @@ class EventParser(LineParser):
             message = f"is of format version {line.v}; only what version {schema.FORMAT_VERSION} has is read"
             stats.notices.append(Notice(name, "newer_version", message))
 
-    def _take_batch(
-        self, name: str, batch: dict[type[Line], list[Any]], written_ns: int, stats: ReadStats
-    ) -> None:
+    def _take_batch(self, name: str, in_order: list[Any], written_ns: int, stats: ReadStats) -> None:
         source, rejected = self._sources[name], stats.rejected.total()
+        new_clocks = self._correct_clocks(name, in_order, stats)
 
         def attempt_of(rank: int) -> AttemptRows | None:
             if rank not in source.attempts:
@@ -180,8 +184,13 @@ class EventParser(LineParser):
                 )
             if attempt := self.buffer.attempts.get(source.attempts[rank]):
                 attempt.heard_ns = max(attempt.heard_ns, written_ns)
+                if rank in new_clocks:
+                    attempt.clocks[name] = new_clocks.pop(rank)
             return attempt
 
+        batch: dict[type[Line], list[Any]] = defaultdict(list)
+        for line in in_order:
+            batch[type(line)].append(line)
         calls = _with_identity(batch.pop(schema.CollectiveLine, []), name, stats)
         tasks, steps = batch.pop(schema.TaskLine, []), batch.pop(schema.StepLine, [])
         taken = superseded = 0
@@ -205,6 +214,22 @@ class EventParser(LineParser):
         self.buffer.note_rejected(stats.rejected.total() - rejected)
         if superseded:
             stats.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
+
+    def _correct_clocks(self, name: str, lines: list[Any], stats: ReadStats) -> dict[int, RankClock]:
+        """Returns the clocks of ranks that have no attempt yet, since only a sound line may begin one."""
+        source, new_clocks = self._sources[name], {}
+        by_rank: dict[int, list[Any]] = defaultdict(list)
+        for line in lines:
+            if type(line) is not schema.GroupLine:
+                by_rank[line.rank].append(line)
+        for rank, of_rank in by_rank.items():
+            if attempt := self.buffer.attempts.get(self._likeliest(source, rank)):
+                clock = attempt.clock_of(name, source.family)
+            else:
+                clock = new_clocks[rank] = RankClock(source.family)
+            for fall_ns in clock.correct(of_rank):
+                stats.mishap(name, "clock_step", _CLOCK_STEP.format(fall_ns / 1e9))
+        return new_clocks
 
     def _define(self, source: SourceState, line: schema.GroupLine) -> None:
         ranks = tuple(dict.fromkeys(line.ranks))
