@@ -9,6 +9,7 @@ from stream_svc.analysis.calls.totals import CallTotalsState
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, ending
 from stream_svc.analysis.detectors.tracker import Episode, FindingTracker, FindingTrackerState
 from stream_svc.analysis.detectors.view import Detector, JobView
+from stream_svc.analysis.goodput.account import GoodputAccount
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
 from stream_svc.analysis.job.members import MemberChanges, Members, last_states
@@ -37,6 +38,7 @@ class JobAnalysisState(CallTotalsState):
     senders: dict[str, Sender]
     link_totals: list[tuple[int, int, int]]  # a `LinkType`, its bytes and its ns
     tracker: FindingTrackerState = msgspec.field(default_factory=FindingTrackerState)
+    goodput: GoodputAccount = msgspec.field(default_factory=GoodputAccount)
 
 
 class JobAnalysis:
@@ -47,6 +49,7 @@ class JobAnalysis:
         self.attempts = Attempts(max(1.5 * options.window_s, 2) if live else None)
         self.past_attempts = PastAttempts()
         self.name_clash: str | None = None  # why the verdict is withheld
+        self.goodput = GoodputAccount()
         self.liveness = Liveness(now_s, options.window_s)
         self.topology = make_topology({}, self.attempts, options.layout)
         self.audit = Audit([], [], [], [], [])
@@ -71,7 +74,10 @@ class JobAnalysis:
         if changes.advanced or changes.restarted:
             self.liveness.advanced(now_s)
         self._follow(changes, now_s)
-        self.past_attempts.add([*last_states(changes.ended), *summary.endings], now_s)
+        ended = [*last_states(changes.ended), *summary.endings]
+        self.past_attempts.add(ended, now_s)
+        for state in ended:
+            self.goodput.attempts.add(state.progress)
         self.attempts.add_groups(summary.groups)
         self._add_steps(summary)
         self.notes.add(summary)
@@ -197,11 +203,12 @@ class JobAnalysis:
             **msgspec.structs.asdict(self.attempts.totals.save()),
             senders=self.senders,
             tracker=self.tracker.save(),
+            goodput=self.goodput,
             link_totals=[(link, size, ns) for link, (size, ns) in self.notes.link_totals.items()],
         )
 
     def load(self, state: JobAnalysisState) -> None:
-        self.senders = state.senders
+        self.senders, self.goodput = state.senders, state.goodput
         self.tracker.load(state.tracker)
         self.attempts.totals.load(state)
         self.notes.link_totals = {link: [size, ns] for link, size, ns in state.link_totals}

@@ -34,6 +34,8 @@ def _validate_ranks(summary: Summary) -> None:
             each.heartbeat_ns or 0,
         )
         times += (each.last_call_ns or 0, each.alive_ns, each.rival_ns or 0)
+        if phases := each.phase_times:
+            times += (phases.began_ns, phases.startup_ns, phases.checkpoint_ns)
     for ending in summary.endings:
         _require(all(0 <= op < 256 and peer < MAX_RANKS for *_, peer, op, _ in ending.pending), "a last call")
     for log in summary.logs:

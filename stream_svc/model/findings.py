@@ -64,3 +64,11 @@ def timestamp(unix_ns: float) -> str | None:
     if not 0 < unix_ns < 2**63:
         return None
     return datetime.fromtimestamp(unix_ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def unix_seconds(time: str | None) -> float | None:
+    """The reverse of `timestamp`. A sender's findings may hold any text."""
+    try:
+        return datetime.fromisoformat(time).timestamp() if time else None
+    except (ValueError, OverflowError):
+        return None

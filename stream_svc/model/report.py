@@ -97,6 +97,12 @@ class BlindSpot(msgspec.Struct, frozen=True):
     remedy: str
 
 
+class Goodput(msgspec.Struct, frozen=True, kw_only=True):
+    ratio: float  # the share of `seconds` that trained
+    seconds: float  # from the job's first record to its last, over all attempts
+    lost_seconds: dict[str, float]  # by kind of finding, `startup`, `checkpoint` and `restart`
+
+
 class Report(msgspec.Struct, kw_only=True):
     schema: int = 1
     job: str
@@ -114,6 +120,7 @@ class Report(msgspec.Struct, kw_only=True):
     # Mean shares of recent steps, which add up to 1: `compute`, `host`, `communication` and `waiting`.
     # Without kernels, `own` stands for the first two.
     time_budget: dict[str, float] | None = None
+    goodput: Goodput | None = None
     blind_spots: list[BlindSpot] = []
     layout: dict[str, Any] | None
     vendor_view: dict[str, Any] | None  # folded statistics and the drill-down, as evidence

@@ -91,6 +91,16 @@ def operator_key(name: str) -> int:
     return zlib.crc32(name.encode("utf-8", "replace")) % 0xFFFF + 1
 
 
+class PhaseTimes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The declared phases of one attempt in which a rank did not train."""
+
+    began_ns: int  # the start of the first
+    until_ns: int  # they are added up to here
+    startup_ns: int = 0  # with compiling
+    checkpoint_ns: int = 0
+    is_starting: bool = False  # it has declared its start-up, and no step yet
+
+
 class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     rank: int
     generation: int = 0  # changes when the rank restarts, or when its steps are cut in a new way
@@ -102,6 +112,7 @@ class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     rival_ns: int | None = None  # when another process was last seen to have this rank too
     lost_calls: bool = False  # its calls skip a number, so other lines may be missing too
     phase: str | None = None  # the phase that is open
+    phase_times: PhaseTimes | None = None
     stack: Stack | None = None  # only one taken since its latest work
     exit: Exit | None = None
     is_dump: bool = False

@@ -8,6 +8,7 @@ PREFIX = "stream_svc_"
 STATUSES: tuple[Status, ...] = get_args(Status)
 RANK_STATES: tuple[RankState, ...] = get_args(RankState)
 FINDING_KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "job_slowdown", "stall", "crash")
+LOSS_KINDS = (*FINDING_KINDS, "startup", "checkpoint", "restart")
 
 
 class MetricSpec(NamedTuple):
@@ -53,6 +54,7 @@ METRICS = {
         "",
         job_step_duration_seconds="The median of recent steps.",
         job_last_progress_timestamp_seconds="When the job last advanced.",
+        job_goodput_ratio="The share of the job's time that trained, over all of its attempts.",
     ),
     **_metrics("kind", job_lost_time_ratio="Share of step time lost to the costliest finding of each kind."),
     **_metrics("kind", job_lost_seconds_total="The job's time that was lost, by what it was lost to."),

@@ -18,6 +18,7 @@ from stream_svc.model.text import clipped
 from stream_svc.outputs.metric_names import (
     FINDING_KINDS,
     FLEET_METRICS,
+    LOSS_KINDS,
     METRICS,
     PREFIX,
     RANK_STATES,
@@ -120,8 +121,9 @@ def _job_points(result: JobResult) -> Iterator[_Point]:
         # Ranks wait for the slowest, so the costs of several culprits do not add up.
         if known or (not ratios and report.status in ("healthy", "degraded")):
             yield "job_lost_time_ratio", (kind,), max(known, default=0)
-    for kind, seconds in (dict.fromkeys(FINDING_KINDS, 0.0) | result.lost_seconds).items():
+    for kind, seconds in (dict.fromkeys(LOSS_KINDS, 0.0) | result.lost_seconds).items():
         yield "job_lost_seconds_total", (kind,), seconds
+    yield "job_goodput_ratio", (), report.goodput.ratio if report.goodput else None
     for part, share in (report.time_budget or {}).items():
         yield "job_time_ratio", (part,), share
     for kind_and_subject in dict.fromkeys((finding.kind, clipped(finding.subject)) for finding in findings):

@@ -12,7 +12,7 @@ from stream_svc.model.report import report_json
 from stream_svc.outputs.prometheus import render_metrics
 from stream_svc.state.history.cards import CardName
 
-_LISTED_FIELDS = ("job", "status", "verdict", "world_size", "ranks_seen", "step_seconds", "counts")
+_LISTED_FIELDS = ("job", "status", "verdict", "world_size", "ranks_seen", "step_seconds", "counts", "goodput")
 # The list of jobs is polled often, so it carries each job's costliest findings only.
 MAX_LISTED_FINDINGS = 16
 

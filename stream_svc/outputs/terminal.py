@@ -53,6 +53,7 @@ def print_report(report: Report) -> None:
     if len(report.findings) > MAX_FINDINGS:
         say(f"... and {len(report.findings) - MAX_FINDINGS} more findings; --json has them all")
     section("Earlier, and now over", [f"{item.since}: {item.summary}" for item in report.cleared_findings])
+    section("Goodput", _goodput(report))
     waits = ", ".join(f"rank {each.rank}: {_duration(each.seconds)}" for each in report.waited_for[:4])
     section("Others waited for (evidence, not a verdict)", [waits] if waits else [])
     section("Collectives, by transfer time", _bandwidth(report))
@@ -109,6 +110,13 @@ def _details(finding: Finding) -> Iterator[str]:
             yield from (f"  {frame}" for frame in group["frames"][:4])
     if finding.action:
         yield f"Next: {finding.action}"
+
+
+def _goodput(report: Report) -> list[str]:
+    if not (goodput := report.goodput) or not goodput.lost_seconds:
+        return []
+    lost = ", ".join(f"{cause} {_duration(seconds)}" for cause, seconds in goodput.lost_seconds.items())
+    return [f"{goodput.ratio:.0%} of {_duration(goodput.seconds)} trained. Lost: {lost}."]
 
 
 def _bandwidth(report: Report) -> list[str]:

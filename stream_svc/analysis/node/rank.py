@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_svc.analysis.node.coverage import Coverage
 from stream_svc.analysis.node.in_flight import InFlight, InFlightState
+from stream_svc.analysis.node.phase_times import with_phases
 from stream_svc.analysis.node.recording import StepCutter, StepCutterState
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase, Stack
 from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
@@ -151,7 +152,6 @@ class RankTracker:
         for phase in activity.phases:
             self._phases[phase.start_ns] = phase
             latest_ns = max(latest_ns, phase.end_ns or phase.start_ns)
-        self._phases = dict(sorted(self._phases.items())[-MAX_PHASES:])
         if latest_ns > (progress.progress_ns or 0):
             progress.progress_ns = latest_ns
         if len(activity.step_marks):
@@ -160,6 +160,10 @@ class RankTracker:
             for phase in self._phases.values():
                 if phase.end_ns is None and phase.start_ns < begun_ns and self._serial > 0:
                     self._phases[phase.start_ns] = Phase(phase.name, phase.start_ns, begun_ns)
+        if self._phases:
+            step_ns = int(activity.step_marks["start_ns"].min()) if len(activity.step_marks) else None
+            progress.phase_times = with_phases(progress.phase_times, self._phases.values(), step_ns)
+            self._phases = dict(sorted(self._phases.items())[-MAX_PHASES:])
         progress.phase = next((phase.name for phase in self._phases.values() if phase.end_ns is None), None)
         progress.heartbeat_ns = activity.heartbeat_ns or progress.heartbeat_ns
         progress.stack = activity.stack or progress.stack

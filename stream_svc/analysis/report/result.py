@@ -34,7 +34,7 @@ class JobResult:
     waited_seconds: Floats  # by rank
     bus_totals: dict[BusKey, tuple[float, float]]
     unaligned_calls: int
-    lost_seconds: dict[str, float]  # by kind of finding
+    lost_seconds: dict[str, float]  # as in the goodput, but they never fall
     closed: list[Finding]  # the episodes that have closed since the last result
     alive_ns: int  # the ranks' last sign of life, on their own clocks; 0 for none
     step_timeline: StepTimeline
@@ -57,6 +57,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     longest = np.argsort(-waited, kind="stable")[:MAX_WAITED_FOR].tolist()
     progress_ns = max((member.progress.progress_ns or 0 for member in view.members.values()), default=0)
     advice = [*job.audit.advice, *job.audit.problems, *job.topology.resolution.contradictions]
+    closed = job.tracker.take_closed()
     report = Report(
         job=job.name,
         status=status,
@@ -72,6 +73,11 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         waited_for=[WaitedFor(rank, round(float(waited[rank]), 9)) for rank in longest if waited[rank] > 0],
         findings=[_public(finding) for finding in findings],
         cleared_findings=[_public(finding) for finding in job.tracker.cleared],
+        goodput=job.goodput.update(
+            [each.progress for each in view.members.values()],
+            [*closed, *findings],
+            has_steps=view.steps_seen > 0,
+        ),
         layout=job.topology.resolution.as_json(),
         vendor_view=vendor_view_of(view, job.topology, job.attempts.calls),
         ranks=rank_table(view, now_s, patience_s),
@@ -97,8 +103,8 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         waited,
         dict(call_totals.bus),
         call_totals.unaligned,
-        dict(job.tracker.lost_s),
-        [_public(finding) for finding in job.tracker.take_closed()],
+        dict(job.goodput.counters_s),
+        [_public(finding) for finding in closed],
         max((member.progress.alive_ns for member in view.members.values()), default=0),
         job.step_timeline,
         ended is not None,

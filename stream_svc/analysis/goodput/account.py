@@ -1,0 +1,67 @@
+"""One job's goodput, kept over its restarts and those of the aggregator."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from stream_svc.analysis.goodput.attempts import AttemptLog
+from stream_svc.analysis.goodput.losses import KINDS, STOP_KINDS, LossLog
+from stream_svc.model.findings import Finding, unix_seconds
+from stream_svc.model.report import Goodput
+from stream_svc.model.state import Shape
+from stream_svc.model.summary import RankProgress
+
+
+class GoodputAccount(Shape):
+    attempts: AttemptLog = msgspec.field(default_factory=AttemptLog)
+    losses: LossLog = msgspec.field(default_factory=LossLog)
+    is_known: bool = False  # without steps or phases, nobody knows what trained
+    # The most that each cause has reached. An estimate may be corrected downwards, and a counter may not.
+    counters_s: dict[str, float] = {}
+
+    def update(
+        self, ranks: Collection[RankProgress], findings: Sequence[Finding], *, has_steps: bool
+    ) -> Goodput | None:
+        """`findings` are the open ones, and those that have just closed."""
+        self.is_known = self.is_known or has_steps or any(each.phase_times for each in ranks)
+        self._add_ranks(ranks)
+        self._add_findings(findings)
+        return self._goodput()
+
+    def _add_ranks(self, ranks: Collection[RankProgress]) -> None:
+        """Of one attempt. Only those that can decide its times are looked at."""
+        if working := [each for each in ranks if each.progress_ns]:
+            self.attempts.add(min(working, key=lambda each: each.rank))
+            self.attempts.add(max(working, key=lambda each: each.progress_ns or 0))
+            self.attempts.add(max(working, key=_checkpoint_ns))
+
+    def _add_findings(self, findings: Sequence[Finding]) -> None:
+        open_keys = set()
+        for finding in findings:
+            since_s, lost_s = unix_seconds(finding.since), finding.lost_seconds
+            if finding.kind not in KINDS or not since_s or not lost_s or not 0 < lost_s < since_s:
+                continue
+            until_s = unix_seconds(finding.until) or self.attempts.worked_until_s
+            if finding.kind in STOP_KINDS:
+                until_s = since_s + lost_s
+                self.attempts.add_stop(since_s, until_s)
+            key = f"{finding.id} {finding.since}"
+            self.losses.note(key, finding.kind, since_s, until_s, lost_s)
+            if not finding.until:
+                open_keys.add(key)
+        self.losses.settle(open_keys)
+
+    def _goodput(self) -> Goodput | None:
+        lost = self.losses.seconds() | self.attempts.seconds()
+        all_s = max(lost.pop("all", 0), sum(lost.values()))
+        if not (self.is_known and all_s):
+            return None
+        lost = {cause: round(seconds, 3) for cause, seconds in lost.items() if seconds >= 0.001}
+        self.counters_s |= {cause: max(each, self.counters_s.get(cause, 0)) for cause, each in lost.items()}
+        ratio = max(1 - sum(lost.values()) / all_s, 0)
+        costliest_first = dict(sorted(lost.items(), key=lambda item: -item[1]))
+        return Goodput(ratio=round(ratio, 4), seconds=round(all_s, 3), lost_seconds=costliest_first)
+
+
+def _checkpoint_ns(progress: RankProgress) -> int:
+    return progress.phase_times.checkpoint_ns if progress.phase_times else 0
