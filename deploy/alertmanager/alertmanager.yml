@@ -10,6 +10,9 @@ route:
       receiver: pager
       group_wait: 15s
       repeat_interval: 1h
+    # It lasts for weeks.
+    - matchers: [alertname = StreamSvcRepeatOffender]
+      repeat_interval: 24h
     # The job's owner can mend these, and nobody else.
     - matchers: [severity = info]
       receiver: owners
@@ -19,7 +22,7 @@ inhibit_rules:
   # How slow a job was does not matter while it stands still.
   - source_matchers: [alertname = StreamSvcJobStalled]
     target_matchers:
-      - alertname =~ "StreamSvc(SlowRank|SlowLink|SlowStage|UnevenLoad|CollectiveAlgorithm|DataLoss)"
+      - alertname =~ "StreamSvc(SlowRank|JobSlowdown|LowGoodput|SlowLink|SlowStage|UnevenLoad|CollectiveAlgorithm|DataLoss)"
     equal: [training_job]
   # Without an aggregator or a broker, every node looks silent.
   - source_matchers: ['alertname =~ "StreamSvc(AggregatorMissing|BrokerUnreachable)"']

@@ -52,8 +52,10 @@ groups:
           runbook_url: docs/alerts.md#streamsvcjobcrashed
 
       - alert: StreamSvcSlowRank
+        # A rank that costs so little is not worth a restart. One of unknown cost may be.
         expr: |
           rank:stream_svc_rank_slow:running
+          unless on (training_job, rank) rank:stream_svc_rank_lost_time_ratio:max < 0.02
         for: 2m
         keep_firing_for: 5m
         labels:
@@ -68,7 +70,68 @@ groups:
             Cause: {{ sortByLabel "cause" . | first | label "cause" }}.{{ end }}
             {{- with print "rank:stream_svc_rank_lost_time_ratio:max" $rank | query }}
             It costs job {{ $labels.training_job }} {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+            {{- $card := printf "card:stream_svc_card_health:max{training_node=%q,device=%q,reading=" $labels.training_node $labels.device }}
+            {{- $others := printf "quantile(0.5, card:stream_svc_card_health:max{training_node=%q,device!=%q,reading=" $labels.training_node $labels.device }}
+            {{- with print $card "'celsius'}" | query }}
+            Temperature: {{ first . | value | printf "%.0f" }} °C
+            {{- with print $others "'celsius'})" | query }}, against {{ first . | value | printf "%.0f" }} on the node's other cards{{ end }}.{{ end }}
+            {{- with print $card "'megahertz'}" | query }}
+            Clock: {{ first . | value | printf "%.0f" }} MHz
+            {{- with print $others "'megahertz'})" | query }}, against {{ first . | value | printf "%.0f" }}{{ end }}.{{ end }}
+            {{- with print $card "'error_code'} > 0" | query }}
+            Error code: {{ first . | value | printf "%.0f" }}.{{ end }}
+            {{- with print $card "'memory_errors'} > 0" | query }}
+            Uncorrectable memory errors: {{ first . | value | printf "%.0f" }}.{{ end }}
+            {{- with printf "card:stream_svc_card_incidents:max{training_node=%q,device=%q} > 1" $labels.training_node $labels.device | query }}
+            The card has had {{ first . | value }} incidents in 30 days.{{ end }}
           runbook_url: docs/alerts.md#streamsvcslowrank
+
+      - alert: StreamSvcRepeatOffender
+        expr: |
+          card:stream_svc_card_incidents:max >= 2
+        for: 5m
+        keep_firing_for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Device {{ $labels.device }} on {{ $labels.training_node }} has been a culprit again"
+          description: >-
+            Device {{ $labels.device }} on {{ $labels.training_node }} has caused {{ $value }} incidents in 30 days.
+            `stream-svc history` has the jobs and the cost.
+          runbook_url: docs/alerts.md#streamsvcrepeatoffender
+
+      - alert: StreamSvcJobSlowdown
+        expr: |
+          max by (training_job) (subject:stream_svc_finding_active:running{kind="job_slowdown"})
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Job {{ $labels.training_job }} has slowed as a whole"
+          description: >-
+            All ranks of job {{ $labels.training_job }} are slower than they were.
+            {{- with printf "kind:stream_svc_job_lost_time_ratio:max{training_job=%q,kind='job_slowdown'}" $labels.training_job | query }}
+            That costs {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+            The status page says which part of the step has grown.
+          runbook_url: docs/alerts.md#streamsvcjobslowdown
+
+      - alert: StreamSvcLowGoodput
+        expr: |
+          training_job:stream_svc_job_goodput_ratio:max < 0.7
+          unless on (training_job) training_job:stream_svc_job_ended:min == 1
+        # Every job begins low. This lets a start-up of a quarter of an hour pass.
+        for: 60m
+        keep_firing_for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "Job {{ $labels.training_job }} trains for too little of its time"
+          description: >-
+            Job {{ $labels.training_job }} has trained for {{ $value | humanizePercentage }} of its time.
+            {{- with printf "sort_desc(max by (kind) (stream_svc_job_lost_seconds_total{training_job=%q}) >= 1)" $labels.training_job | query }}
+            Lost to{{ range $i, $each := . }}{{ if $i }},{{ end }} {{ .Labels.kind }}: {{ humanizeDuration .Value }}{{ end }}.{{ end }}
+          runbook_url: docs/alerts.md#streamsvclowgoodput
 
       - alert: StreamSvcSlowLink
         # One bad port slows every group that crosses it, so the alert is the job's.

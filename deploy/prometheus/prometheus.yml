@@ -26,3 +26,10 @@ scrape_configs:
       - source_labels: [training_node, __address__]
         regex: ";(.+):[0-9]+"
         target_label: training_node
+
+  # Optional, and needless where this Prometheus scrapes them already: npu-exporter or dcgm-exporter.
+  - job_name: card-exporter
+    # npu-exporter stamps its series by its node's clock.
+    honor_timestamps: false
+    file_sd_configs:
+      - files: [targets/exporters.yml]

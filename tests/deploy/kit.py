@@ -45,8 +45,8 @@ def assert_clean_metrics(service):
     assert promtool("check", "metrics", input=service.get("/metrics")) == ""
 
 
-def shipped_prometheus(folder, *, aggregators, sidecars=None, alertmanagers=()):
-    """`sidecars` has a service for each node name."""
+def shipped_prometheus(folder, *, aggregators, sidecars=None, alertmanagers=(), exporters=()):
+    """`sidecars` has a service for each node name; `exporters` has entries of the targets' file."""
 
     def entry(server, **labels):
         return {"targets": [f"127.0.0.1:{server.port}"], "labels": labels}
@@ -55,6 +55,7 @@ def shipped_prometheus(folder, *, aggregators, sidecars=None, alertmanagers=()):
         "aggregators": [entry(each) for each in aggregators],
         "sidecars": [entry(each, training_node=node) for node, each in (sidecars or {}).items()],
         "alertmanagers": [entry(each) for each in alertmanagers],
+        "exporters": list(exporters),
     }
     (folder / "targets").mkdir(parents=True)
     for name, entries in targets.items():

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from stream_svc.outputs.metric_names import METRICS, PREFIX
+from stream_svc.outputs.metric_names import FLEET_METRICS, METRICS, PREFIX
 from tests.deploy.kit import DEPLOY, Alertmanager, load, promtool, rules
 from tests.support.needs import ROOT, eventually
 
@@ -32,7 +32,7 @@ def test_each_alert_is_seen_to_fire():
 def test_rules_read_only_series_that_exist():
     recorded = {rule["record"] for rule in rules("recording")}
     own = {"connected", "evaluation_duration_seconds"}
-    exported = {PREFIX + name for name in (*METRICS, *own)}
+    exported = {PREFIX + name for name in (*METRICS, *FLEET_METRICS, *own)}
     used = set(re.findall(r"(?:\w+:)?stream_svc_\w+(?::\w+)?", str([*rules("recording"), *ALERTS.values()])))
     assert used - exported == recorded
 

@@ -5,6 +5,7 @@ import pytest
 
 from deploy.generate import generated_files
 from tests.deploy import panels
+from tests.deploy.exporters import dcgm_scrape, exporter
 from tests.deploy.kit import DEPLOY, assert_clean_metrics, load, shipped_prometheus
 from tests.support.needs import eventually
 from tests.support.services import Service
@@ -50,7 +51,11 @@ def test_panels_fill_the_grid_without_overlap(name):
 
 def test_every_panel_has_data_from_the_demo(tmp_path):
     """The demo has no broker; the end-to-end test asks the panels about that."""
-    with Service("demo") as demo, shipped_prometheus(tmp_path, aggregators=[demo.ready()]) as prometheus:
+    with (
+        Service("demo") as demo,
+        exporter(dcgm_scrape("node1", hot=5)) as cards,
+        shipped_prometheus(tmp_path, aggregators=[demo.ready()], exporters=[cards]) as prometheus,
+    ):
         eventually(
             lambda: prometheus.query("stream_svc_rank_slow == 1"), "the demo's slow rank", timeout_s=90
         )

@@ -103,7 +103,7 @@ def test_monitors_find_every_service_under_the_job_name_that_alerts_expect():
                 scraped.append((container["args"][0], job))
     assert scraped == [("aggregate", "stream-svc-aggregator"), *[("sidecar", "stream-svc-sidecar")] * 2]
     jobs = {each["job_name"] for each in load("prometheus/prometheus.yml")["scrape_configs"]}
-    assert jobs == {job for _, job in scraped}
+    assert jobs - {"card-exporter"} == {job for _, job in scraped}
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_compose_commands_parse_and_prometheus_finds_them():
             listening.add(f"{name}:{address.port}")
             assert f":{address.port}/readyz" in services[name]["healthcheck"]["test"][-1]
     names = {path.name for path in DEPLOY.glob("prometheus/targets/*")}
-    targets = {load(f"compose/targets/{name}")[0]["targets"][0] for name in names}
+    targets = {entry["targets"][0] for name in names for entry in load(f"compose/targets/{name}")}
     assert targets == listening | {"alertmanager:9093"}
 
 

@@ -1,4 +1,7 @@
 import json
+import re
+import shlex
+import subprocess
 
 import pytest
 from click.testing import CliRunner
@@ -6,8 +9,8 @@ from click.testing import CliRunner
 from stream_svc.cli.history import command
 from stream_svc.model.errors import InputError
 from tests.support.jobs import data_parallel, end_of, event
-from tests.support.needs import eventually, free_port
-from tests.support.services import Service
+from tests.support.needs import ROOT, STREAM_SVC, eventually, free_port, program
+from tests.support.services import Service, clean_environment
 
 
 def write(path, job, *, slow_rank, ends):
@@ -50,6 +53,14 @@ def test_a_card_slow_in_two_jobs_leads_after_they_expired_and_the_service_was_ki
             lists = json.loads(history(*where, "--json", "--job", "two"))
             assert first in lists["cards"] and [each["job"] for each in lists["incidents"]] == ["two"]
         assert ["node0", "2", "2", "2"] in [line.split()[:4] for line in history(run.url).splitlines()]
+
+    program("jq", "jq")
+    recipe = re.search(
+        r"```sh\n(stream-svc history .*?)```", (ROOT / "docs/alerts.md").read_text(), re.DOTALL
+    )[1]
+    recipe = recipe.replace("stream-svc", shlex.join(map(str, STREAM_SVC)))
+    subprocess.run(recipe, shell=True, cwd=tmp_path, env=clean_environment(SOURCE=str(state)), check=True)
+    assert (tmp_path / "suspects").read_text() == "node0\n"
 
 
 @pytest.mark.parametrize("is_url", [False, True])

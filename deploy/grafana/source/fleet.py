@@ -59,5 +59,19 @@ def build() -> Dashboard:
         "s",
         {"{{training_job}}": top("training_job", f"stream_svc_job_step_duration_seconds{{{JOB}}}")},
     )
-    rows: list[Row] = [counts, [jobs, culprits], [findings, alerts], [lost, steps]]
+    goodput = listing(
+        "Time not trained",
+        "One less each job's goodput, over all of its attempts.",
+        f"1 - max by (training_job) (stream_svc_job_goodput_ratio{{{JOB}}})",
+        "training_job",
+        value=("Lost", "percentunit"),
+    )
+    cards = listing(
+        "Repeat offenders",
+        "Incidents that each card has caused in 30 days, in any job. `stream-svc history` has their cost.",
+        "max by (training_node, device) (stream_svc_card_incidents)",
+        "training_node device",
+        value=("Incidents", "none"),
+    )
+    rows: list[Row] = [counts, [jobs, culprits], [findings, alerts], [goodput, cards], [lost, steps]]
     return board("fleet", "Which jobs need attention.", [job_variable(many=True)], rows)

@@ -47,6 +47,48 @@ def _headline() -> Row:
     ]
 
 
+def _goodput() -> Row:
+    return [
+        graph(
+            "Step time",
+            "The recent median, and what it would be without the job's slowdown as a whole.",
+            "s",
+            {
+                "step": f"max(stream_svc_job_step_duration_seconds{{{JOB}}})",
+                "without the slowdown": f"max(stream_svc_job_step_duration_seconds{{{JOB}}})"
+                f' * (1 - max(stream_svc_job_lost_time_ratio{{{JOB},kind="job_slowdown"}}))',
+            },
+        ),
+        graph(
+            "Goodput",
+            "The share of the job's time that has trained, over all of its attempts.",
+            "percentunit",
+            {"goodput": f"max(stream_svc_job_goodput_ratio{{{JOB}}})"},
+        ),
+        listing(
+            "Time lost",
+            "Since the job began. Time that two findings share counts once.",
+            f"max by (kind) (stream_svc_job_lost_seconds_total{{{JOB}}}) > 0",
+            "kind",
+            value=("Time", "s"),
+        ),
+    ]
+
+
+def _card_health(title: str, reading: str, unit: str) -> timeseries.Panel:
+    health, card = f'card:stream_svc_card_health:max{{reading="{reading}"}}', "on (training_node, device)"
+    return graph(
+        title,
+        "Of the slow ranks' cards, and the job's median. It needs an exporter and stream-svc's rules.",
+        unit,
+        {
+            "{{training_node}} device {{device}}": f"{health} and {card}"
+            f" max_over_time(stream_svc_rank_slow{{{JOB}}}[$__range] @ end()) == 1",
+            "median": f"quantile(0.5, {health} and {card} stream_svc_rank_info{{{JOB}}})",
+        },
+    )
+
+
 def build() -> Dashboard:
     place = "rank, training_node, device"
     culprits = listing(
@@ -104,6 +146,20 @@ def build() -> Dashboard:
         "rank axis",
         value=("Synchronisation", "s"),
     )
+    errors = listing(
+        "Card errors",
+        "The exporter's latest error code, and uncorrectable memory errors, on the job's cards.",
+        "max by (training_node, device, reading)"
+        ' (card:stream_svc_card_health:max{reading=~"error_code|memory_errors"}) > 0'
+        f" and on (training_node, device) stream_svc_rank_info{{{JOB}}}",
+        "training_node device reading",
+        value=("Count or code", "none"),
+    )
+    health = [
+        _card_health("Card temperature", "celsius", "celsius"),
+        _card_health("Card clock", "megahertz", "rotmhz"),
+        errors,
+    ]
     variables = [
         job_variable(many=False),
         variable("rank", "Rank", f"stream_svc_rank_info{{{JOB}}}", many=True),
@@ -113,6 +169,8 @@ def build() -> Dashboard:
         [culprits, table],
         [slowdown, waited_for],
         parts,
+        health,
+        _goodput(),
         [stages, lost, drill_down],
     ]
     return board("ranks", "Which rank holds one job back, and why.", variables, rows)

@@ -16,9 +16,19 @@ spec:
           expr: |
             max by (training_job, kind, subject) (stream_svc_finding_active) == 1
 
+        # A gap must not begin an alert's delay anew. So while no aggregator gives a job's status, its findings
+        # stand: briefly after a window without results, and longer after a missed scrape or a restart.
+        - record: subject:stream_svc_finding_active:held
+          expr: |
+            max by (training_job, kind, subject) (
+              last_over_time(stream_svc_finding_active[50s])
+              or last_over_time(stream_svc_finding_active[3m]) and on (job, instance) min_over_time(up[1m]) == 0
+            ) == 1
+            unless on (training_job) stream_svc_job_status
+
         - record: subject:stream_svc_finding_active:running
           expr: |
-            subject:stream_svc_finding_active:max
+            (subject:stream_svc_finding_active:max or subject:stream_svc_finding_active:held)
             unless on (training_job) training_job:stream_svc_job_ended:min == 1
 
         - record: rank:stream_svc_rank_slow:running
@@ -41,6 +51,14 @@ spec:
         - record: kind:stream_svc_job_lost_time_ratio:max
           expr: |
             max by (training_job, kind) (stream_svc_job_lost_time_ratio)
+
+        - record: training_job:stream_svc_job_goodput_ratio:max
+          expr: |
+            max by (training_job) (stream_svc_job_goodput_ratio)
+
+        - record: card:stream_svc_card_incidents:max
+          expr: |
+            max by (training_node, device) (stream_svc_card_incidents)
 
         - record: training_node:stream_svc_node_up:max
           expr: |
@@ -71,6 +89,37 @@ spec:
         - record: training_node:stream_svc_messages_lost:rate5m
           expr: |
             min by (training_job, training_node) (rate(stream_svc_messages_lost_total[5m]))
+
+        # The cards' health, from npu-exporter (Ascend/mind-cluster) and dcgm-exporter. Without them these
+        # series are absent, and only the slow rank's text and three panels miss them.
+        - record: exporter:stream_svc_card_health:max
+          expr: |
+            max by (reading, id, gpu, training_node, hostname, Hostname, node, nodename, instance) (
+              label_replace(npu_chip_info_temperature or DCGM_FI_DEV_GPU_TEMP, "reading", "celsius", "", "")
+              or label_replace(npu_chip_info_aicore_current_freq or DCGM_FI_DEV_SM_CLOCK, "reading", "megahertz", "", "")
+              or label_replace(npu_chip_info_error_code or DCGM_FI_DEV_XID_ERRORS, "reading", "error_code", "", "")
+              or label_replace(
+                npu_chip_info_hbm_ecc_double_bit_error_cnt or DCGM_FI_DEV_ECC_DBE_VOL_TOTAL, "reading", "memory_errors", "", ""
+              )
+            )
+
+        # The same under our labels. The card is npu-exporter's `id` or dcgm-exporter's `gpu`. The node is the
+        # first of these that is set: the target's `training_node`, dcgm-exporter's own `hostname` (`Hostname`
+        # in earlier releases), the scraper's `node` or `nodename`, and the host of `instance`.
+        - record: card:stream_svc_card_health:max
+          expr: |
+            max by (reading, training_node, device) (
+              label_replace(
+                label_replace(
+                  label_join(
+                    label_join(exporter:stream_svc_card_health:max, "cards", ",", "gpu", "id"),
+                    "nodes", ",", "training_node", "hostname", "Hostname", "node", "nodename", "instance"
+                  ),
+                  "device", "$1", "cards", ",*([0-9]+).*"
+                ),
+                "training_node", "$1", "nodes", ",*([^,]+?)(:[0-9]+)?(,.*)?"
+              )
+            )
 
     - name: stream-svc-jobs
       rules:
@@ -120,8 +169,10 @@ spec:
             runbook_url: docs/alerts.md#streamsvcjobcrashed
 
         - alert: StreamSvcSlowRank
+          # A rank that costs so little is not worth a restart. One of unknown cost may be.
           expr: |
             rank:stream_svc_rank_slow:running
+            unless on (training_job, rank) rank:stream_svc_rank_lost_time_ratio:max < 0.02
           for: 2m
           keep_firing_for: 5m
           labels:
@@ -136,7 +187,68 @@ spec:
               Cause: {{ sortByLabel "cause" . | first | label "cause" }}.{{ end }}
               {{- with print "rank:stream_svc_rank_lost_time_ratio:max" $rank | query }}
               It costs job {{ $labels.training_job }} {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+              {{- $card := printf "card:stream_svc_card_health:max{training_node=%q,device=%q,reading=" $labels.training_node $labels.device }}
+              {{- $others := printf "quantile(0.5, card:stream_svc_card_health:max{training_node=%q,device!=%q,reading=" $labels.training_node $labels.device }}
+              {{- with print $card "'celsius'}" | query }}
+              Temperature: {{ first . | value | printf "%.0f" }} °C
+              {{- with print $others "'celsius'})" | query }}, against {{ first . | value | printf "%.0f" }} on the node's other cards{{ end }}.{{ end }}
+              {{- with print $card "'megahertz'}" | query }}
+              Clock: {{ first . | value | printf "%.0f" }} MHz
+              {{- with print $others "'megahertz'})" | query }}, against {{ first . | value | printf "%.0f" }}{{ end }}.{{ end }}
+              {{- with print $card "'error_code'} > 0" | query }}
+              Error code: {{ first . | value | printf "%.0f" }}.{{ end }}
+              {{- with print $card "'memory_errors'} > 0" | query }}
+              Uncorrectable memory errors: {{ first . | value | printf "%.0f" }}.{{ end }}
+              {{- with printf "card:stream_svc_card_incidents:max{training_node=%q,device=%q} > 1" $labels.training_node $labels.device | query }}
+              The card has had {{ first . | value }} incidents in 30 days.{{ end }}
             runbook_url: docs/alerts.md#streamsvcslowrank
+
+        - alert: StreamSvcRepeatOffender
+          expr: |
+            card:stream_svc_card_incidents:max >= 2
+          for: 5m
+          keep_firing_for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Device {{ $labels.device }} on {{ $labels.training_node }} has been a culprit again"
+            description: >-
+              Device {{ $labels.device }} on {{ $labels.training_node }} has caused {{ $value }} incidents in 30 days.
+              `stream-svc history` has the jobs and the cost.
+            runbook_url: docs/alerts.md#streamsvcrepeatoffender
+
+        - alert: StreamSvcJobSlowdown
+          expr: |
+            max by (training_job) (subject:stream_svc_finding_active:running{kind="job_slowdown"})
+          for: 10m
+          keep_firing_for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Job {{ $labels.training_job }} has slowed as a whole"
+            description: >-
+              All ranks of job {{ $labels.training_job }} are slower than they were.
+              {{- with printf "kind:stream_svc_job_lost_time_ratio:max{training_job=%q,kind='job_slowdown'}" $labels.training_job | query }}
+              That costs {{ first . | value | humanizePercentage }} of its step time.{{ end }}
+              The status page says which part of the step has grown.
+            runbook_url: docs/alerts.md#streamsvcjobslowdown
+
+        - alert: StreamSvcLowGoodput
+          expr: |
+            training_job:stream_svc_job_goodput_ratio:max < 0.7
+            unless on (training_job) training_job:stream_svc_job_ended:min == 1
+          # Every job begins low. This lets a start-up of a quarter of an hour pass.
+          for: 60m
+          keep_firing_for: 15m
+          labels:
+            severity: info
+          annotations:
+            summary: "Job {{ $labels.training_job }} trains for too little of its time"
+            description: >-
+              Job {{ $labels.training_job }} has trained for {{ $value | humanizePercentage }} of its time.
+              {{- with printf "sort_desc(max by (kind) (stream_svc_job_lost_seconds_total{training_job=%q}) >= 1)" $labels.training_job | query }}
+              Lost to{{ range $i, $each := . }}{{ if $i }},{{ end }} {{ .Labels.kind }}: {{ humanizeDuration .Value }}{{ end }}.{{ end }}
+            runbook_url: docs/alerts.md#streamsvclowgoodput
 
         - alert: StreamSvcSlowLink
           # One bad port slows every group that crosses it, so the alert is the job's.
