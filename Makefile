@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 DEBIAN_PACKAGES := prometheus prometheus-alertmanager mosquitto chromium jq
-BENCHMARKS ?= matching capture events databases assemble idle latency scaling aggregator probe
+BENCHMARKS ?= matching capture events logs databases assemble idle latency scaling aggregator probe
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses 3
 

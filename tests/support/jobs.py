@@ -171,3 +171,10 @@ def blamed(report, kind="slow_rank"):
 
 def times_with(reports, kind):
     return [time_s for time_s, report in reports.items() if of_kind(report, kind)]
+
+
+def outcome(report):
+    """The kind, cause, ranks and confidence of the one stall or crash, open or past; None without one."""
+    found = [each for each in (*report.findings, *report.cleared_findings) if each.kind in ("stall", "crash")]
+    assert len(found) <= 1, found
+    return next(((x.kind, x.cause, [each.rank for each in x.culprits], x.confidence) for x in found), None)

@@ -82,7 +82,7 @@ class Transfers:
             self._recent.values[:] = 0
         whole = whole.where(whole["duration_ns"] > 0)
         size = np.maximum(whole["bytes"], 1)
-        size_step = np.round(2 * np.log2(size)).astype(np.int64)
+        size_step = size_steps(size)
         rows = self._recent.numbers(_RECENT_KEY.pack(lane=whole["lane"], op=whole["op"], size_step=size_step))
         known = rows >= 0
         rows, size, durations = rows[known], size[known], whole["duration_ns"][known]
@@ -106,6 +106,10 @@ class Transfers:
         time_ns = np.where(calls > 0, time_ns, np.nan)
         lane, op, size_step = (_RECENT_KEY.field(keys, name) for name in ("lane", "op", "size_step"))
         return RecentTransfers(lane, op, size_step, cost, time_ns, self._period_ns)
+
+
+def size_steps(sizes: Ints) -> Ints:
+    return np.round(2 * np.log2(np.maximum(sizes, 1))).astype(np.int64)
 
 
 def kind_keys(lanes: Ints, calls: Columns) -> Ints:

@@ -1,13 +1,17 @@
 """`stall` and `crash`: the job has stopped, and who stopped it. `analysis/endings` has the reasoning."""
 
+from functools import partial
+
+import numpy as np
 from msgspec.structs import replace
 
+from stream_svc.analysis.calls.transfers import size_steps
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.endings import thresholds
 from stream_svc.analysis.endings.conclusion import Watch, conclude
 from stream_svc.analysis.endings.fates import Fate, fate_of
-from stream_svc.analysis.endings.standings import stopped_job
+from stream_svc.analysis.endings.standings import OpenCall, stopped_job
 from stream_svc.analysis.job.members import Member, last_states
 from stream_svc.analysis.job.past_attempts import PastAttempts
 from stream_svc.model.findings import Finding, timestamp
@@ -37,10 +41,17 @@ def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     if watch and not is_unheard:
         late = (each for each in members if each.sender in view.late_senders and not each.progress.exit)
         job.unreachable = {each.rank: each.sender for each in late}
+    job.is_usual = partial(_is_usual, view)
     is_cut = view.is_live and is_unheard
     finding = conclude(job, None if is_cut else watch, has_steps=view.steps_seen > 0, was_cut=is_cut)
     # Only progress ends a stall; the job's death does not.
     return [finding] if finding else [each for each in before if each.kind == "stall" and is_still]
+
+
+def _is_usual(view: JobView, call: OpenCall) -> bool:
+    kinds = view.transfers
+    alike = (kinds.op == call.op) & (kinds.size_step == size_steps(np.array([call.bytes]))[0])
+    return call.group in view.lanes["group"][kinds.lane[alike]].tolist()
 
 
 def _long_s(step_ns: float | None) -> float:

@@ -109,10 +109,12 @@ def _is_sure(job: StoppedJob, graph: WaitGraph, kept: list[Root], possible: list
     waits = [wait for rank in ranks for wait in graph.awaiting.get(rank, ())]
     if _shares_group(job, graph, ranks, rivals) or (rivals and not waits):
         return False
+    # A rank that waits alone may be the one in the wrong call.
+    witnesses = max((len(wait.ranks) for wait in waits), default=len(graph.wait_of))
     if proof in (Proof.NONE, Proof.ABSENT) and has_losses:
-        witnesses = sum(len(wait.ranks) for wait in waits)
-        return proof == Proof.ABSENT and witnesses > 2 and not any(wait.missing & rivals for wait in waits)
-    return True
+        return proof == Proof.ABSENT and witnesses > 1 and not any(wait.missing & rivals for wait in waits)
+    # But a rank that hangs often writes no dump, so there its absence is a sign in itself.
+    return proof != Proof.UNRECORDED or witnesses > 1 or all(r.progress.is_dump for r in job.ranks.values())
 
 
 def _shares_group(job: StoppedJob, graph: WaitGraph, ranks: list[int], others: set[int]) -> bool:
@@ -170,6 +172,9 @@ def _mismatch(job: StoppedJob, wait: Wait, root: Root) -> Root:
     if len(most) > len(others[0]) and 2 * len(most) >= len(most) + len(odd):
         # The members that were not seen could still turn the count.
         return replace(root, ranks=odd, is_sure=len(most) > len(others[0]) + len(wait.missing) // 2)
+    unusual = [side for side in root.sides if not job.is_usual(job.ranks[side[0]].calls[0])]
+    if len(root.sides) == 2 and len(unusual) == 1:
+        return replace(root, ranks=frozenset(unusual[0]), is_sure=False)
     # Sizes that all differ may be the shares of an uneven gather, which waits for a rank yet to come.
     ops = {job.ranks[side[0]].calls[0].op for side in root.sides}
     may_be_uneven = ops in ({Op.ALL_GATHER}, {Op.REDUCE_SCATTER})
@@ -242,7 +247,7 @@ class _Absences:
             if ranks[0] in job.unreachable:
                 yield self._root(ranks, "unreachable", Proof.UNLOGGED)
             elif isinstance(place, str) and len(ranks) == on_node[place] < len(job.ranks):
-                yield self._whole_node(ranks)
+                yield from self._whole_node(ranks)
             else:
                 yield from map(self._single, ranks)
         for rank in graph.wait_of.keys() & graph.awaiting.keys():
@@ -263,13 +268,15 @@ class _Absences:
         sides, is_sure = [sorted(left), waiters], bool(self._graph.held_up_by(left))
         return replace(root, ranks=frozenset(waiters), cause="mismatch", sides=sides, is_sure=is_sure)
 
-    def _whole_node(self, ranks: list[int]) -> Root:
+    def _whole_node(self, ranks: list[int]) -> list[Root]:
         """On a shared file system, a dead node shows as ranks whose heartbeats stop."""
         if all(self._fell_silent(self._job.ranks[rank]) for rank in ranks):
-            return self._root(ranks, "unreachable", Proof.ELSEWHERE)
-        parts = list(map(self._single, ranks))
-        weakest = min(parts, key=lambda root: root.proof)
-        return replace(self._root(ranks, weakest.cause, weakest.proof), is_sure=weakest.is_sure)
+            return [self._root(ranks, "unreachable", Proof.ELSEWHERE)]
+        parts = sorted(map(self._single, ranks), key=lambda root: root.proof)
+        weakest = parts[0]
+        if weakest.proof != parts[-1].proof and (weakest.proof < Proof.ABSENT or len(parts) == 2):
+            return parts  # some of them may only have lost a line
+        return [replace(self._root(ranks, weakest.cause, weakest.proof), is_sure=weakest.is_sure)]
 
     def _fell_silent(self, rank: Standing) -> bool:
         return bool(rank.progress.heartbeat_ns) and not rank.exit and rank.still_s < self._longest_s / 2

@@ -1,6 +1,6 @@
 """Where each rank of an attempt stands, from its own recording and from what the logs say of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -86,6 +86,7 @@ class StoppedJob:
     world_size: int | None
     long_s: float  # a wait that no healthy step of this job holds
     unreachable: Mapping[int, str] = field(default_factory=dict)  # ranks whose sidecar is silent, and which
+    is_usual: Callable[[OpenCall], bool] = lambda call: False  # its group has lately finished one like it
 
     @property
     def size(self) -> int:

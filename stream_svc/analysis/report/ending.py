@@ -93,7 +93,7 @@ def standstill(view: JobView) -> str | None:
             f"who holds them up. {_odd_stack(view) or 'Look at their stacks (py-spy dump) and logs.'}"
         )
     beat_s = max(each.heartbeat_ns or 0 for each in progress) / 1e9
-    is_dead = beat_s and not view.is_live and abs(view.now_s - beat_s) > thresholds.KILLED_AFTER_S
+    is_dead = beat_s and not view.is_live and abs(view.now_s - beat_s) > thresholds.CLOCK_SKEW_S
     if is_dead and not any(each.exit for each in progress):
         return (
             "No slow rank or stall was found, but the heartbeats stop and no rank has exited: the job was "
