@@ -4,9 +4,9 @@
 """
 
 import re
+from dataclasses import dataclass
 
 from stream_svc.model.logs import DEFAULT_GROUP
-from stream_svc.model.state import Shape
 
 _NUMBER = r"(-?\d{1,18})(?!\d)"
 _TIMEOUT = re.compile(r"Watchdog caught collective operation timeout: Work\w{1,8}\((.{0,400})")
@@ -22,7 +22,8 @@ _SIGNAL_FROM = re.compile(r"signal[^.]{0,60} from +rank (\d{1,6})\b")
 _TERMINATED = re.compile(r"watchdog thread terminated with exception: (.+)")
 
 
-class WatchdogLine(Shape):
+@dataclass
+class WatchdogLine:
     """What one line says; most say only a part."""
 
     place: int | None = None
@@ -43,7 +44,7 @@ def parse_watchdog(text: str) -> WatchdogLine | None:
     terminated = _TERMINATED.search(text)
     if not (timeout or work or status or terminated):
         return None
-    line = WatchdogLine(error=terminated and f"DistBackendError: {terminated[1]}")
+    line = WatchdogLine(error=f"DistBackendError: {terminated[1]}" if terminated else None)
     if place := _PLACE.search(text):
         line.place = int(place[1])
     if group := _GROUP.search(text):
