@@ -23,7 +23,8 @@ from stream_svc.probe.last_call import FOLDER_VARIABLE
 
 STEP_S = 0.1
 TARGET = 0.005
-COLLECTIVES_PER_STEP = (1, 10, 50)
+# Collectives in a step, and whether they are functional ones, as DTensor makes them.
+LOADS = ((1, False), (10, False), (50, False), (50, True))
 
 
 def hook_seconds(optimizer, repeats=2000):
@@ -41,7 +42,9 @@ def measure(seconds):
     import torch
     import torch.distributed as dist
 
-    methods = ((dist.ProcessGroup, "allreduce"), (dist.Work, "wait"))
+    operators = torch.ops._c10d_functional
+    methods = [(dist.ProcessGroup, "allreduce"), (dist.Work, "wait")]
+    methods += [(operators.all_reduce, "_op"), (operators.wait_tensor, "_op")]
     plain = [vars(owner)[name] for owner, name in methods]
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     tapped = [vars(owner)[name] for owner, name in methods]
@@ -53,40 +56,43 @@ def measure(seconds):
     groups = {True: dist.new_group([0]), False: dist.new_group([0])}
     del dist.distributed_c10d._world.pg_names[groups[False]]
 
-    def calls_seconds(collectives, with_taps):
+    def calls_seconds(collectives, functional, with_taps):
         for (owner, name), method in zip(methods, tapped if with_taps else plain, strict=True):
             setattr(owner, name, method)
-        start = time.thread_time()
+        group, start = groups[with_taps], time.thread_time()
         for _ in range(collectives):
-            dist.all_reduce(weights.data, group=groups[with_taps])
+            if functional:
+                operators.wait_tensor(operators.all_reduce(weights.data, "sum", group.group_name))
+            else:
+                dist.all_reduce(weights.data, group=group)
         return time.thread_time() - start
 
-    def train(collectives, duration_s):
+    def train(load, duration_s):
         steps, end = [], time.monotonic() + duration_s
         while (began := time.monotonic()) < end:
             order = (True, False) if len(steps) % 2 else (False, True)
-            steps.append({with_taps: calls_seconds(collectives, with_taps) for with_taps in order})
+            steps.append({with_taps: calls_seconds(*load, with_taps) for with_taps in order})
             optimizer.step()
             time.sleep(max(0, began + STEP_S - time.monotonic()))
         return steps
 
-    train(16, 4)
+    train((16, False), 4)
     results = []
-    for collectives in COLLECTIVES_PER_STEP:
-        train(collectives, 2)
+    for load in LOADS:
+        train(load, 2)
         start = time.clock_gettime(probe_clock)
-        steps = train(collectives, seconds)
+        steps = train(load, seconds)
         thread_s = (time.clock_gettime(probe_clock) - start) / len(steps)
         # The calls that come first in a step find cold caches, so the two orders are averaged.
         taps_s = statistics.mean(
             statistics.median(step[True] - step[False] for step in steps[first::2]) for first in (0, 1)
         )
-        results.append((collectives, thread_s, taps_s, statistics.median(step[False] for step in steps)))
+        results.append((load, thread_s, taps_s, statistics.median(step[False] for step in steps)))
     hooks_s = hook_seconds(optimizer)
-    for collectives, thread_s, taps_s, plain_s in results:
+    for (collectives, functional), thread_s, taps_s, plain_s in results:
         share = (thread_s + taps_s + hooks_s) / STEP_S
         print(
-            f"{collectives:3} collectives a step: {share:.2%} of 100 ms "
+            f"{collectives:3} {'functional ' * functional}collectives a step: {share:.2%} of 100 ms "
             f"(target under {TARGET:.1%}: {'met' if share < TARGET else 'MISSED'}); "
             f"thread {thread_s * 1e6:.0f} + taps {taps_s * 1e6:.0f} + hooks {hooks_s * 1e6:.1f} us a step; "
             f"baseline, the plain calls: {plain_s * 1e6:.0f} us"

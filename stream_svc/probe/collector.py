@@ -68,7 +68,9 @@ class Collector:
         idle_ns = now_ns - self.progress_ns
         ends = self._step_ends
         step_ns = ends[-1] - ends[-2] if len(ends) > 1 else 0
-        stopped = final or idle_ns > max(_STOPPED_NS, 2 * step_ns)
+        patience_ns = max(_STOPPED_NS, 2 * step_ns)
+        stopped = final or idle_ns > patience_ns
+        overdue = stopped or (bool(ends) and now_ns - ends[-1] > patience_ns)
         # With long steps a reading costs little, and its times show how long the host waited for the device.
         quiet = final or max(idle_ns, step_ns if self._has_device_calls else 0) >= IN_FLIGHT_NS
         with self._capture.reading:
@@ -86,7 +88,7 @@ class Collector:
         else:
             timeline.device_times = "events" if self._waits.clock.running else "none"
         timeline.watchdog_ns = self._rings.watchdog_ns
-        lines += timeline.lines(current, now_ns, ready_ns, stopped=stopped)
+        lines += timeline.lines(current, now_ns, ready_ns, stopped=stopped, overdue=overdue)
         # Without steps there is no telling which thread trains.
         blocked = [call for call in self._waits.blocked_calls() if not (call.in_background and ends)]
         lines += timeline.in_flight([] if clean else blocked, now_ns, final=final)
@@ -118,10 +120,10 @@ class Collector:
                 if call.end_ns < now_ns and not call.native:
                     call.running = False
         native = self._rings.read(now_ns)
+        self._rings.note_native_steps(self._steps_of(native), self._steps)
         if not native:
             return
         self.progress_ns = max(self.progress_ns, *(call.launch_ns for call in native))
-        self._rings.note_native_steps(self._steps_of(native))
         # One that stays alone, such as DDP's broadcast of its buckets, matters only while the rank is in it.
         native = [
             call

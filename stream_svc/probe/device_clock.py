@@ -16,8 +16,10 @@ from stream_svc.probe.capture import CaptureWatch
 from stream_svc.probe.guard import warn_once
 from stream_svc.probe.identity import accelerator_in_use
 
-# Events in all. A device has a limited number, which the job needs too.
-MAX_EVENTS = 16_384
+# Events of one step, and of all that are unread. A device has a limited number, which the job needs too.
+MAX_EVENTS = 8192
+# Samples in a row that needed more, before timing is given up. A single one may hold an evaluation.
+MAX_OVERFLOWS = 8
 # Samples that wait for the device. While there are this many, no step is timed.
 MAX_UNREAD = 8
 
@@ -42,7 +44,7 @@ class DeviceClock:
         self._aside: Call | None = None  # the step's latest call on another stream
         self._unread: deque[TimedStep] = deque()
         self._spare: list[Any] = []
-        self._made = 0
+        self._overflows = 0
 
     def step_ended(self, *, time_next: bool) -> TimedStep | None:
         """Returns the sample of the step that has ended. It is filled in at the end of a later one."""
@@ -64,8 +66,10 @@ class DeviceClock:
         if sample is not None:
             sample.events.append(self._record())
             self._unread.append(sample)
+            self._overflows = 0
         # The start comes before the reading, whose time would otherwise belong to no step.
-        if time_next and len(self._unread) < MAX_UNREAD:
+        unread_events = sum(len(each.events) for each in self._unread)
+        if time_next and len(self._unread) < MAX_UNREAD and unread_events < MAX_EVENTS:
             self._stream = self._module.current_stream()
             self.sample = TimedStep(self._record())
         while self._unread and self._unread[0].events[-1].query():
@@ -77,6 +81,9 @@ class DeviceClock:
         if sample is None or self._capture.active:
             return
         try:
+            if len(sample.events) >= MAX_EVENTS:
+                self._overflow(sample)
+                return
             if self._module.current_stream() != self._stream:
                 self._aside, call.overlapped = call, True
             self._mark(call, sample)
@@ -102,18 +109,20 @@ class DeviceClock:
         finally:
             self.after(call)
 
+    def _overflow(self, sample: TimedStep) -> None:
+        self.sample = self._aside = None
+        self._spare += sample.events
+        self._overflows += 1
+        if self._overflows == MAX_OVERFLOWS:
+            raise OverflowError(f"a step would need more than {MAX_EVENTS} device events")
+
     def _mark(self, call: Call, sample: TimedStep) -> None:
         event = self._record()
         sample.events.append(event)
         sample.waits.setdefault(call, []).append(event)
 
     def _record(self) -> Any:
-        if not self._spare:
-            if self._made == MAX_EVENTS:
-                raise OverflowError(f"its steps would need more than {MAX_EVENTS} device events")
-            self._made += 1
-            self._spare.append(self._module.Event(enable_timing=True))
-        event = self._spare.pop()
+        event = self._spare.pop() if self._spare else self._module.Event(enable_timing=True)
         event.record(self._stream)
         return event
 

@@ -115,6 +115,8 @@ def _codes(item: object, module: str) -> Iterator[CodeType]:
     if isinstance(item, CodeType):
         yield item
         parts = item.co_consts
+    elif isinstance(item, property):
+        parts = [item.fget]
     elif isinstance(item, FunctionType) and item.__module__ == module:
         parts = [item.__code__]
     elif getattr(item, "__name__" if isinstance(item, ModuleType) else "__module__", None) == module:

@@ -16,13 +16,15 @@ from stream_svc.probe.guard import harmless
 from stream_svc.probe.recorder import Recorder, open_recorders
 from stream_svc.probe.ring_switch import buffer_size
 from stream_svc.probe.settings import MAX_POLLED_BUFFER
-from stream_svc.probe.waits import MAX_LAUNCHES, NOTABLE_STEPS, Waits
+from stream_svc.probe.waits import MAX_LAUNCHES, Waits
 
 _SELDOM_NS = 16_000_000_000
 # A ring too large to poll is read when the job has stopped, and then again after each such pause.
 _LARGE_RING_PAUSE_NS = 60_000_000_000
 # Steps in which every tick reads, so that calls past the taps are known before there is a verdict.
 _EARLY_STEPS = 10
+# Steps with such calls before they are a blind spot.
+_NOTABLE_STEPS = 4
 
 
 class RingWatch:
@@ -30,6 +32,7 @@ class RingWatch:
         self.read_at_ns = 0
         self._waits, self._capture = waits, capture
         self._native_steps = 0  # steps that made calls past the taps, as far as readings show
+        self._last_native_step = 0
         self._large = (buffer_size(os.environ) or 0) > MAX_POLLED_BUFFER
         self._groups = groups
         self._recorders: dict[str, Recorder] = {}  # by backend
@@ -50,7 +53,7 @@ class RingWatch:
 
     @property
     def has_native_calls(self) -> bool:
-        return self._native_steps >= NOTABLE_STEPS
+        return self._native_steps >= _NOTABLE_STEPS
 
     def is_due(self, now_ns: int, steps: int, progress_ns: int, *, quiet: bool, stopped: bool) -> bool:
         if self._large:
@@ -82,8 +85,12 @@ class RingWatch:
         del self._recorders[backend]
         self._unreadable[backend] = reason
 
-    def note_native_steps(self, count: int) -> None:
-        self._native_steps += count
+    def note_native_steps(self, count: int, step: int) -> None:
+        """A reading at `step` has shown calls past the taps in `count` steps. Rare ones do not add up."""
+        if count:
+            self._native_steps, self._last_native_step = self._native_steps + count, step
+        elif step - self._last_native_step > _EARLY_STEPS and not self.has_native_calls:
+            self._native_steps = 0
         if self.has_native_calls:
             self._waits.blind_spots.add(NATIVE_CALLS)
 

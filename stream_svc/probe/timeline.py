@@ -60,15 +60,18 @@ class Timeline:
     def lose_calls(self, until_ns: int) -> None:
         self._lost_until_ns = until_ns
 
-    def lines(self, current: Step, now_ns: int, ready_ns: int, *, stopped: bool) -> list[str]:
+    def lines(self, current: Step, now_ns: int, ready_ns: int, *, stopped: bool, overdue: bool) -> list[str]:
         """All calls that ended by `now_ns` must have been added, and all steps before `current`.
 
-        Steps that ended after `ready_ns` are held back. Once the rank has `stopped`, none waits for times.
+        Steps that ended after `ready_ns` are held back. When a step is `overdue`, none waits any
+        longer for the device's times, since a call that seems to stay in flight would pass for a stall.
         """
         lines: list[str] = []
-        while self.steps and self.steps[0].end_ns <= ready_ns and self._write_step(lines, now_ns, stopped):
+        while self.steps and self.steps[0].end_ns <= ready_ns and self._write_step(lines, now_ns, overdue):
             pass
-        if not self.steps and (stopped or not self._awaits_times(current)):
+        if not self.steps and (overdue or not self._awaits_times(current)):
+            if self._awaits_times(current):
+                self.lose_calls(now_ns)
             self._write_calls(lines, current, now_ns)
         if stopped or self.device_times != "mspti":
             lines += self._positions()
@@ -86,13 +89,13 @@ class Timeline:
     def _awaits_times(self, step: Step) -> bool:
         return self.device_times == "events" and step.sampled
 
-    def _write_step(self, lines: list[str], now_ns: int, stopped: bool) -> bool:
+    def _write_step(self, lines: list[str], now_ns: int, overdue: bool) -> bool:
         """False if it has to wait."""
         step, timed = self.steps[0], self.steps[0].timed
         whole = step.sampled and step.number == self._next_step and self._host_start_ns >= self._lost_until_ns
         if timed is not None and timed.span_ns is not None:
             end_ns = self._write_timed_calls(lines, step, timed.times, timed.span_ns, now_ns)
-        elif (timed is not None and not (timed.spoiled or stopped)) or not self._write_calls(
+        elif (timed is not None and not (timed.spoiled or overdue)) or not self._write_calls(
             lines, step, step.end_ns
         ):
             return False

@@ -32,9 +32,9 @@ MAX_LAUNCHES = 4096
 MAX_KINDS = 65_536
 # A wait that follows its launch this closely, with no other call between them, is one blocking call.
 BLOCKING_GAP_NS = 1_000_000
-# A wait for an unknown call hides something if it is this long, in so many steps.
+# A wait for an unknown call hides something if it is this long, in so many steps in a row.
 NOTABLE_WAIT_NS = 1_000_000
-NOTABLE_STEPS = 4
+NOTABLE_STEPS = 8
 
 
 class Shape(NamedTuple):
@@ -246,11 +246,10 @@ class Waits:
         self.thread = get_ident()
         self.usual_thread = self.thread if self.clock.sample is None else 0
         self._batches.pop(self.thread, None)  # left open by an exception
-        if self._waited_for_unknown:
-            self._waited_for_unknown = False
-            self._steps_with_unknown += 1
-            if self._steps_with_unknown == NOTABLE_STEPS:
-                self.blind_spots.add(OTHER_WAITS)
+        self._steps_with_unknown = self._steps_with_unknown + 1 if self._waited_for_unknown else 0
+        self._waited_for_unknown = False
+        if self._steps_with_unknown == NOTABLE_STEPS:
+            self.blind_spots.add(OTHER_WAITS)
 
     def _trains(self) -> bool:
         """On an accelerator, the backward pass has threads of its own."""

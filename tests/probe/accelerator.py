@@ -14,7 +14,7 @@ from stream_svc.probe import guard, hooks, patching, waits
 from stream_svc.probe.marks import Marks
 from stream_svc.probe.session import TICK_S, Session
 from stream_svc.probe.settings import Settings
-from stream_svc.probe.taps import usual_call
+from stream_svc.probe.taps import process_group, usual_call
 from tests.probe.events import STAND_IN, read_events
 
 MS = 1_000_000
@@ -76,7 +76,7 @@ def probed(folder, backend, rank=0, variables=(), **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(STAND_IN)
         patch.setattr(os, "environ", dict(variables))
-        for module in (time, waits, usual_call):
+        for module in (time, waits, process_group, usual_call):
             patch.setattr(module, "time_ns", script.clock)
         patch.setattr(time, "sleep", lambda seconds: script.host(1000 * seconds))
         patch.setattr(Session, "start", start)

@@ -293,3 +293,26 @@ def test_with_mspti_a_hang_still_has_its_number(tmp_path):
             (10, True),
             (11, False),
         }
+
+
+@pytest.mark.parametrize(("calls", "pause_ms"), [(1, 9000), (3000, 0)])
+def test_a_timed_step_that_pauses_or_needs_too_many_events_is_left_out_alone(tmp_path, calls, pause_ms):
+    with probed(tmp_path, "nccl", timing=True) as script:
+        train(script, 5)
+        script.calls_take(0.1)
+        train(script, 1, lambda: ([script.all_reduce() for _ in range(calls)], script.host(pause_ms)))
+        train(script, 5)
+        script.host(6000)
+        steps = [step["step"] for step in script.events("step")]
+        assert 5 not in steps
+        assert steps[-4:] == [6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(("every", "blind"), [(1, True), (2, False)])
+def test_waiting_for_an_unknown_call_step_after_step_is_a_blind_spot(tmp_path, every, blind):
+    with probed(tmp_path, "gloo") as script:
+        for step in range(20):
+            train(script, 1)
+            script.torch._C.Work(script.now_ns + 20 * MS * (step % every == 0)).wait()
+        script.host(2000)
+        assert [spot["hides_waits"] for spot in script.events("blind_spot")] == [True] * blind

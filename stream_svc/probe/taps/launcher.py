@@ -71,7 +71,9 @@ class Deaths:
         self._owner = os.getpid()
         atexit.register(self._remove_folder)
         replace(importlib.import_module("subprocess").Popen, "_handle_exitstatus", reaping)
-        replace(importlib.import_module("multiprocessing.popen_fork").Popen, "poll", reaping)
+        child = importlib.import_module("multiprocessing.popen_fork").Popen
+        replace(child, "poll", reaping)
+        replace(child, "_send_signal", self._closing)
         os.environ[FOLDER_VARIABLE] = str(self._folder)
 
     def _remove_folder(self) -> None:

@@ -109,7 +109,7 @@ class CaptureFeed:
             self._matcher.gap(stream)
             self._matcher.stats.files[stream] = display_path(tail.path or "")
             message = (
-                "slices before this one are missing or cut; the profiler ages them away at storage_limit"
+                "slices before this one are missing or cut; msprof ages them away at its --storage-limit"
             )
             self._matcher.stats.reject(stream, "missing_slice", message, lost)
 
