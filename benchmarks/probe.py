@@ -101,7 +101,7 @@ def measure(seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=16, help="of timed steps, for each figure")
+    parser.add_argument("--seconds", type=float, default=30, help="of timed steps, for each figure")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.inside:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 _GRAPH_CLASSES = (("torch.cuda", "CUDAGraph"), ("torch_npu.npu", "NPUGraph"))
@@ -18,6 +19,7 @@ MAX_WAIT_S = 5.0
 
 class CaptureWatch:
     def __init__(self) -> None:
+        self.on_begin: Callable[[], None] = lambda: None
         self.reset()
 
     def reset(self) -> None:
@@ -37,6 +39,7 @@ class CaptureWatch:
         @functools.wraps(begin)
         def capture_begin(*args: Any, **kwargs: Any) -> Any:
             self.active = self.has_captured = True
+            self.on_begin()
             if self.reading.acquire(timeout=MAX_WAIT_S):
                 self.reading.release()
             try:

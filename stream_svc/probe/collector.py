@@ -41,7 +41,7 @@ class Collector:
         self._mspti: Mspti | None = None
         self._step_ends: deque[int] = deque(maxlen=_RECENT_STEPS)
         self._steps = 0
-        self._has_calls = self._has_device_calls = False
+        self._has_calls = self._has_device_calls = self._has_native_calls = False
 
     @property
     def clock(self) -> str:
@@ -107,7 +107,7 @@ class Collector:
         self._steps += len(steps)
         self._step_ends.extend(step.end_ns for step in steps)
         self._has_calls = self._has_calls or bool(calls)
-        if not self._has_device_calls and any(call.kind.on_device for call in calls):
+        if not self._has_device_calls and self._groups.accelerated() and any(c.kind.on_device for c in calls):
             self._has_device_calls = self.accelerated = True
         last_call_ns = next((call.end_ns for call in reversed(calls) if not call.in_background), 0)
         self.progress_ns = min(max(self.progress_ns, last_call_ns, steps[-1].end_ns if steps else 0), now_ns)
@@ -134,6 +134,7 @@ class Collector:
             twin = self._groups.twin(call.kind.group, "native", accelerated=call.kind.on_device)
             call.kind = CallKind(twin, call.kind.op)
         self._timeline.add_native(native)
+        self._has_native_calls = self._has_native_calls or bool(native)
         self._has_calls = self._has_calls or bool(native)
 
     def _steps_of(self, calls: list[Call]) -> int:
@@ -145,6 +146,8 @@ class Collector:
         """Takes calls for finished when the script has gone far past them, or when nothing can tell."""
         if self._has_device_calls:
             self._rings.note_device_calls()
+        elif not (clean or self._has_native_calls):
+            return
         ends = self._step_ends
         passed_ns = min(ends[-3], self.progress_ns - _RUN_AHEAD_NS) if len(ends) > 2 else 0
         unknowable = not self._rings.watchdog_ns

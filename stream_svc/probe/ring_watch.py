@@ -18,7 +18,7 @@ from stream_svc.probe.ring_switch import buffer_size
 from stream_svc.probe.settings import MAX_POLLED_BUFFER
 from stream_svc.probe.waits import MAX_LAUNCHES, Waits
 
-_SELDOM_NS = 16_000_000_000
+_SELDOM_NS = 30_000_000_000
 # A ring too large to poll is read when the job has stopped, and then again after each such pause.
 _LARGE_RING_PAUSE_NS = 60_000_000_000
 # Steps in which every tick reads, so that calls past the taps are known before there is a verdict.

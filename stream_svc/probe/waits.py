@@ -49,7 +49,8 @@ class Shape(NamedTuple):
 
 class Waits:
     def __init__(self, capture: CaptureWatch) -> None:
-        self.capture = capture
+        self._capture = capture
+        capture.on_begin = self._leave_usual_way
         self.usual_kinds: dict[str, dict[int, CallKind]] = {}  # by op, and the id of the process group
         self.restart(None, lambda: None)
 
@@ -64,11 +65,11 @@ class Waits:
         self.blocked: set[Call] = set()
         self.ended: deque[Call] = deque(maxlen=MAX_ENDED)
         self.blind_spots = BlindSpots()
-        self.clock = DeviceClock(self.capture)
+        self.clock = DeviceClock(self._capture)
         self._last_call = last_call or LastCall()
         self.words = self._last_call.words
         # For `taps.usual_call`:
-        self.usual_thread = 0  # the training thread, unless its calls are being timed or batched
+        self.usual_thread = 0  # the training thread, unless its calls are being timed, batched or captured
         for kinds in self.usual_kinds.values():
             kinds.clear()
         self.usual_blocked: Call | None = None
@@ -97,7 +98,7 @@ class Waits:
         """Numbers a call. If it `blocks`, the rank is in it until `launched` or `raised`."""
         if self.groups is None:
             return None
-        if self.capture.active:
+        if self._capture.active:
             self.blind_spots.add(CAPTURED_CALLS)
             return None
         op, position, is_share, peer, received = shape
@@ -169,7 +170,12 @@ class Waits:
             call.kind.counter.count -= 1
 
     def open_batch(self) -> None:
-        self._batches[get_ident()], self.usual_thread = [], 0
+        self._batches[get_ident()] = []
+        self._leave_usual_way()
+
+    def _leave_usual_way(self) -> None:
+        """Until the step ends."""
+        self.usual_thread = 0
 
     def close_batch(self) -> Call | None:
         return self.launch_together(self._batches.pop(get_ident(), []))
@@ -188,7 +194,7 @@ class Waits:
     def wait(self, key: int) -> Call | None:
         """The rank is blocked in the call until `waited` or `raised`."""
         call = self.unwaited.pop(key, None)
-        if call is None or call.awaited or self.capture.active:
+        if call is None or call.awaited or self._capture.active:
             return None
         call.awaited = True
         now_ns = time_ns()
@@ -244,7 +250,7 @@ class Waits:
     def step_ended(self) -> None:
         """After the clock has turned."""
         self.thread = get_ident()
-        self.usual_thread = self.thread if self.clock.sample is None else 0
+        self.usual_thread = self.thread if self.clock.sample is None and not self._capture.active else 0
         self._batches.pop(self.thread, None)  # left open by an exception
         self._steps_with_unknown = self._steps_with_unknown + 1 if self._waited_for_unknown else 0
         self._waited_for_unknown = False

@@ -21,7 +21,7 @@ from stream_svc.probe.waits import BLOCKING_GAP_NS, Shape, Waits
 
 def launching(waits: Waits, shape: Shape, plain: Function, tap: Callable[..., Function]) -> Function:
     """`tap` makes the general wrapper, from a function that begins a call and the plain method."""
-    is_traced, capture, position = tracing_test(), waits.capture, shape.buffer or 0
+    position = shape.buffer or 0
     can_be_usual = shape == Shape(shape.op, position)
     kinds = waits.usual_kinds.setdefault(shape.op, {})
 
@@ -37,7 +37,8 @@ def launching(waits: Waits, shape: Shape, plain: Function, tap: Callable[..., Fu
     general = tap(begin, plain)
 
     def launch(group: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or get_ident() != waits.usual_thread or capture.active:
+        # The compiler never traces into a method of a process group.
+        if get_ident() != waits.usual_thread:
             return general(group, *args, **kwargs)
         try:
             kind, tensor = kinds[id(group)], args[position]
@@ -74,21 +75,18 @@ def launching(waits: Waits, shape: Shape, plain: Function, tap: Callable[..., Fu
 
 
 def waiting(waits: Waits, plain: Function, general: Function) -> Function:
-    is_traced, capture = tracing_test(), waits.capture
+    is_traced = tracing_test()
 
     def wait(work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_traced() or get_ident() != waits.usual_thread or capture.active:
+        if is_traced() or get_ident() != waits.usual_thread:
             return general(work, *args, **kwargs)
-        call, words = waits.unwaited.get(id(work)), waits.words
+        call, words = waits.unwaited.pop(id(work), None), waits.words
+        if call is None:
+            return general(work, *args, **kwargs)
         # Unless it was launched last, the words are those of another call.
-        if (
-            call is None
-            or call.start_ns != words[START]
-            or time_ns() - call.end_ns > BLOCKING_GAP_NS
-            or call.awaited
-        ):
+        if call.start_ns != words[START] or time_ns() - call.end_ns > BLOCKING_GAP_NS or call.awaited:
+            waits.unwaited[id(work)] = call
             return general(work, *args, **kwargs)
-        waits.unwaited.pop(id(work), None)
         call.awaited = True
         words[LABEL] = call.kind.label
         waits.usual_blocked = call
