@@ -1,8 +1,11 @@
 """The node's half: what the watcher reads goes to the summariser of its job."""
 
+import contextlib
 import logging
+import os
 import time
-from collections.abc import Coroutine, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +26,7 @@ from stream_svc.sources.files.names import display_path
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.watcher import InputUpdate, Watcher
+from stream_svc.sources.watcher import InputUpdate, Watcher, path_of
 from stream_svc.state.parts import LOST, STATE_LOST, load_part, loss_notice, pack_part, unpack_part
 from stream_svc.state.store import Changes, Store
 from stream_svc.transport.broker import Broker
@@ -34,6 +37,8 @@ log = logging.getLogger(__name__)
 MAX_JOBS = 64
 # After a stop, what has been written meanwhile is still read for this long.
 LAST_READ_S = 1.0
+# A source that goes away concerns the jobs that had data this lately.
+RECENT_S = 600.0
 
 _JOB_BEGINS_ANEW = (
     "reading goes on and nothing counts twice, but its groups, its unfinished calls and what was not yet "
@@ -92,6 +97,7 @@ class Node:
         self._settings = settings
         self._job_of_input: dict[str, str] = {}
         self._changed_jobs: set[str] = set()
+        self._shared_unreadable: object = None
         self._last_epoch = 0
         self._log_once = LogOnce(log)
         self._load(self._store)
@@ -117,6 +123,49 @@ class Node:
         for feed in self._feeds.values():
             for update in feed.round():
                 self._take(update, now_s)
+        self._share_unreadable(now_s)
+
+    def _share_unreadable(self, now_s: float) -> None:
+        """Tell each job which of its files and sources cannot be read."""
+        notices = self.watcher.unreadable
+        broken = [notice for source in self._subscribed if (notice := source.outage)]
+        state = notices, broken, len(self._job_of_input), len(self.jobs)
+        # At a start, the inputs that are yet to be polled may hold the file's job, or more such files.
+        if state == self._shared_unreadable or (self.busy and (not self.jobs or not self._shared_unreadable)):
+            return
+        self._shared_unreadable = state
+        shares: defaultdict[str, list[Notice]] = defaultdict(list)
+        for notice in (*notices, *broken):
+            self._log_once.notice(notice)
+            for name in self._jobs_concerned(notice, now_s, is_file=notice not in broken):
+                shares[name].append(notice)
+        for name in shares.keys() - self.jobs.keys():
+            self._open_job(name, now_s)
+        for name, job in self.jobs.items():
+            job.summariser.note_unreadable(shares[name])
+            if job.summariser.has_news:
+                self._changed_jobs.add(name)
+
+    def _jobs_concerned(self, notice: Notice, now_s: float, *, is_file: bool) -> Collection[str]:
+        if notice.reason == "source_away":
+            recent = {
+                name
+                for name, job in self.jobs.items()
+                if now_s - job.news_s < RECENT_S or notice in job.summariser.unreadable
+            }
+            return recent & self._nearest_jobs(notice.path) if is_file else recent
+        naming = self._settings.naming
+        if named := naming.fixed or naming.by_path(Path(notice.path)):
+            return [named]
+        return self._nearest_jobs(notice.path) or [naming.by_data(None)]
+
+    def _nearest_jobs(self, path: str) -> set[str]:
+        """Those of the inputs that share most of the path. An unreadable file cannot name its job."""
+        real, jobs = os.path.realpath(path), defaultdict(set)
+        for key, name in self._job_of_input.items():
+            with contextlib.suppress(ValueError):  # a damaged key
+                jobs[len(os.path.commonpath([real, path_of(key)]))].add(name)
+        return jobs[max(jobs, default=0)]
 
     def read_what_is_left(self) -> None:
         deadline_s = time.monotonic() + LAST_READ_S
@@ -250,7 +299,7 @@ class Node:
 
 
 def _counts_anything(stats: ReadStats) -> bool:
-    return bool(stats.records or stats.rejected or stats.unmatched or stats.kernel_checks)
+    return bool(stats.records or stats.rejected or stats.mishaps or stats.unmatched or stats.kernel_checks)
 
 
 def _may_be_stuck(activity: Activity) -> bool:

@@ -40,7 +40,8 @@ class Reader(Protocol):
         """Read a bounded piece of what is new; a poll that finds nothing costs a few `stat` calls.
 
         With `final` nobody is writing any more: on reaching the end, give up on what is incomplete,
-        count it, and finish. Bad input goes into the stats and raises nothing.
+        count it, and finish. Bad input goes into the stats and raises nothing. Without `final`, a file that
+        cannot be opened may raise OSError, and the poll is then repeated until it can.
         """
 
     def save(self) -> Shape:
@@ -76,6 +77,8 @@ class Claim:
     path: Path
     open: Callable[[ReadOptions], Reader]
     covers: tuple[str, ...]  # entries of the folder that it reads; no other kind is offered these files
+    # A file whose head tells this input from a later one at its path, where the reader itself cannot.
+    birthmark: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

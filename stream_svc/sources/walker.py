@@ -12,6 +12,7 @@ from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.sources.files.content import cause_of
 from stream_svc.sources.files.listing import FolderEntries, FolderLister, Stamp, stamp_of
 from stream_svc.sources.files.names import display_path
+from stream_svc.sources.files.unreadable import INPUT_NAME, read_error
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, Folder, InputKind
 from stream_svc.sources.unread import REPACKED_SUFFIXES, why_unclaimed
@@ -63,6 +64,7 @@ class _GrowingFile:
     path: str
     parent: _WatchedFolder
     stamp: Stamp
+    is_unreadable: bool = False
 
 
 @dataclass
@@ -85,7 +87,9 @@ class Walker:
         self._named_in: dict[str, _WatchedFolder] = {}
         self._new: deque[_WatchedFolder] = deque()
         self._new_links: deque[_WatchedFolder] = deque()
+        self.away: dict[str, Notice] = {}  # sources that were there, and are now missing or empty
         self._sources_noticed: set[str] = set()
+        self._seen_roots: set[str] = set()
         self._skipped_notes = 0
         self._walked = False
         self._changes = WalkResult()
@@ -126,7 +130,7 @@ class Walker:
         return True
 
     def _notice_source(self, source: str, message: str) -> None:
-        if source not in self._sources_noticed:
+        if source not in self._sources_noticed and not {source, os.path.dirname(source)} & self._seen_roots:
             self._sources_noticed.add(source)
             notice = Notice(
                 display_path(source), "missing_source", message, "advice" if self._live else "warning"
@@ -154,7 +158,8 @@ class Walker:
         except (FileNotFoundError, NotADirectoryError):
             self._lose(folder)
         except OSError as error:
-            self._reject(folder, "unreadable", cause_of(error))
+            if os.path.basename(folder.path) != "lost+found":  # a file system's own, for root alone
+                self._changes.stats.reject(display_path(folder.path), "unreadable", cause_of(error))
         else:
             if entries is not None:
                 if was_current:
@@ -162,7 +167,9 @@ class Walker:
                 self._update(folder, entries, now_s)
 
     def _check_file(self, file: _GrowingFile, now_s: float) -> None:
-        if (stamp := stamp_of(file.path)) == file.stamp:
+        # A new group or a mended disk leaves the stamp as it was.
+        has_opened = file.is_unreadable and not read_error(file.path)
+        if (stamp := stamp_of(file.path)) == file.stamp and not has_opened:
             return
         folder, name = file.parent, os.path.basename(file.path)
         if folder.dropped or folder.growing.get(name) is not file:
@@ -181,6 +188,8 @@ class Walker:
         listing = Folder(Path(folder.path), tuple(files), tuple(folders), folder.only)
         if listing == folder.listing:
             return
+        if folder.parent is None:
+            self._note_presence(folder, bool(files or folders))
         folder.listing = listing
         if self._walked:
             self._schedule.warm(folder, now_s)
@@ -191,6 +200,14 @@ class Walker:
             if name not in folder.folders:
                 self._add_folder(folder, name, is_link)
         self._offer(folder, now_s)
+
+    def _note_presence(self, root: _WatchedFolder, has_entries: bool) -> None:
+        if has_entries:
+            self._seen_roots.add(root.path)
+            self.away.pop(root.path, None)
+        elif root.path in self._seen_roots:
+            message = "its files have gone; if they return, as a mount does, reading goes on where it was"
+            self.away[root.path] = Notice(display_path(root.path), "source_away", message)
 
     def _add_folder(self, parent: _WatchedFolder, name: str, is_link: bool) -> None:
         path = os.path.join(parent.path, name)
@@ -221,6 +238,9 @@ class Walker:
             child.covered = folder.covered or name in covered
         self._watch_growth(folder, {name: stamps[name] for name in stamps.keys() - covered}, now_s)
         unclaimed = (name for name in listing.files if name not in covered)
+        if not self._live:
+            for name in filter(INPUT_NAME.search, set(listing.files) - covered):
+                self._is_unreadable(folder, name)
         if not listing.whole or not (self._live or folder.covered or folder.claims):
             self._note_skipped(folder, unclaimed)
         elif not self._live:
@@ -242,8 +262,9 @@ class Walker:
     def _stamp_unclaimed(self, folder: _WatchedFolder, listing: Folder) -> dict[str, Stamp]:
         stamps = {}
         for name in set(listing.files) - folder.claimed_names:
-            stamp = stamp_of(os.path.join(folder.path, name))
-            if stamp and (not listing.whole or stamp.size == 0 or stamp.age_s < GROWING_S):
+            stamp = stamp_of(path := os.path.join(folder.path, name))
+            may_grow = stamp and (not listing.whole or stamp.size == 0 or stamp.age_s < GROWING_S)
+            if stamp and (may_grow or not os.access(path, os.R_OK, effective_ids=True)):
                 stamps[name] = stamp
         return stamps
 
@@ -257,7 +278,16 @@ class Walker:
             file = folder.growing[name]
             if self._walked and (is_new or file.stamp != stamp):
                 self._schedule.warm(file, now_s)
+            if is_new or file.stamp != stamp or file.is_unreadable:
+                file.is_unreadable = self._is_unreadable(folder, name)
             file.stamp = stamp
+
+    def _is_unreadable(self, folder: _WatchedFolder, name: str) -> bool:
+        """It is reported only where it looks like an input, since a checkpoint may well be private."""
+        error = read_error(path := os.path.join(folder.path, name))
+        if error and (folder.only is not None or INPUT_NAME.search(name)):
+            self._changes.stats.reject(display_path(path), "unreadable", cause_of(error))
+        return error is not None
 
     def _note_skipped(self, folder: _WatchedFolder, names: Iterable[str]) -> None:
         stats = self._changes.stats
@@ -287,7 +317,9 @@ class Walker:
         if folder.parent is not None:
             folder.parent.folders.pop(os.path.basename(folder.path), None)
             _list_again(folder.parent)
-        elif folder.only is None:
+            return
+        self._note_presence(folder, has_entries=False)
+        if folder.only is None:
             self._awaited.append(folder.path)
         else:
             del self._named_in[folder.path]

@@ -1,7 +1,6 @@
 """Finds the inputs under some sources and polls their readers. It blocks: keep it off the event loop."""
 
 import heapq
-import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,17 +9,13 @@ from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from stream_svc.model.arrays import keep_freed_memory
-from stream_svc.model.errors import InputError
-from stream_svc.model.read_stats import InputNote
-from stream_svc.sources.communication import mark_communication
-from stream_svc.sources.files.names import display_path
+from stream_svc.model.read_stats import Notice
+from stream_svc.sources.files.unreadable import UnreadableFiles
 from stream_svc.sources.poll_schedule import PollSchedule
-from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
+from stream_svc.sources.reader import Claim, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.walker import Walker
-from stream_svc.state.parts import STATE_LOST, load_part, loss_notice, pack_part
+from stream_svc.sources.watched_input import WatchedInput, has_news
 from stream_svc.state.store import Changes
-
-log = logging.getLogger(__name__)
 
 # The pause between looks at idle sources.
 TICK_S = 0.3
@@ -35,9 +30,11 @@ YIELD_S = 10.0
 TIERS = ((32, 32), (None, 32))
 # Guards against a reader that is told that its input is complete and neither advances nor finishes.
 MAX_IDLE_FINAL_POLLS = 100
-
-# Stored for an input from which nothing more will come.
-_FINISHED = b"finished"
+# An input that has vanished may be on a mount that will return. After the first time it gives what it held
+# back. Its place is kept for the second, for so many inputs.
+ABSENCE_S = 30.0
+FORGET_S = 24 * 3600
+MAX_ABSENT = 4096
 
 
 @dataclass(frozen=True)
@@ -48,26 +45,6 @@ class InputUpdate:
     path: Path | None
     poll: ReadResult
     job: str | None = None  # where the source itself names it
-
-
-@dataclass(eq=False)
-class _Input:
-    key: str
-    kind: InputKind
-    claim: Claim
-    found_s: float
-    saved: bytes | None  # from before a restart; it holds until the reader has advanced
-    reader: Reader | None = None
-    behind_bytes: int = 0
-    position_ns: int | None = None
-    polled_s: float = 0.0
-    active_s: float = 0.0
-    idle_polls: int = 0
-    vanished: bool = False
-    finished: bool = False
-
-    def order(self) -> tuple[int, int, str]:
-        return -self.kind.priority, self.position_ns or 0, self.key
 
 
 class Watcher:
@@ -88,11 +65,14 @@ class Watcher:
         self._options = options
         self._live = live
         self._clock = clock
-        self._inputs: dict[str, _Input] = {}
+        self._inputs: dict[str, WatchedInput] = {}
         self._keys: dict[tuple[str, Path], str] = {}
-        self._backlog: dict[str, _Input] = {}
-        self._quiet: PollSchedule[_Input] = PollSchedule(TIERS, lambda input: -input.active_s)
+        self._backlog: dict[str, WatchedInput] = {}
+        self._quiet: PollSchedule[WatchedInput] = PollSchedule(TIERS, lambda input: -input.active_s)
         self._saved: dict[str, bytes] = {}
+        self._absent_since_s: dict[str, float] = {}
+        self._just_left: dict[str, WatchedInput] = {}
+        self._unreadable = UnreadableFiles()
         self._changed: set[str] = set()
         self._walked_s: float | None = None
 
@@ -108,7 +88,12 @@ class Watcher:
 
     @property
     def inputs(self) -> int:
-        return len(self._inputs)
+        return len(self._keys)
+
+    @property
+    def unreadable(self) -> list[Notice]:
+        """Live, what cannot be read now. The polls' own notices leave these out."""
+        return [*self._walker.away.values(), *self._unreadable.notices.values()]
 
     @property
     def inputs_behind(self) -> int:
@@ -148,9 +133,8 @@ class Watcher:
         Where nothing is stored, `pack=False` saves the work, and gives empty states.
         """
         keys, self._changed = self._changed, set()
-        return {
-            key: (_save(self._inputs[key]) if pack else b"") if key in self._inputs else None for key in keys
-        }
+        inputs = self._inputs
+        return {key: (inputs[key].save() if pack else b"") if key in inputs else None for key in keys}
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
@@ -158,36 +142,52 @@ class Watcher:
 
     def _search(self, now_s: float) -> Iterator[InputUpdate]:
         changes = self._walker.walk(now_s)
+        if self._live:
+            self._unreadable.drop_readable()
+            self._unreadable.take_from(changes.stats)
         if self._walked_s is None:
-            self._forget_saved_that_vanished()
+            self._absent_since_s = {key: now_s for key in self._saved if not os.path.lexists(path_of(key))}
         self._walked_s = now_s
         for kind_and_path in changes.vanished:
             if (key := self._keys.pop(kind_and_path, None)) is not None:
-                yield from self._forget(self._inputs[key], now_s)
+                self._absent_since_s[key] = now_s
+                self._just_left[key] = input = self._inputs[key]
+                self._backlog.pop(key, None)
+                self._quiet.discard(input)
         for kind, claim in changes.found:
-            key = f"{kind.name}:{quote(os.fsencode(os.path.realpath(claim.path)))}"
-            if key not in self._inputs:
-                self._keys[kind.name, claim.path] = key
-                input = _Input(key, kind, claim, now_s, self._saved.pop(key, None))
-                self._inputs[key] = self._backlog[key] = input
+            self._add(kind, claim, now_s)
+        yield from self._give_up_on_absent(now_s)
         if changes.stats.notices or changes.stats.inputs:
             yield InputUpdate(None, None, ReadResult(stats=changes.stats))
 
-    def _forget_saved_that_vanished(self) -> None:
-        if not all(os.path.exists(source) for source in self._sources):
-            return  # perhaps a volume that is yet to be mounted: its files must not be read twice
-        for key in list(self._saved):
-            if not os.path.lexists(unquote_to_bytes(key.partition(":")[2])):
-                del self._saved[key]
-                self._changed.add(key)
+    def _add(self, kind: InputKind, claim: Claim, now_s: float) -> None:
+        key = f"{kind.name}:{quote(os.fsencode(os.path.realpath(claim.path)))}"
+        input, was_absent = self._inputs.get(key), self._absent_since_s.pop(key, None) is not None
+        if input is not None and not was_absent:
+            return
+        if input is None or not input.is_same_as(claim):
+            input = self._inputs[key] = WatchedInput(key, kind, claim, now_s, self._saved.pop(key, None))
+        self._just_left.pop(key, None)
+        self._keys[kind.name, claim.path] = key
+        input.claim, input.found_s = claim, now_s
+        if not input.finished:
+            self._backlog[key] = input
+            if self._live:
+                self._quiet.add(input)
 
-    def _forget(self, input: _Input, now_s: float) -> Iterator[InputUpdate]:
-        input.vanished = True
-        while input.reader is not None:
-            yield from self._poll(input, now_s)
-        del self._inputs[input.key]
-        self._backlog.pop(input.key, None)
-        self._changed.add(input.key)
+    def _give_up_on_absent(self, now_s: float) -> Iterator[InputUpdate]:
+        since_s = self._absent_since_s  # the oldest first
+        for key, input in list(self._just_left.items()):
+            if now_s - since_s[key] >= ABSENCE_S or len(since_s) > MAX_ABSENT:
+                if input.reader is not None and has_news(poll := self._read(input, now_s)):
+                    self._changed.add(key)
+                    yield InputUpdate(key, input.claim.path, poll)
+                self._just_left.pop(key).put_away()
+        while since_s and (len(since_s) > MAX_ABSENT or now_s - next(iter(since_s.values())) > FORGET_S):
+            key = next(iter(since_s))
+            for table in (since_s, self._inputs, self._saved):
+                table.pop(key, None)
+            self._changed.add(key)
 
     def _relieve_starved(self, now_s: float) -> Iterator[InputUpdate]:
         """Poll the input that has waited longest, so that a backlog elsewhere cannot hide a live job."""
@@ -214,11 +214,12 @@ class Watcher:
             if input.key in self._backlog:
                 heapq.heappush(queue, input.order())
 
-    def _poll(self, input: _Input, now_s: float) -> Iterator[InputUpdate]:
-        final = input.vanished or not self._live
-        is_new = input.reader is None
-        poll = self._read(input, final)
-        advanced = _has_news(poll) or poll.behind_bytes != input.behind_bytes
+    def _poll(self, input: WatchedInput, now_s: float) -> Iterator[InputUpdate]:
+        final, is_new = not self._live, input.reader is None
+        # Until the search finds that it has vanished, its reader must not take that for its end.
+        can_wait = self._live and (now_s < input.retry_s or input.has_vanished())
+        poll = ReadResult() if can_wait else self._read(input, now_s)
+        advanced = has_news(poll) or poll.behind_bytes != input.behind_bytes
         input.idle_polls = 0 if advanced else input.idle_polls + 1
         input.behind_bytes, input.polled_s = poll.behind_bytes, now_s
         input.position_ns = poll.position_ns or input.position_ns
@@ -238,55 +239,13 @@ class Watcher:
             self._changed.add(input.key)
             yield InputUpdate(input.key, input.claim.path, poll)
 
-    def _read(self, input: _Input, final: bool) -> ReadResult:
-        if input.saved == _FINISHED:
-            return ReadResult(finished=True)
-        try:
-            if input.reader is None:
-                input.reader = input.claim.open(self._options)
-                if input.saved is not None:
-                    load_part(input.kind.name, input.saved, input.reader)
-            poll = input.reader.poll(final=final)
-            for activity in poll.activities:
-                mark_communication(activity, self._options.communication_kernels)
-        except Exception as error:  # a failure spoils only its own input
-            log.debug("%s: reading", input.claim.path, exc_info=True)
-            if input.saved is None or _is_fault_of_file(error):
-                return _failure(input, error)
-            # Only the state knew what is new, and counting twice is better than ignoring a live job.
-            input.saved = input.reader = None
-            poll = self._read(input, final)
-            consequence = "it is read again from its start, so what was read before may count twice"
-            poll.stats.notices.append(loss_notice(display_path(input.claim.path), error, consequence))
-        if poll.finished or poll.behind_bytes or _has_news(poll):
-            input.saved = None
+    def _read(self, input: WatchedInput, now_s: float) -> ReadResult:
+        poll = input.read(self._options, now_s, final=not self._live)
+        if self._live:
+            self._unreadable.take_from(poll.stats)
         return poll
 
 
-def _save(input: _Input) -> bytes | None:
-    if input.reader is not None:
-        return pack_part(input.kind.name, input.reader.save, display_path(input.claim.path))
-    return input.saved or (_FINISHED if input.finished else None)
-
-
-def _is_fault_of_file(error: Exception) -> bool:
-    return isinstance(error, OSError) or (isinstance(error, InputError) and error.reason != STATE_LOST)
-
-
-def _has_news(poll: ReadResult) -> bool:
-    return bool(poll.activities or poll.groups or poll.findings or any(vars(poll.stats).values()))
-
-
-def _failure(input: _Input, error: Exception) -> ReadResult:
-    if isinstance(error, InputError):
-        reason, cause = "unreadable", str(error)
-    elif isinstance(error, OSError):
-        reason, cause = "unreadable", f"cannot be read: {error.strerror or error}"
-    else:
-        reason, cause = "reader_failed", f"given up after an error in stream-svc: {error!r}"
-    poll = ReadResult(finished=True)
-    poll.stats.reject(display_path(input.claim.path), reason, display_path(cause))
-    poll.stats.inputs.append(
-        InputNote(display_path(input.claim.path), input.kind.name, "skipped", display_path(cause))
-    )
-    return poll
+def path_of(key: str) -> str:
+    """Of the input with this key, without links."""
+    return os.fsdecode(unquote_to_bytes(key.partition(":")[2]))

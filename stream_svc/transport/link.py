@@ -6,6 +6,7 @@ import logging
 import random
 import secrets
 import socket
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,11 @@ log = logging.getLogger(__name__)
 KEEPALIVE_S = 15
 ANSWER_TIMEOUT_S = 20.0
 FIRST_BACKOFF_S = 0.1
+# A link that mostly listens cannot tell a silent cluster from a half-open connection. So after the first
+# time of silence it asks the broker, after the second it is in doubt, and after the third it connects anew.
+ASK_AFTER_S = 1.0
+DOUBT_AFTER_S = 3.0
+GIVE_UP_AFTER_S = 10.0
 # How long a broker queues messages for a lasting session that is away.
 SESSION_EXPIRY_S = 3600
 # Unacknowledged messages that the broker may have on their way to us. With its default of 20, the rest
@@ -35,6 +41,7 @@ RECEIVE_MAXIMUM = 65_535
 HEADER_BYTES = 32
 
 _NO_SUBSCRIBERS = 0x10
+_NO_TOPIC = "none"
 _client_log = logging.getLogger(__name__ + ".client")
 _client_log.setLevel(logging.CRITICAL)  # its errors reach us as exceptions
 
@@ -60,6 +67,7 @@ class Connection(aiomqtt.Client):
     """
 
     on_message: Callable[[Message], None]
+    heard_s = 0.0  # when the broker last sent anything
     _max_packet_bytes = 1 << 28
     _reason: ReasonCode | None = None
 
@@ -92,7 +100,20 @@ class Connection(aiomqtt.Client):
         super()._on_publish(client, data, mid, reason, properties)
 
     def _on_message(self, client: Any, data: Any, message: MQTTMessage) -> None:
+        self.heard_s = time.monotonic()
         self.on_message(Message(message.topic, bytes(message.payload), bool(message.retain)))
+
+    async def until_silent(self) -> None:
+        while True:
+            await asyncio.sleep(self.heard_s + ASK_AFTER_S - time.monotonic())
+            if time.monotonic() - self.heard_s >= ASK_AFTER_S:
+                asked_s = time.monotonic()
+                try:  # any broker answers this, whatever its ACL, and nobody else hears of it
+                    await self.unsubscribe(_NO_TOPIC, timeout=GIVE_UP_AFTER_S - ASK_AFTER_S)
+                except aiomqtt.MqttError:
+                    if self.heard_s < asked_s:
+                        raise aiomqtt.MqttError("the broker has stopped answering") from None
+                self.heard_s = time.monotonic()
 
     async def until_broken(self) -> None:
         await asyncio.shield(self._disconnected)
@@ -117,6 +138,7 @@ class BrokerLink:
         username: str | None = None,
         will: tuple[str, bytes] | None = None,
         session: str | None = None,
+        listens: bool = False,
     ) -> None:
         """`username` is for a password that comes without one. With `session`, the broker queues for us."""
         self.connected = False
@@ -128,8 +150,16 @@ class BrokerLink:
         self._username = username
         self._will = aiomqtt.Will(*will, qos=1) if will else None
         self._session = session
-        self._has_connected = False
+        self._listens = listens
+        self._connection: Connection | None = None
+        self.has_connected = False
         self._problem: str | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        """Of a link that `listens`: the silence of others is theirs, not this link's."""
+        heard_s = self._connection.heard_s if self._connection else 0.0
+        return self.connected and time.monotonic() - heard_s < DOUBT_AFTER_S
 
     async def keep(self, use: Callable[[Connection], Coroutine[Any, Any, None]]) -> None:
         """Call `use` on each new connection, until it returns."""
@@ -164,11 +194,12 @@ class BrokerLink:
         for topic, answer in zip(self._filters, answers, strict=False):
             if isinstance(answer, ReasonCode) and answer.is_failure:
                 raise InputError(f"the subscription to {topic} was refused: {answer}")
-        self.reconnects += self._has_connected
-        self.connected = self._has_connected = True
+        self.reconnects += self.has_connected
+        self.connected = self.has_connected = True
         self._problem = None
         log.info("connected to %s", self._broker)
-        await use(connection)
+        self._connection, connection.heard_s = connection, time.monotonic()
+        await (alongside(use(connection), connection.until_silent()) if self._listens else use(connection))
 
     def _new_connection(self) -> Connection:
         broker, password = self._broker, self._broker.password()

@@ -51,7 +51,12 @@ class Bench:
             for file in folder.files:
                 path = folder.path / file
                 if path.read_text().startswith((f"#{name}", "#both")):
-                    yield Claim(path=path, open=lambda _, p=path: NumberReader(p, self.log), covers=(file,))
+                    yield Claim(
+                        path=path,
+                        open=lambda _, p=path: NumberReader(p, self.log),
+                        covers=(file,),
+                        birthmark=path.with_name("born"),
+                    )
 
         return InputKind(name=name, priority=priority, claim=claim)
 
@@ -137,8 +142,9 @@ def test_loops_pipes_and_unreadable_folders_get_one_notice_each(tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", refuse)
         bench = Bench(tmp_path).tick(5)
-    assert (bench.numbers, sorted(bench.reasons)) == ([1], ["symlink_loop", "unreadable"])
-    assert bench.tick().numbers == [1, 2]
+    assert (bench.numbers, bench.reasons) == ([1], ["symlink_loop"])
+    assert [notice.path for notice in bench.watcher.unreadable] == [str(tmp_path / "locked")]
+    assert (bench.tick().numbers, bench.watcher.unreadable) == ([1, 2], [])
 
 
 def test_a_failing_reader_spoils_only_its_input(tmp_path):
@@ -151,14 +157,19 @@ def test_a_failing_reader_spoils_only_its_input(tmp_path):
     ]
 
 
-def test_a_vanished_input_is_forgotten_and_its_path_can_be_used_again(tmp_path):
+@pytest.mark.parametrize("away_s", [1, 3600])
+@pytest.mark.parametrize(("born", "numbers"), [("first", [1, 2]), ("second", [1, 1, 2])])
+def test_a_vanished_input_goes_on_unless_another_has_taken_its_path(tmp_path, away_s, born, numbers):
     write(tmp_path / "out/x/a", "#rich 1")
+    write(tmp_path / "out/x/born", "first")
     bench = Bench(tmp_path / "out").tick()
-    [key] = bench.watcher.take_changes()
     shutil.rmtree(tmp_path / "out")
-    assert bench.tick().watcher.take_changes() == {key: None}
-    write(tmp_path / "out/x/a", "#rich 5")
-    assert bench.tick().numbers == [1, 5]
+    assert [notice.reason for notice in bench.tick().watcher.unreadable] == ["source_away"]
+    bench.now_s += away_s
+    assert bench.tick().watcher.inputs == 0
+    write(tmp_path / "out/x/a", "#rich 1 2")
+    write(tmp_path / "out/x/born", born)
+    assert (bench.tick().numbers, bench.reasons, bench.watcher.unreadable) == (numbers, [], [])
 
 
 def test_a_restored_watcher_neither_loses_nor_repeats(tmp_path):
@@ -170,8 +181,10 @@ def test_a_restored_watcher_neither_loses_nor_repeats(tmp_path):
     bench = Bench(tmp_path)
     bench.watcher.load(saved)
     assert bench.tick().numbers == [4]
-    assert sorted(state is None for state in bench.watcher.take_changes().values()) == [False, True]
+    assert [state is None for state in bench.watcher.take_changes().values()] == [False]
     assert bench.tick(3).watcher.take_changes() == {}
+    bench.now_s += watcher.FORGET_S
+    assert list(bench.tick().watcher.take_changes().values()) == [None]
 
 
 def restarted(folder, saved):
@@ -207,6 +220,17 @@ def test_a_file_that_is_unreadable_at_a_restart_keeps_its_place(tmp_path, monkey
         bench = restarted(tmp_path, saved)
     assert bench.reasons == ["unreadable"]
     assert restarted(tmp_path, bench.watcher.take_changes()).numbers == [2]
+
+
+def test_an_input_that_fails_on_its_data_is_tried_again_and_keeps_its_place(tmp_path):
+    write(tmp_path / "a", "#rich 1 oops")
+    bench = Bench(tmp_path).tick(30)
+    assert bench.numbers == [1] and 2 <= bench.stats.rejected["reader_failed"] <= 4
+    bench = restarted(tmp_path, bench.watcher.take_changes())
+    assert (bench.numbers, bench.reasons) == ([], ["reader_failed"])
+    saved = bench.watcher.take_changes()
+    (tmp_path / "a").write_text("#rich 1 2 3")
+    assert bench.tick(10).numbers == restarted(tmp_path, saved).numbers == [2, 3]
 
 
 def test_a_rich_backlog_delays_a_poor_input_but_does_not_starve_it(tmp_path):

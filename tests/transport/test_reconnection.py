@@ -5,14 +5,19 @@ import contextlib
 
 import pytest
 
+from stream_svc.model.options import AnalysisOptions
+from stream_svc.service.aggregator.service import AggregateSettings, AggregatorService
+from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.sidecar.publisher import Publisher
 from stream_svc.service.sidecar.worker import SidecarWorker
 from stream_svc.state.store import Store
+from stream_svc.transport import link as link_module
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.link import BrokerLink
-from stream_svc.transport.topics import MessageKind, Topics
+from stream_svc.transport.topics import JobShare, MessageKind, Topics
 from tests.support.mosquitto import Client, Mosquitto
+from tests.support.relay import Relay
 
 pytestmark = pytest.mark.asyncio
 
@@ -132,3 +137,29 @@ async def test_a_message_over_the_broker_s_limit_is_shed_without_losing_the_conn
         queue(outbox, bytes(MAX_PACKET_BYTES), b"next")
         await until(lambda: heard == [b"next"])
     assert (outbox.shed, link.reconnects) == ({"too_large": 1}, 0)
+
+
+async def test_an_aggregator_judges_nothing_over_a_half_open_link_and_connects_anew(broker, monkeypatch):
+    for name, seconds in [("ASK_AFTER_S", 0.05), ("DOUBT_AFTER_S", 0.3), ("GIVE_UP_AFTER_S", 2)]:
+        monkeypatch.setattr(link_module, name, seconds)
+    options = AnalysisOptions(window_s=WINDOW_S)
+    windows = WindowPublisher(options, Store(None, ""))
+    async with Relay(broker.port) as relay:
+        settings = AggregateSettings(
+            broker=Broker(relay.url, Credentials()),
+            share=JobShare(),
+            listen=None,
+            analysis=options,
+            state_dir=None,
+        )
+        service = AggregatorService(settings, windows, asyncio.to_thread)
+        async with running(service.link.keep(service.use)), running(service.work(asyncio.Event())):
+            await until(lambda: windows.latest)
+            relay.mute()
+            await until(lambda: not service.link.is_alive)
+            await asyncio.sleep(3 * WINDOW_S)  # for one that was under way
+            last = windows.latest
+            await until(lambda: not service.link.connected)
+            assert windows.latest is last
+            await until(lambda: windows.latest is not last)
+            assert service.link.reconnects == 1

@@ -69,6 +69,7 @@ class AggregatorService:
             on_message=self._inbox.put,
             max_backoff_s=self._window_s,
             username=USERNAME,
+            listens=True,
         )
 
     def latest(self) -> Publication | None:
@@ -85,9 +86,12 @@ class AggregatorService:
         )
         return metrics
 
-    async def use(self, connection: Connection) -> None:
+    def _settle(self) -> None:
         self._due_s = time.monotonic() + SETTLE_WINDOWS * self._window_s
         self._overdue_s = time.monotonic() + MAX_SETTLE_WINDOWS * self._window_s
+
+    async def use(self, connection: Connection) -> None:
+        self._settle()
         buckets = self._settings.share.buckets
         hello = messages.Hello(v=messages.VERSION, buckets=buckets, within_s=self._window_s / 2)
         self._outgoing.appendleft((self._topics.hello, messages.encode(hello)))
@@ -110,7 +114,9 @@ class AggregatorService:
             if self._inbox.bytes:
                 await self._thread(self._receiver.take_batch)
             now_s = time.monotonic()
-            if self.link.connected and now_s >= (self._overdue_s if self._is_behind() else self._due_s):
+            if not self.link.is_alive:
+                self._settle()
+            elif now_s >= (self._overdue_s if self._is_behind() else self._due_s):
                 await self._evaluate(now_s)
             if not self._is_behind():
                 await pause(stop, GATHER_S)

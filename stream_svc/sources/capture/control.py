@@ -10,6 +10,7 @@ from stream_svc.formats.capture.control import Clock, Control, InfoJson
 from stream_svc.model.errors import InputError
 from stream_svc.sources.files.content import cause_of, read_head
 from stream_svc.sources.files.listing import Stamp, stamp_of
+from stream_svc.sources.files.unreadable import check_readable
 
 Parsed = TypeVar("Parsed")
 
@@ -23,6 +24,16 @@ class ControlFiles:
     def host(self) -> Path:
         return self.folder.parent / "host"
 
+    @property
+    def start_info(self) -> Path:
+        return self._own("start_info")
+
+    def check_readable(self) -> None:
+        """Raises OSError. A capture that began without one of them would keep a wrong clock."""
+        for name in ("info.json", "start_info", "host_start.log", "dev_start.log"):
+            check_readable(self._own(name))
+            check_readable(self.host / name)
+
     def _own(self, name: str) -> Path:
         return self.folder / f"{name}.{self.device}"
 
@@ -33,7 +44,7 @@ class ControlFiles:
         """
         info = _parse(self._own("info.json"), control.parse_info)
         control.check_supported(info, self._own("info.json"))
-        start = _parse(self._own("start_info"), control.parse_start_info)
+        start = _parse(self.start_info, control.parse_start_info)
         host_start = _parse(self._own("host_start.log"), control.parse_host_start, 0 if settled else 4)
         tick = _parse(self._own("dev_start.log"), control.parse_device_start, 0 if settled else 2)
         host_clock, problem = None, None

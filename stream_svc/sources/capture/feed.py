@@ -15,6 +15,7 @@ from stream_svc.sources.capture.control import ControlFiles, unreadable
 from stream_svc.sources.capture.ranks import RankFinder, RankFinderState
 from stream_svc.sources.capture.slices import SliceFolder, SliceTail, SliceTailState
 from stream_svc.sources.files.names import display_path
+from stream_svc.sources.files.unreadable import check_readable, read_error
 from stream_svc.sources.reader import ReadResult
 
 # Bytes read at once: few enough to be decoded while they are still in the processor's cache.
@@ -72,10 +73,13 @@ class CaptureFeed:
             return ReadResult(stats=matcher.stats.take_counts(), position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
+        for tail in () if final else tails.values():
+            if tail.ready and tail.path:
+                check_readable(tail.path)
         has_ids = any(tails[stream].ready for stream in (streams.TASK_LOG, streams.AICPU) if stream in tails)
         has_host = bool(self._host.tails) or os.path.isdir(self._files.host)
         may_read = not has_ids or self._know_ids(now_s, ended or not has_host)
-        fed = may_read and self._feed(tails, now_s, ended)
+        fed = may_read and self._feed(tails, now_s, ended, final)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if ended and not unread:
             self._notice_cut_files(tails)
@@ -99,6 +103,8 @@ class CaptureFeed:
         try:
             folder.refresh(now_s, final=final)
         except OSError as error:
+            if not final:
+                raise
             self._reject_once(str(folder.path), "unreadable", unreadable(error))
         for stream, tail in folder.tails.items():
             self._move_on(stream, tail, now_s, ended)
@@ -126,7 +132,7 @@ class CaptureFeed:
                 self.state.expanded = self._control.expanded = bool(expanded)
         return self.state.expanded is not None
 
-    def _feed(self, tails: dict[str, SliceTail], now_s: float, ended: bool) -> bool:
+    def _feed(self, tails: dict[str, SliceTail], now_s: float, ended: bool, final: bool) -> bool:
         matcher, log, fed = self._matcher, tails.get(streams.TASK_LOG), False
         slowest = matcher.slowest_stream([stream for stream, tail in tails.items() if tail.ready])
         for stream in (stream for stream in streams.STREAMS if stream in tails):
@@ -143,6 +149,9 @@ class CaptureFeed:
                 except FileNotFoundError:
                     pass  # aged away just now, which the next look counts
                 except OSError as error:
+                    if not final and read_error(path):  # the next poll waits for it
+                        tail.keep_waiting()
+                        break
                     self._reject_once(path, "unreadable", unreadable(error))
                 fed = True
                 self._move_on(stream, tail, now_s, ended)

@@ -64,6 +64,8 @@ class CaptureReader:
         now_s = self._clock()
         ended = final or self._has_ended(now_s)
         if self._capture is None:
+            if not final:
+                self._files.check_readable()
             return self._start(now_s, ended)
         return self._capture.poll(now_s, final=final, ended=ended)
 
@@ -154,7 +156,12 @@ def _claim(folder: Folder) -> Iterator[Claim]:
     """Each of a capture's folders makes the same claim, so that no other kind searches their files."""
     if folder.whole and (files := _device_of(folder)):
         entries = tuple(name for name in (*folder.files, *folder.folders) if not name.endswith(".db"))
-        yield Claim(path=files.folder, open=functools.partial(CaptureReader, files), covers=entries)
+        yield Claim(
+            path=files.folder,
+            open=functools.partial(CaptureReader, files),
+            covers=entries,
+            birthmark=files.start_info,
+        )
 
 
 KIND = InputKind(name="capture", priority=40, claim=_claim)

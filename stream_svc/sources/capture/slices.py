@@ -110,6 +110,10 @@ class SliceTail:
             self._failed = False
             state.move_to(number)
 
+    def keep_waiting(self) -> None:
+        """For the slice that could not be read, rather than move on to the next."""
+        self._failed, self.waiting = False, True
+
     def skip_to_last(self, slices: int) -> None:
         """Leave all but that many slices unread."""
         if (number := min(self._numbers[-slices:], default=0)) > self.state.number:

@@ -25,6 +25,7 @@ from stream_svc.sources.exports.files import journals_of, recognise
 from stream_svc.sources.exports.identity import identity_files, profile_of, read_identity
 from stream_svc.sources.exports.listing import ExportFile, ExportListing, version_of
 from stream_svc.sources.files.names import display_path, is_temporary
+from stream_svc.sources.files.unreadable import check_readable
 from stream_svc.sources.read_profiles import ReadProfiles
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.unread import BRING_ASCEND_EXPORT
@@ -141,6 +142,8 @@ class ExportReader:
             run.version, path = version, display_path(files[0].path)
             result.stats.inputs.append(InputNote(path, files[0].format.name, "skipped", _SUMMARY_SKIPPED))
             return
+        for file in () if final else files + identities:
+            check_readable(file.path)
         export = export_run.read_run(files, identities, run.origin, self._options, final=final)
         if not final and quiet_s < export.patience_s:
             self._patience[run.origin] = version, export.patience_s

@@ -106,8 +106,9 @@ class LineTail:
                     data, behind = self._take(file, stamp.size, max_bytes, stats)
                 self._drained = None if behind else stamp
         except FileNotFoundError:
-            pass
+            self._drained = None
         except OSError as error:
+            self._drained = self._drained if final else None  # else it is tried again
             stats.reject(display_path(self.path), "unreadable", cause_of(error))
         last = final and not behind
         if last and self._inflater is not None and not self._place.damaged:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.listing import Version, stamp_of
+from stream_svc.sources.files.unreadable import check_readable
 from stream_svc.sources.reader import ReadResult
 
 PATIENCE_S = 30.0
@@ -52,6 +53,8 @@ class WholeFileReader(ABC):
             if not final:
                 return ReadResult()
         if self._steps is not None:
+            if not final:
+                check_readable(self._path)
             result = next(self._steps)
             self._is_under_way = bool(result.behind_bytes)
             if self._is_under_way:

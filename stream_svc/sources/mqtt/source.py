@@ -15,7 +15,7 @@ import msgspec
 from stream_svc.formats.lines.events import EventParser
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.errors import InputError
-from stream_svc.model.read_stats import ReadStats
+from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.sources.capture.reader import KIND as CAPTURES
 from stream_svc.sources.communication import mark_communication
 from stream_svc.sources.files.names import display_path
@@ -64,6 +64,7 @@ class MqttSource:
             on_message=self._inbox.put,
             max_backoff_s=MAX_BACKOFF_S,
             username=options.node,
+            listens=True,
             session=_digest(f"{options.node} {folder}") if state_dir else None,
         )
 
@@ -76,6 +77,12 @@ class MqttSource:
     @property
     def busy(self) -> bool:
         return self._inbox.bytes > 0 or self._watcher.busy
+
+    @property
+    def outage(self) -> Notice | None:
+        if self.link.connected or not self.link.has_connected:
+            return None
+        return Notice(str(self._broker), "source_away", "the connection to this broker is lost")
 
     def hurry(self) -> None:
         self._watcher.hurry()
