@@ -65,8 +65,9 @@ def _watch(view: JobView, ended: list[Member], long_s: float) -> Watch:
     all_exited = len(members) >= (view.world_size or 0) and all(each.progress.exit for each in members)
     first_exit_s = min((each.heard_s for each in ended), default=0)
     exits_are_in = all_exited or view.now_s - first_exit_s >= view.usual_pause_s
-    # Ranks fall still one after another, so only those that have just advanced work on.
-    working = {rank for rank, seconds in idle_s.items() if seconds < long_s / 2}
+    # Ranks fall still one after another, so only those that advanced well after the others work on.
+    since_s = min(max(stuck_s, default=0) - long_s / 2, long_s)
+    working = {rank for rank, seconds in idle_s.items() if seconds < since_s}
     if stuck_s and working and 2 * len(stuck_s) >= len(idle_s):
         return Watch(idle_s=min(stuck_s), working=working, exits_are_in=exits_are_in)
     return Watch(idle_s=min(idle_s.values(), default=0), exits_are_in=exits_are_in)

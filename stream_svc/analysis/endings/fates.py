@@ -1,10 +1,12 @@
 """What an exit says of its rank: whether it broke the job, or only suffered from it."""
 
 import enum
+import functools
 import re
 from signal import Signals
 
 from stream_svc.model.activity import Exit
+from stream_svc.model.text import MAX_ERROR_CHARS
 
 
 class Fate(enum.Enum):
@@ -49,11 +51,16 @@ def fate_of(end: Exit | None) -> Fate:
     if end is None:
         return Fate.NO_EXIT
     if end.error and end.code != 0:
-        message = without_place(end.error)
-        return next((fate for fate, pattern in _ERRORS if pattern.search(message)), Fate.FAILED)
+        return _fate_of_error(end.error[:MAX_ERROR_CHARS])
     if name := signal_name(end):
         return Fate.STOPPED if end.by_launcher or name in _REQUESTS else Fate.FAILED
     return Fate.UNEXPLAINED if end.code else Fate.LEFT
+
+
+@functools.lru_cache(maxsize=1024)  # thousands of victims say the same, in every window
+def _fate_of_error(error: str) -> Fate:
+    message = without_place(error)
+    return next((fate for fate, pattern in _ERRORS if pattern.search(message)), Fate.FAILED)
 
 
 def signal_name(end: Exit) -> str | None:

@@ -43,7 +43,7 @@ def _is_log(path: Path, stamp: Stamp, *, is_named: bool) -> bool:
         packed = read_head(path, END_BYTES)
         head = unpack_head(packed, END_BYTES)
         text = to_utf8(head) if head.startswith((b"\xff\xfe", b"\xfe\xff")) else head
-        if b"\0" in text[:1024]:
+        if b"\0" in text[:1024] and not (LOG_NAME.search(path.name) and has_marks(text)):
             return False
         is_long = stamp.size > END_BYTES or len(head) == END_BYTES
         if has_marks(text) or not is_long:

@@ -138,8 +138,9 @@ def test_a_rank_that_works_on_alone_is_a_stall_live():
         event(STOP_S + n + 1, "task", rank=0, name="predict", start_s=STOP_S + n, end_s=STOP_S + n + 1)
         for n in range(30)
     ]
-    report = last(watched(RUNNING + waiting(1, 2, 3, op="barrier") + work, until_s=20))
-    assert (report.status, outcome(report)) == ("stalled", ("stall", "host", [0], "high"))
+    reports = watched(RUNNING + waiting(1, 2, 3, op="barrier") + work, until_s=50)
+    assert outcome(reports[20]) == ("stall", "host", [0], "high")
+    assert {report.status for time_s, report in reports.items() if time_s >= 20} == {"stalled"}
     declared = said([0], 0, "phase", name="evaluation")
     assert not last(watched(RUNNING + waiting(1, 2, 3, op="barrier") + work + declared, until_s=20)).findings
 
