@@ -31,6 +31,11 @@ MAX_MEMBER_CHARS = 16 << 20  # in the lists of all its groups
 
 _MAX_NUMBER = 1 << 53
 _MAX_DURATION_MS = 1e9
+# HCCL's batch of sends and receives is this one entry, which is not flagged as point-to-point.
+_HCCL_BATCH = "hccl:coalesced"
+# NCCL runs a gather or scatter of unequal sizes as a batch of broadcasts or reductions. The entry after them
+# is named like `nccl:ALLGATHER_coalesced`. An ordinary coalesced collective is too, but it has sizes.
+_OF_UNEQUAL_PARTS = {Op.ALL_GATHER: Op.ALL_GATHER_V, Op.REDUCE_SCATTER: Op.REDUCE_SCATTER_V}
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _PEER = re.compile(r"\d+\s*(?:->|<-)\s*(\d{1,9})")
 _NUMBERED_NAME = re.compile(r"(?<!\d)(\d{1,9})(\.[a-z]+)*$", re.IGNORECASE)
@@ -86,7 +91,7 @@ def parse(document: Document) -> Reading:
         ended=True,
     )
     if any(entry.finished for entry in entries) and not (timed or on_host):
-        message = "has no durations; TORCH_NCCL_ENABLE_TIMING=1 or TORCH_HCCL_ENABLE_TIMING=1 adds them"
+        message = "has no durations; TORCH_NCCL_ENABLE_TIMING=1 adds them on NCCL, and HCCL records none"
         stats.notices.append(Notice(document.path, "no_durations", message, "advice"))
     return Reading(activities=[activity], stats=stats)
 
@@ -158,10 +163,12 @@ def _entry(fields: dict[str, Any], groups: dict[str, Group]) -> _DumpEntry:
     if _flag(fields.get("is_p2p")) and op not in POINT_TO_POINT:
         op = Op.BATCH_SEND_RECV
     elif op == Op.BATCH_SEND_RECV and "is_p2p" in fields and not _flag(fields["is_p2p"]):
-        op = Op.OTHER  # a batch of collectives
+        op = op if name == _HCCL_BATCH else Op.OTHER  # a batch of collectives
     key = "p2p_seq_id" if op in POINT_TO_POINT else "collective_seq_id"
     duration = number(fields.get("duration_ms"))
     count = max(elements(fields.get("input_sizes")), elements(fields.get("output_sizes")))
+    if name.endswith("_coalesced") and not fields.get("input_sizes"):
+        op = _OF_UNEQUAL_PARTS.get(op, op)
     types = fields.get("input_dtypes") or fields.get("output_dtypes")
     return _DumpEntry(
         name=name,
@@ -183,7 +190,7 @@ def _flag(value: Any) -> bool:
 
 
 def _settled(entries: list[_DumpEntry]) -> list[_DumpEntry]:
-    """Decide which have finished, and leave out the entries that only wrap a batch of others."""
+    """Decide which have finished. Leave out the entries that only wrap a batch, or are parts of one call."""
     # A call that timed out is retired too. That shows only where finished calls have a state of their own.
     has_states = any(entry.state in ("completed", "started") for entry in entries)
     went_on: set[str] = set()  # groups with a later call that finished
@@ -193,13 +200,17 @@ def _settled(entries: list[_DumpEntry]) -> list[_DumpEntry]:
         # The calls of a batch stay `scheduled` for ever; the entry after them has their state.
         unwatched = entry.state == "scheduled" and not entry.retired
         if batch and unwatched and (entry.group, entry.seq) == (batch.group, batch.seq):
+            if batch.op in _OF_UNEQUAL_PARTS.values():
+                batch.bytes = max(batch.bytes, 0) + entry.bytes if entry.bytes >= 0 else batch.bytes
+                continue
             entry.finished = batch.finished
             if kept[-1] is batch:
                 kept.pop()
         else:
             trusted = not has_states or entry.group in went_on or entry.name.startswith("gloo")
             entry.finished = entry.state == "completed" or (entry.retired and trusted)
-            batch = entry if entry.name.endswith(":coalesced") else None
+            wraps = entry.name.endswith(":coalesced") and entry.name != _HCCL_BATCH
+            batch = entry if wraps or entry.op in _OF_UNEQUAL_PARTS.values() else None
         if entry.finished:
             went_on.add(entry.group)
         kept.append(entry)

@@ -87,6 +87,28 @@ def test_what_counts_as_finished(entries, ends):
     assert activity_of(*entries).collectives["end_ns"].tolist() == ends
 
 
+@pytest.mark.parametrize(("state", "end"), [("completed", UNTIMED), ("started", IN_FLIGHT)])
+@pytest.mark.parametrize(
+    ("part", "whole", "op"),
+    [
+        ("_broadcast_oop", "ALLGATHER", Op.ALL_GATHER_V),
+        ("_reduce_oop", "REDUCE_SCATTER", Op.REDUCE_SCATTER_V),
+    ],
+)
+def test_a_call_of_unequal_parts_is_one_call(part, whole, op, state, end):
+    parts = [entry(number, f"nccl:{part}", "scheduled", collective_seq_id=2) for number in (2, 3, 4)]
+    closing = entry(5, f"nccl:{whole}_coalesced", state, collective_seq_id=2, input_sizes=[], output_sizes=[])
+    calls = activity_of(entry(1, "nccl:all_gather_into_tensor_coalesced"), *parts, closing).collectives
+    rows = [(Op.ALL_GATHER, 1, 128, UNTIMED), (op, 2, 3 * 128, end)]
+    assert calls[["op", "seq", "bytes", "end_ns"]].tolist() == rows
+
+
+def test_hccls_batch_is_not_taken_for_the_collective_before_it():
+    batch = entry(2, "hccl:coalesced", "scheduled", collective_seq_id=1, is_p2p=False, input_sizes=[])
+    calls = activity_of(entry(1, ""), batch).collectives
+    assert calls[["op", "end_ns"]].tolist() == [(Op.OTHER, UNTIMED), (Op.BATCH_SEND_RECV, IN_FLIGHT)]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_reads_like_the_pickle(tmp_path, encoding):
     entries = [entry(1), entry(2, state="started")]
