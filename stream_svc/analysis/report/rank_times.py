@@ -64,14 +64,17 @@ class RankHistory:
         grid = comparison.grid
         self._ranks, self._like, self._steps = grid.ranks, comparison.peers.like, grid.steps
         self._span, self._own, self._device = grid.span, grid.own, grid.device
+        self._is_pipeline = comparison.peers.is_pipeline
 
     def of(self, rank: int) -> dict[str, Any] | None:
         rows = np.flatnonzero(self._ranks == rank)
         if not len(rows):
             return None
         columns = np.flatnonzero(np.isfinite(self._own[rows[0]]))[-HISTORY_STEPS:]
-        peers = np.flatnonzero((self._like == self._like[rows[0]]) & (self._ranks != rank))
-        peers = peers[:: max(len(peers) // 256, 1)]
+        is_alike = self._like == self._like[rows[0]]
+        others = {"peers": np.flatnonzero(is_alike & (self._ranks != rank))}
+        if self._is_pipeline:
+            others["other_stages"] = np.flatnonzero(~is_alike & (self._like >= 0))
 
         def times(chosen: Any) -> dict[str, list[Any]]:
             span, own, device = (
@@ -80,7 +83,8 @@ class RankHistory:
             parts = {"device": device, "host": own - device, "own": own, "wait": span - own}
             return {f"{name}_seconds": _plain(median(values, axis=0)) for name, values in parts.items()}
 
-        return {"rank": rank, "steps": self._steps[columns].tolist(), **times(rows), "peers": times(peers)}
+        medians = {name: times(each[:: max(len(each) // 256, 1)]) for name, each in others.items()}
+        return {"rank": rank, "steps": self._steps[columns].tolist(), **times(rows), **medians}
 
 
 def vendor_view_of(view: JobView, topology: JobTopology, calls: Calls) -> dict[str, Any] | None:

@@ -43,7 +43,9 @@ def add_page(app: web.Application) -> None:
 
 def saved_page(result: JobResult) -> bytes:
     steps = (result.history.of(rank) for rank in islice(_suspects_first(result.report), MAX_SAVED_RANKS))
-    data = msgspec.json.encode({"report": result.report, "histories": [each for each in steps if each]})
+    histories = [each for each in steps if each]
+    timeline = result.step_timeline.as_json()
+    data = msgspec.json.encode({"report": result.report, "timeline": timeline, "histories": histories})
     import_map = _import_map(_data_url)
     return _document(
         f"{_POLICY}; script-src data: {_digest(import_map)}; style-src data:; img-src data:",
@@ -60,9 +62,16 @@ def _suspects_first(report: Report) -> Iterator[int]:
     findings = (*report.findings, *report.cleared_findings)
     table = report.ranks
     slowest = sorted(zip(table.rank, table.slowdown, strict=True), key=lambda row: -(row[1] or 0))
+    stages = dict(zip(table.rank, table.stage, strict=True))
+    in_slow_stages = (
+        [rank for rank, stage in stages.items() if stage == finding.stage]
+        for finding in report.findings
+        if finding.kind == "slow_stage"
+    )
     yield from dict.fromkeys(
         [
             *(culprit.rank for finding in findings for culprit in finding.culprits),
+            *(ranks[0] for ranks in in_slow_stages if ranks),
             *(each.rank for each in report.waited_for[:8]),
             *(rank for rank, _ in slowest),
         ]

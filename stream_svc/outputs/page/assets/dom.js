@@ -1,8 +1,9 @@
 // Builds the page from text nodes and attributes only, so that no input is ever parsed as markup.
 
-const SVG_TAGS = new Set(["svg", "g", "line", "path", "rect", "text"]);
-// Rows of one table. The JSON report has them all.
-const MAX_ROWS = 200;
+const SVG_TAGS = new Set(["svg", "g", "line", "path", "rect", "text", "title"]);
+const HANDLERS = ["onclick", "onchange", "oninput", "ontoggle"];
+// Rows of one table or list. The JSON has them all.
+export const MAX_ROWS = 200;
 
 export function h(tag, attributes = {}, ...children) {
   const element = SVG_TAGS.has(tag)
@@ -13,26 +14,36 @@ export function h(tag, attributes = {}, ...children) {
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...children.flat(Infinity).filter(isShown));
+  if (tag === "select") element.value = attributes.value;
   return element;
 }
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 
 // Changes only what differs, so that focus, selected text, scrolling and opened sections outlive an update.
+// An element with a `data-key` keeps all of that when it changes places with its siblings.
 export function render(parent, ...children) {
+  const focused = document.activeElement;
   patchChildren(parent, h("div", {}, children));
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 function patchChildren(current, wanted) {
-  const nodes = [...wanted.childNodes];
-  nodes.forEach((node, index) => {
-    const old = current.childNodes[index];
-    if (!old) current.append(node);
-    else if (old.nodeName !== node.nodeName || old.dataset?.key !== node.dataset?.key) old.replaceWith(node);
-    else if (old.nodeType !== Node.TEXT_NODE) patchElement(old, node);
-    else if (old.data !== node.data) old.data = node.data;
-  });
-  while (current.childNodes.length > nodes.length) current.lastChild.remove();
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key}`;
+  const unused = new Map();
+  for (const node of current.childNodes) {
+    if (!unused.has(identity(node))) unused.set(identity(node), []);
+    unused.get(identity(node)).push(node);
+  }
+  const pairs = [...wanted.childNodes].map((node) => [unused.get(identity(node))?.shift(), node]);
+  [...unused.values()].flat().forEach((node) => node.remove());
+  let next = current.firstChild;
+  for (const [old, node] of pairs) {
+    if (old && old === next) next = next.nextSibling;
+    else current.insertBefore(old ?? node, next);
+    if (old?.nodeType === Node.ELEMENT_NODE) patchElement(old, node);
+    else if (old && old.data !== node.data) old.data = node.data;
+  }
 }
 
 function patchElement(old, wanted) {
@@ -42,21 +53,22 @@ function patchElement(old, wanted) {
     if (name === "open" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
+    if (name === "value") old.value = value ?? "";
   }
-  old.onclick = wanted.onclick;
-  old.onchange = wanted.onchange;
+  for (const name of HANDLERS) old[name] = wanted[name];
   patchChildren(old, wanted);
 }
 
 // A column is [heading, cell of a row, "number" to align it right or "whole" not to wrap it].
-export function table(columns, rows) {
+// On a phone each row becomes a block, whose cells carry their headings.
+export function table(columns, rows, keyOf = () => null) {
   if (!rows.length) return null;
   const head = columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title));
   const line = (row) =>
     h(
       "tr",
-      {},
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
+      { "data-key": keyOf(row) },
+      columns.map(([title, cell, kind]) => h("td", { class: kind, "data-label": title }, cell(row))),
     );
   return h(
     "div",
@@ -66,15 +78,17 @@ export function table(columns, rows) {
   );
 }
 
-export const omitted = (count) => count > 0 && note(`${count} more are in the JSON report.`);
+export const omitted = (count) => count > 0 && note(`${count} more are in the JSON.`);
 
 export const note = (...text) => h("p", { class: "note" }, text);
+
+export const separated = (items) => items.map((item, index) => [index > 0 && ", ", item]);
 
 export function card(id, title, ...body) {
   const content = body.flat(Infinity).filter(isShown);
   return h(
     "section",
-    { class: "card", id, "data-key": id, hidden: !content.length },
+    { class: "card", id, "data-key": id, tabindex: -1, hidden: !content.length },
     h("h2", {}, title),
     content,
   );
@@ -82,14 +96,34 @@ export function card(id, title, ...body) {
 
 export const folded = (title, ...body) => h("details", {}, h("summary", {}, title), body);
 
+const unfolded = new Set();
+
+// For long lists, which are built anew at each update: the body is made only while it is open.
+export function foldedLazily(key, title, makeBody) {
+  const content = () => [h("summary", {}, title), unfolded.has(key) && makeBody()];
+  const ontoggle = ({ target }) => {
+    unfolded[target.open ? "add" : "delete"](key);
+    render(target, content());
+  };
+  return h("details", { ontoggle, open: unfolded.has(key) }, content());
+}
+
 // Pairs of [label, value]; those without a value are left out.
 export function facts(pairs, kind = "facts") {
   const known = pairs.filter(([, value]) => isShown(value));
   return h(
     "dl",
     { class: kind },
-    known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+    known.map(([label, value]) => h("div", { "data-key": label }, h("dt", {}, label), h("dd", {}, value))),
   );
+}
+
+// Options are pairs of [key, text].
+export function switcher(label, options, current, linkTo) {
+  const option = ([key, text]) =>
+    h("a", { href: linkTo(key), "data-key": key, "aria-current": key === current && "true" }, text);
+  const attributes = { class: "switch", role: "group", "aria-label": label, "data-key": label };
+  return options.length > 1 && h("span", attributes, options.map(option));
 }
 
 const TONE_SIGNS = { good: "✓", warn: "▲", bad: "■", quiet: "○" };

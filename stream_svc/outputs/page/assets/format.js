@@ -11,6 +11,11 @@ export const percent = known((ratio) => `${(ratio * 100).toFixed(ratio > 0 && ra
 export const speed = known(
   (gbPerSecond) => `${gbPerSecond < 0.01 ? "< 0.01" : threeDigits(gbPerSecond)} GB/s`,
 );
+export const cardHours = known((cardSeconds) => {
+  const hours = cardSeconds / 3600;
+  if (!hours) return "–";
+  return hours < 0.01 ? "< 0.01" : threeDigits(Number(hours.toFixed(2)));
+});
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const capital = (sentence) => sentence.charAt(0).toUpperCase() + sentence.slice(1);
 
@@ -33,14 +38,27 @@ export const bytes = known((value) => {
   return `${threeDigits(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
 });
 
-// Of RFC 3339 text or Unix seconds, in the reader's time zone; with its date unless that is today.
-export const moment = known((value) => {
-  const date = new Date(typeof value === "number" ? value * 1000 : value);
-  if (Number.isNaN(date.getTime())) return String(value);
+const dateOf = (value) => new Date(typeof value === "number" ? value * 1000 : value);
+
+// Of RFC 3339 text or Unix seconds, in the reader's time zone; with its date unless that is `sameDayAs`'s.
+export function moment(value, sameDayAs = Date.now() / 1000) {
+  const date = dateOf(value ?? NaN);
+  if (Number.isNaN(date.getTime())) return text(value);
   const time = date.toLocaleTimeString("en-GB", { timeZoneName: "short" });
   const day = date.toLocaleDateString("sv");
-  return day === new Date().toLocaleDateString("sv") ? time : `${day} ${time}`;
-});
+  return day === dateOf(sameDayAs).toLocaleDateString("sv") ? time : `${day} ${time}`;
+}
+
+// Of two RFC 3339 times.
+export const lasted = (since, until) => seconds(Math.max(unix(until) - unix(since), 1));
+export const unix = (time) => Date.parse(time) / 1000;
+
+// Findings and tables name groups alike: by role, then by name. Either may be unknown.
+export function groups(role, names, count = names.length) {
+  const more = count > 1 ? ` and ${count - 1} more` : "";
+  const known = role && role !== "unknown" ? `${role} group ` : "";
+  return names.length ? `${known}${names[0]}${more}` : text(role);
+}
 
 export function place({ node, device }) {
   return [node, device === null || device === undefined ? null : `device ${device}`]

@@ -7,8 +7,10 @@ const WANTED_HEIGHT = 480;
 // Browsers refuse a larger canvas.
 const MAX_CANVAS_PIXELS = 16_000;
 const MARGIN = 10;
-const BAND_HEAD = 18;
+const BAND_HEAD = 20;
 const SHADES = 7;
+
+const hasCulprit = (cell) => cell.culprit !== undefined;
 
 function arrange(grid, width, size) {
   const left = grid.rowName(0) ? 44 : MARGIN;
@@ -28,7 +30,13 @@ function arrange(grid, width, size) {
 }
 
 // One band is the easiest to read, so cells shrink for it as long as their text fits.
-function bestArrangement(grid, width) {
+// Cells with names, those of nodes, are as wide as the first spelling for which there is room.
+function bestArrangement(grid, width, measure) {
+  for (const names of grid.spellings ?? []) {
+    const size = names.reduce((widest, name) => Math.max(widest, Math.ceil(measure(name)) + 12), 48);
+    const shape = arrange(grid, width, size);
+    if (size <= width - 2 * MARGIN && shape.height <= WANTED_HEIGHT) return { ...shape, names };
+  }
   const sizes = Array.from({ length: LARGEST_CELL - SMALLEST_CELL + 1 }, (_, index) => LARGEST_CELL - index);
   const all = sizes.map((size) => arrange(grid, width, size));
   const fitting = all.filter((each) => each.height <= WANTED_HEIGHT);
@@ -48,29 +56,37 @@ export class HeatMap {
   // `view` is {grid, scale: {low, high, format}, rank, onPick}.
   draw(view) {
     const width = this.canvas.clientWidth;
-    const shape = bestArrangement(view.grid, width);
     const style = getComputedStyle(this.canvas);
+    this.fontFamily = style.fontFamily;
+    const shape = bestArrangement(view.grid, width, (text) => this.measure(text));
     const colours = new Map();
     this.colour = (name) =>
       colours.get(name) ?? colours.set(name, style.getPropertyValue(`--${name}`)).get(name);
-    Object.assign(this, view, { shape, fill: null, fontFamily: style.fontFamily });
+    Object.assign(this, view, { shape, fill: null });
     const density = Math.min(devicePixelRatio, MAX_CANVAS_PIXELS / shape.height);
     this.canvas.width = width * density;
     this.canvas.height = shape.height * density;
     this.pen.scale(density, density);
     this.pen.textBaseline = "middle";
 
-    this.drawLabels(width);
-    if (shape.size > 12) this.drawUnseen();
     const cells = [...this.grid.cells.values()];
+    const culprits = cells.filter(hasCulprit);
+    this.drawRowNames();
+    this.drawBlockNames(width, culprits);
+    if (shape.size > 12) this.drawUnseen();
     cells.forEach((cell) => this.drawCell(cell));
-    cells.filter((cell) => cell.culprit).forEach((cell) => this.outline(cell, "bad", 3, []));
-    const [column, row] = this.rank === undefined ? [] : this.grid.locate(this.rank);
-    this.selected = this.grid.cells.get(row * this.grid.columns + column);
-    if (this.selected && !this.selected.culprit) this.outline(this.selected, "text", 2, [4, 2]);
+    this.drawSlowStages(cells);
+    culprits.forEach((cell) => this.outline(cell, "bad", 3, []));
+    this.selected = this.grid.cellOf.get(this.rank);
+    if (this.selected && !hasCulprit(this.selected)) this.outline(this.selected, "text", 2, [4, 2]);
     this.tell(
       this.pointed && this.grid.cells.get(this.pointed.row * this.grid.columns + this.pointed.column),
     );
+  }
+
+  measure(text) {
+    this.pen.font = `11px ${this.fontFamily}`;
+    return this.pen.measureText(text).width;
   }
 
   write(text, x, y, { colour = "muted", font = "11px", align = "left" } = {}) {
@@ -83,21 +99,52 @@ export class HeatMap {
     this.fill = null;
   }
 
-  drawLabels(width) {
-    const { grid, shape, pen } = this;
-    let freeFrom = 0;
-    for (let column = 0; column < grid.columns; column += 1) {
-      const [x, y] = shape.corner(column, 0);
-      if (column % shape.perBand === 0) {
-        freeFrom = 0;
-        for (let row = 0; row < grid.rows; row += Math.ceil(13 / shape.tall)) {
-          this.write(grid.rowName(row), 0, y + (row + 0.5) * shape.tall);
-        }
+  drawRowNames() {
+    const { grid, shape } = this;
+    for (let column = 0; column < grid.columns; column += shape.perBand) {
+      const [, y] = shape.corner(column, 0);
+      for (let row = 0; row < grid.rows; row += Math.ceil(13 / shape.tall)) {
+        this.write(grid.rowName(row), 0, y + (row + 0.5) * shape.tall);
       }
-      if (column % grid.block || x < freeFrom || (freeFrom && x > width - 48)) continue;
-      const name = grid.blockName(column / grid.block);
-      this.write(name, x, y - 8);
-      freeFrom = x + pen.measureText(name).width + (shape.size > 30 ? 6 : 28);
+    }
+  }
+
+  // A name that is wider than its block stands over others too. So culprits' blocks are named first, no other
+  // name may stand over them, and a tick shows where each belongs. Other nodes then go without a name.
+  drawBlockNames(width, culprits) {
+    const { grid, shape, pen } = this;
+    const blockWidth = grid.block * shape.size;
+    const taken = [];
+    const name = (column, colour) => {
+      const first = Math.max(column - (column % grid.block), column - (column % shape.perBand));
+      const text = shape.names?.[first] ?? grid.blockName(Math.floor(first / grid.block));
+      const [[x, y], length] = [shape.corner(first, 0), this.measure(text)];
+      const [fits, isCulprit] = [length + 4 <= blockWidth, colour === "bad"];
+      const left = isCulprit ? Math.max(Math.min(x, width - length - 4), 0) : x;
+      const right = Math.max(x + blockWidth, left + length + (fits ? 0 : 24));
+      const isFree = taken.every((each) => each.y !== y || each.right <= left || each.left >= right);
+      if (isCulprit) taken.push({ y, left: isFree ? left : x, right: isFree ? right : x + blockWidth });
+      if (!isFree || (!isCulprit && (x + length > width || (!fits && grid.spellings)))) return;
+      if (!isCulprit) taken.push({ y, left, right });
+      this.write(text, left + (fits ? 0 : 3), y - 10, { colour });
+      if (!fits) pen.fillRect(x, y - (left < x ? 4 : 14), 1, left < x ? 4 : 14);
+    };
+    culprits.forEach((cell) => name(cell.column, "bad"));
+    for (let column = 0; column < grid.columns; column += grid.block) name(column, "muted");
+  }
+
+  // One frame for each run of cells in a row.
+  drawSlowStages(cells) {
+    const { grid, shape, pen } = this;
+    const isIn = (cell, step) => grid.cells.get(cell.row * grid.columns + cell.column + step)?.inSlowStage;
+    Object.assign(pen, { strokeStyle: this.colour("link"), lineWidth: 3 });
+    for (const cell of cells) {
+      if (!cell.inSlowStage || (cell.column % shape.perBand && isIn(cell, -1))) continue;
+      let run = 1;
+      while ((cell.column + run) % shape.perBand && cell.column + run < grid.columns && isIn(cell, run))
+        run += 1;
+      const [[x, y], [lastX]] = [0, run - 1].map((step) => shape.corner(cell.column + step, cell.row));
+      pen.strokeRect(x - 3, y - 2, lastX - x + shape.size + 4, shape.tall + 2);
     }
   }
 
@@ -129,7 +176,8 @@ export class HeatMap {
     if (shape.size < 38) return;
     const look = { colour: shade > 3 ? "on-heat" : "text", align: "center" };
     const lines = this.grid.isFolded ? 1 : 2;
-    if (lines === 2) this.write(cell.rank, x + width / 2, y + height / 2 - 8, { ...look, font: "600 12px" });
+    if (lines === 2)
+      this.write(cell.highest, x + width / 2, y + height / 2 - 8, { ...look, font: "600 12px" });
     this.write(scale.format(cell.value), x + width / 2, y + height / 2 + (lines - 1) * 8, look);
   }
 
@@ -154,20 +202,19 @@ export class HeatMap {
       );
     };
     const cells = [...this.grid.cells.values()];
-    const near = cells.find((cell) => cell.culprit && holds(cell, size < 8 ? 3 : 0));
+    const near = cells.find((cell) => hasCulprit(cell) && holds(cell, size < 8 ? 3 : 0));
     return near ?? cells.find((cell) => holds(cell, 0));
   }
 
   tell(pointed) {
     this.pointed = pointed;
     const cell = pointed ?? this.selected;
-    const remarks = [this.scale.format(cell?.value), cell?.culprit && "culprit", cell?.silent && "silent"];
-    const text = cell ? `${this.grid.describe(cell)}: ${remarks.filter(Boolean).join(", ")}` : "";
+    const text = cell ? this.grid.describe(cell, this.rank, this.scale.format) : "";
     if (this.readout.textContent !== text) this.readout.textContent = text;
   }
 
   pick(cell) {
-    if (cell) this.onPick(cell.rank);
+    if (cell) this.onPick(cell.culprit ?? cell.highest);
   }
 
   move(event) {

@@ -1,6 +1,7 @@
-// The list of jobs, the worst first, and a job's headline.
+// The list of jobs, the worst first.
 
-import { badge, facts, h, note } from "dom";
+import { badge, h, note } from "dom";
+import { inBrief } from "findings";
 import * as format from "format";
 import { link } from "route";
 
@@ -20,14 +21,18 @@ const TONES = {
 };
 const ORDER = Object.keys(TONES);
 
-const toneOf = (status) => TONES[status] ?? "quiet";
-const statusBadge = (status) => badge(toneOf(status), format.capital(format.words(status)));
 const cost = (job) => job.findings[0]?.lost_ratio ?? 0;
+// A job's end mends neither a slow card nor a kernel.
+const leftOpen = (job) =>
+  job.status === "finished" && job.findings.some((each) => each.confidence === "high");
 
-export const needsAttention = (job) => ["bad", "warn"].includes(toneOf(job.status));
+export const toneOf = (job) => (leftOpen(job) ? "warn" : (TONES[job.status] ?? "quiet"));
+export const needsAttention = (job) => ["bad", "warn"].includes(toneOf(job));
+export const statusBadge = (job) =>
+  badge(toneOf(job), leftOpen(job) ? "Finished, with findings" : format.capital(format.words(job.status)));
 
 export function worstFirst(jobs) {
-  const severity = (job) => ORDER.indexOf(job.status);
+  const severity = (job) => ORDER.indexOf(leftOpen(job) ? "lost" : job.status);
   return [...jobs].sort((a, b) => severity(a) - severity(b) || Math.sign(cost(b)) - Math.sign(cost(a)));
 }
 
@@ -51,45 +56,23 @@ export function jobList(jobs, current, filter, onFilter) {
   ];
 }
 
+// On a narrow screen the list is a row that scrolls.
+export function showCurrentJob(parent) {
+  const [list, item] = [parent.querySelector("ul"), parent.querySelector("[aria-current]")];
+  if (item) list.scrollLeft += item.getBoundingClientRect().left - list.getBoundingClientRect().left;
+}
+
 function jobItem(job, current) {
   const [first] = job.findings;
-  const ranks = first?.culprits.map((culprit) => culprit.rank) ?? [];
-  const who = ranks.length > 1 ? `: ${ranks.length} ranks` : ranks.length ? `: rank ${ranks[0]}` : "";
-  const detail = first
-    ? (format.words(first.kind) + who).replace("rank: rank", "rank")
-    : format.plural(job.ranks_seen, "rank");
+  const detail = first ? inBrief(first) : format.plural(job.ranks_seen, "rank");
   return h(
     "li",
-    {},
+    { "data-key": job.job },
     h(
       "a",
       { href: link({ job: job.job }), "aria-current": job.job === current && "page", title: job.verdict },
       h("bdi", {}, job.job),
-      h("span", { class: "line" }, statusBadge(job.status), h("small", {}, detail)),
+      h("span", { class: "line" }, statusBadge(job), h("small", {}, detail)),
     ),
-  );
-}
-
-export function headline(report) {
-  const { layout, world_size: world, ranks_seen: seen, last_progress_timestamp: progress } = report;
-  const axes = ["tp", "cp", "dp", "pp", "ep"].filter((axis) => layout?.[axis] > 1);
-  return h(
-    "section",
-    { class: `card headline ${toneOf(report.status)}` },
-    h("div", { class: "line" }, h("h1", {}, h("bdi", {}, report.job)), statusBadge(report.status)),
-    h("p", { id: "verdict" }, report.verdict),
-    facts([
-      [
-        "Ranks",
-        seen > 0 && format.count(seen) + (world && world !== seen ? ` of ${format.count(world)}` : ""),
-      ],
-      [
-        layout?.guessed.length ? "Layout (guessed)" : "Layout",
-        axes.length > 0 && axes.map((axis) => `${axis} ${layout[axis]}`).join(" · "),
-      ],
-      ["Step time", report.step_seconds && format.seconds(report.step_seconds)],
-      ["Steps seen", report.steps_seen > 0 && format.count(report.steps_seen)],
-      ["Last progress", progress && format.moment(progress)],
-    ]),
   );
 }

@@ -1,10 +1,10 @@
 // The card of the heat map: its controls, its scale and its legend.
 
-import { card, folded, h, note, table } from "dom";
-import { fold, levelsOf } from "fold";
+import { card, folded, h, note, switcher, table } from "dom";
+import { fold, levelsOf, slowStages, valuesOf } from "fold";
 import * as format from "format";
 import { HeatMap } from "heatmap";
-import { choose, linkWithin } from "route";
+import { choose, linkWithin, rankLink } from "route";
 
 const METRICS = {
   slowdown: "Slowdown",
@@ -20,15 +20,15 @@ const maps = new WeakMap();
 
 function settings(report, choices) {
   const levels = levelsOf(report);
-  const hasValues = (metric) => report.ranks[metric].some((value) => value !== null);
-  const metrics = Object.keys(METRICS);
-  const metric = metrics.includes(choices.show) ? choices.show : (metrics.find(hasValues) ?? metrics[0]);
+  const hasValues = (metric) => valuesOf(report, metric).some((value) => value !== null);
+  const metrics = Object.keys(METRICS).filter(hasValues);
+  const metric = metrics.includes(choices.show) ? choices.show : (metrics[0] ?? "slowdown");
   const level = levels.find((each) => each.key === choices.fold) ?? levels[0];
-  return { levels, level, metric, scale: scaleOf(report, metric) };
+  return { levels, level, metrics, metric, scale: scaleOf(report, metric) };
 }
 
 function scaleOf(report, metric) {
-  const values = report.ranks[metric].filter((value) => value !== null);
+  const values = valuesOf(report, metric).filter((value) => value !== null);
   const highest = values.reduce((a, b) => Math.max(a, b), 0);
   if (metric === "slowdown")
     return { low: 1, high: Math.max(highest, 1 + LEAST_SPAN), format: format.excess };
@@ -37,40 +37,37 @@ function scaleOf(report, metric) {
   return { low, high: Math.max(highest, low + span, 1e-9), format: format.seconds };
 }
 
-function switcher(label, options, current, linkTo) {
-  const option = ([key, text]) =>
-    h("a", { href: linkTo(key), "aria-current": key === current && "true" }, text);
-  return h("span", { class: "switch", role: "group", "aria-label": label }, options.map(option));
-}
-
-function slowestRanks({ job, ranks }, metric) {
-  const rows = ranks.rank
-    .map((_, row) => row)
-    .sort((a, b) => (ranks[metric][b] ?? 0) - (ranks[metric][a] ?? 0));
+function slowestRanks(report, metric) {
+  const [{ job, ranks }, values, slowdown] = [report, valuesOf(report, metric), valuesOf(report, "slowdown")];
+  const rows = ranks.rank.map((_, row) => row).sort((a, b) => (values[b] ?? 0) - (values[a] ?? 0));
   const time = (name) => [METRICS[name], (row) => format.seconds(ranks[name][row]), "number"];
   const columns = [
-    ["Rank", (row) => h("a", { href: linkWithin(job, { rank: ranks.rank[row] }) }, ranks.rank[row])],
+    ["Rank", (row) => rankLink(job, ranks.rank[row]), "whole"],
     ["Where", (row) => format.place({ node: ranks.node[row], device: ranks.device[row] })],
-    ["State", (row) => ranks.state[row]],
-    [METRICS.slowdown, (row) => format.excess(ranks.slowdown[row]), "number"],
+    ["State", (row) => ranks.state[row], "whole"],
+    [METRICS.slowdown, (row) => format.excess(slowdown[row]), "number"],
     ...["device_seconds", "host_seconds", "wait_seconds"].map(time),
   ];
-  return table(columns, rows.slice(0, SLOWEST_LISTED));
+  return table(columns, rows.slice(0, SLOWEST_LISTED), (row) => ranks.rank[row]);
 }
 
 export function layoutCard(report, choices) {
   if (!report.ranks.rank.length) return card("layout", "Ranks");
-  const { levels, level, metric, scale } = settings(report, choices);
+  const { levels, level, metrics, metric, scale } = settings(report, choices);
+  const hasSlowStage = slowStages(report).size > 0;
+  const shows = metrics.map((key) => [key, METRICS[key]]);
   const folds = levels.map(({ key, label }) => [key, label]);
   const legend = h(
     "span",
     { class: "legend" },
     h("span", {}, scale.format(scale.low), h("i", { class: "ramp" }), scale.format(scale.high)),
     h("span", {}, h("i", { class: "culprit" }), "culprit"),
+    hasSlowStage && h("span", {}, h("i", { class: "stage" }), "slow stage"),
     h("span", {}, h("i", { class: "unknown" }), "silent or unknown"),
   );
+  const peers = `like peers${hasSlowStage ? " (for a slow stage, of the other stages)" : ""}`;
   const meaning =
-    metric === "slowdown" ? "Own time over that of like peers" : `${METRICS[metric]} time in a step`;
+    metric === "slowdown" ? `Own time over that of ${peers}` : `${METRICS[metric]} time in a step`;
   return card(
     "layout",
     report.layout
@@ -80,7 +77,7 @@ export function layoutCard(report, choices) {
       "div",
       { class: "controls" },
       switcher("Fold", folds, level.key, (key) => linkWithin(report.job, { fold: key })),
-      switcher("Show", Object.entries(METRICS), metric, (key) => linkWithin(report.job, { show: key })),
+      switcher("Show", shows, metric, (key) => linkWithin(report.job, { show: key })),
     ),
     h("canvas", {
       "data-own": true,
@@ -103,6 +100,6 @@ export function drawLayout(report, choices, rank) {
   if (!canvas) return;
   if (!maps.has(canvas)) maps.set(canvas, new HeatMap(canvas, document.querySelector("#layout output")));
   const { level, metric, scale } = settings(report, choices);
-  const onPick = (picked) => choose(report.job, { rank: picked });
+  const onPick = (picked) => choose({ rank: picked });
   maps.get(canvas).draw({ grid: fold(report, level, metric), scale, rank, onPick });
 }

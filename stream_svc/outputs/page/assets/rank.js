@@ -1,96 +1,113 @@
 // One rank's device, host and waiting time against its peers', step by step.
 
+import { LEFT, timeAxes } from "chart";
 import { card, h, note } from "dom";
-import { positionOf } from "fold";
+import { positionOf, slowStages } from "fold";
 import * as format from "format";
 import { choose } from "route";
 
-const PARTS = {
-  device_seconds: "Device time",
-  host_seconds: "Host time",
-  wait_seconds: "Waiting for others",
-};
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [340, 132, 52, 8, 20];
+const WITH_KERNELS = { device_seconds: "Device time", host_seconds: "Host time" };
+const WITHOUT_KERNELS = { own_seconds: "Own time" };
+const LINES = { own: "this rank", peers: "median of like peers", stages: "median of the other stages" };
+const [WIDTH, HEIGHT, TOP] = [340, 132, 8];
 
-// The first culprit, else the rank that stands highest above its peers.
-export function rankOfInterest({ findings, ranks }) {
-  const culprit = findings.find((finding) => finding.culprits.length)?.culprits[0];
+const culpritsOf = (findings) => findings.flatMap((finding) => finding.culprits.map((each) => each.rank));
+
+// A culprit, else a rank of a slow stage. Without either, `current` stays, since noise decides who is highest.
+export function rankOfInterest(report, current) {
+  const { ranks } = report;
+  const stages = slowStages(report);
+  const suspects = [
+    ...culpritsOf(report.findings),
+    ...ranks.rank.filter((_, row) => stages.has(ranks.stage[row])),
+  ];
+  if ((suspects.length ? suspects : ranks.rank).includes(current)) return current;
   const highest = ranks.slowdown.reduce((best, value, row) => (value > ranks.slowdown[best] ? row : best), 0);
-  return culprit?.rank ?? ranks.rank[highest];
+  const former = culpritsOf(report.cleared_findings).find((rank) => ranks.rank.includes(rank));
+  return suspects[0] ?? former ?? ranks.rank[highest];
 }
 
-function roundedUp(value) {
-  const unit = 10 ** Math.floor(Math.log10(value));
-  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((factor) => factor * unit >= value) * unit;
-}
-
-function chart(title, steps, own, peers) {
-  const known = [...own, ...peers].filter((value) => value !== null);
-  const latest = own.findLastIndex((value) => value !== null);
+// `lines` has the values of each of LINES that is shown.
+function chart(title, steps, lines) {
+  const known = Object.values(lines).map((values) => values.filter((value) => value !== null));
+  const latest = lines.own.findLastIndex((value) => value !== null);
+  const other = lines.stages ? ["other stages", lines.stages] : ["peers", lines.peers];
   const figures = latest >= 0 && [
-    h("b", {}, format.seconds(own[latest])),
-    ` peers ${format.seconds(peers[latest])}`,
+    h("b", {}, format.seconds(lines.own[latest])),
+    ` ${other[0]} ${format.seconds(other[1][latest])}`,
   ];
   const caption = h("figcaption", {}, title, h("span", {}, figures));
-  if (!known.length) return h("figure", {}, caption, note("This input does not show it."));
+  if (!known.flat().length) return h("figure", {}, caption, note("This input does not show it."));
 
-  const top = roundedUp(Math.max(...known, 1e-6) * 1.05);
+  const ends = [`step ${steps[0]}`, steps.at(-1)];
+  const { y, frame, fits, beyond } = timeAxes({ width: WIDTH, height: HEIGHT, top: TOP, lines: known, ends });
   const x = (index) => LEFT + (WIDTH - LEFT - 4) * (steps.length > 1 ? index / (steps.length - 1) : 0.5);
-  const y = (value) => HEIGHT - BOTTOM - ((HEIGHT - BOTTOM - TOP) * Math.max(value, 0)) / top;
-  const line = (values, kind) => {
+  const line = ([kind, values]) => {
     // `h0` draws a dot where a value has no neighbour.
     const point = (value, index) =>
-      value === null ? "" : `${(values[index - 1] ?? null) === null ? "M" : "L"}${x(index)} ${y(value)}h0`;
+      fits(value) ? `${fits(values[index - 1]) ? "L" : "M"}${x(index)} ${y(value)}h0` : "";
     return h("path", { class: values.length > 1 ? kind : `${kind} dot`, d: values.map(point).join("") });
   };
-  const rule = (value) => [
-    h("line", { x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
-    h("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, format.seconds(value)),
-  ];
   const svg = h(
     "svg",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `${title}, step by step` },
-    [0, top / 2, top].map(rule),
-    h("text", { x: LEFT, y: HEIGHT - 4 }, `step ${steps[0]}`),
-    h("text", { x: WIDTH, y: HEIGHT - 4, "text-anchor": "end" }, steps.at(-1)),
-    line(peers, "peers"),
-    line(own, "own"),
+    frame,
+    Object.entries(lines).reverse().map(line),
+    beyond(lines.own, x),
   );
   return h("figure", {}, caption, svg);
 }
 
-export function rankCard(report, rank, history, live) {
-  if (rank === undefined) return card("rank", "Rank");
+function charts(steps, inSlowStage) {
+  const sources = { own: steps, peers: steps.peers, ...(inSlowStage && { stages: steps.other_stages }) };
+  const hasKernels = steps.device_seconds.some((value) => value !== null);
+  const parts = { ...(hasKernels ? WITH_KERNELS : WITHOUT_KERNELS), wait_seconds: "Waiting for others" };
+  const linesOf = (key) =>
+    Object.fromEntries(Object.entries(sources).map(([kind, each]) => [kind, each[key]]));
+  const entry = (kind) => h("span", {}, h("i", { class: kind }), LINES[kind]);
+  return [
+    h(
+      "div",
+      { class: "charts", "data-key": "charts" },
+      Object.entries(parts).map(([key, title]) => chart(title, steps.steps, linesOf(key))),
+    ),
+    h("div", { class: "legend", "data-key": "legend" }, Object.keys(sources).map(entry)),
+  ];
+}
+
+function whyNoSteps(report, rank, size, live) {
+  if (rank >= size) return `This job has no rank ${rank}: its highest is ${size - 1}.`;
+  if (!report.ranks.rank.includes(rank)) return "This rank has given no data.";
+  const isLeftOut = !live && report.steps_seen > 0;
+  return `No steps of this rank.${isLeftOut ? " A saved page holds those of the suspects and the slowest only." : ""}`;
+}
+
+export function rankCard(report, rank, steps, live) {
   const { ranks, layout } = report;
+  if (rank === undefined || !ranks.rank.length) return card("rank", "Rank");
+  const size = [...ranks.rank, ...culpritsOf(report.findings)].reduce(
+    (a, b) => Math.max(a, b + 1),
+    report.world_size ?? 0,
+  );
   const row = ranks.rank.indexOf(rank);
   const where = format.place({ node: ranks.node[row], device: ranks.device[row] });
   const position = layout && !layout.guessed.length && positionOf(layout, rank);
   const about = row < 0 ? [] : [where, position, live && ranks.state[row]];
+  const inSlowStage = slowStages(report).has(ranks.stage[row]) && Boolean(steps?.other_stages);
   const goTo = h("input", {
     type: "number",
     min: 0,
+    max: 999_999_999,
     placeholder: "Go to rank",
     "aria-label": "Go to rank",
-    onchange: ({ target }) => target.value && choose(report.job, { rank: target.value }),
+    onchange: ({ target }) =>
+      target.value && target.reportValidity() && choose({ rank: target.valueAsNumber }),
   });
-  const legend = h(
-    "span",
-    { class: "legend" },
-    h("span", {}, h("i", { class: "own" }), "this rank"),
-    h("span", {}, h("i", { class: "peers" }), "median of like peers"),
-    goTo,
-  );
-  const charts = () =>
-    Object.entries(PARTS).map(([key, title]) =>
-      chart(title, history.steps, history[key], history.peers[key]),
-    );
-  const missing = live ? "" : " A saved page holds the steps of the suspects and the slowest ranks only.";
+  const against = inSlowStage ? "the other stages" : "its peers";
   return card(
     "rank",
-    `Rank ${rank} against its peers`,
-    h("div", { class: "controls" }, h("bdi", { class: "note" }, about.filter(Boolean).join(" · ")), legend),
-    history?.steps.length
-      ? h("div", { class: "charts" }, charts())
-      : note(`No steps of this rank.${missing}`),
+    rank < size ? `Rank ${rank} against ${against}` : "No such rank",
+    h("div", { class: "controls" }, h("bdi", { class: "note" }, about.filter(Boolean).join(" · ")), goTo),
+    steps?.steps.length ? charts(steps, inSlowStage) : h("p", {}, whyNoSteps(report, rank, size, live)),
   );
 }

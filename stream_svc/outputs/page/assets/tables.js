@@ -1,8 +1,8 @@
-// The report's tables: collectives, supporting evidence, advice and the health of the input.
+// The report's tables: collectives, supporting evidence, advice, blind spots and the health of the input.
 
 import { badge, card, facts, folded, h, note, table } from "dom";
 import * as format from "format";
-import { linkWithin } from "route";
+import { partLink, rankLink } from "route";
 
 const RESULT_TONES = { match: "good", mismatch: "warn" };
 const WAITED_FOR_LISTED = 8;
@@ -12,18 +12,26 @@ const prose = (title, key) => [title, (row) => row[key]];
 const number = (title, key, shown = format.count) => [title, (row) => shown(row[key]), "number"];
 const titled = (title, content) => content && [h("h3", {}, title), content];
 
-export function collectives({ algorithms, bandwidth, links }) {
-  const op = [plain("Op", "op"), plain("Groups", "group_role")];
+// HCCL may have done as it was configured, and that be the fault.
+function result(job, row) {
+  if (!row.finding) return badge(RESULT_TONES[row.result] ?? "quiet", format.words(row.result));
+  const text = row.result === "match" ? "as configured" : format.words(row.result);
+  return [badge("warn", text), " ", partLink(job, "findings", "see the finding")];
+}
+
+export function collectives({ job, algorithms, bandwidth, links }) {
   const audit = [
-    ...op,
+    plain("Op", "op"),
+    ["Groups", (row) => format.groups(row.group_role, row.group_names, row.groups)],
     plain("Expected", "expected_algorithm"),
     plain("Predicted", "predicted_algorithm"),
     plain("Reported", "reported_algorithm"),
-    ["Result", (row) => badge(RESULT_TONES[row.result] ?? "quiet", format.words(row.result))],
+    ["Result", (row) => result(job, row)],
     ["Why", (row) => h("div", { class: "note reason" }, row.reason)],
   ];
   const speeds = [
-    ...op,
+    plain("Op", "op"),
+    plain("Role of groups", "group_role"),
     plain("Algorithm", "reported_algorithm"),
     plain("Size class", "size_class"),
     number("Calls", "calls"),
@@ -37,22 +45,27 @@ export function collectives({ algorithms, bandwidth, links }) {
     number("Data", "bytes", format.bytes),
     number("Speed of one link", "gb_per_second", format.speed),
   ];
-  const mismatchFirst = (a, b) => (b.result === "mismatch") - (a.result === "mismatch");
+  const isAmiss = (row) => row.result === "mismatch" || Boolean(row.finding);
+  const amissFirst = (a, b) => isAmiss(b) - isAmiss(a);
   const longestFirst = (a, b) => b.transfer_seconds - a.transfer_seconds;
+  const audited = table(audit, [...algorithms].sort(amissFirst));
+  const isUnknown = algorithms.every((row) => row.result === "unknown" && !row.finding);
   return card(
     "collectives",
     "Collectives",
-    titled("Algorithms, expected against reported", table(audit, [...algorithms].sort(mismatchFirst))),
+    !isUnknown && titled("Algorithms, expected against reported", audited),
     titled("Bandwidth, without waiting", table(speeds, [...bandwidth].sort(longestFirst))),
     titled("Links", table(linkColumns, links)),
+    isUnknown && audited && folded("The algorithms could not be checked", audited),
   );
 }
 
 export function otherEvidence({ job, waited_for: waited, vendor_view: vendor }) {
-  const rank = ["Rank", (row) => h("a", { href: linkWithin(job, { rank: row.rank }) }, row.rank)];
+  const rank = ["Rank", (row) => rankLink(job, row.rank), "whole"];
   const waits = table(
     [rank, number("Waited for", "seconds", format.seconds)],
     waited.slice(0, WAITED_FOR_LISTED),
+    (row) => row.rank,
   );
   const suspects = Object.values(vendor?.levels ?? {}).flatMap((level) => level.drill_down?.top ?? []);
   const lateness = (row) =>
@@ -67,6 +80,11 @@ export function otherEvidence({ job, waited_for: waited, vendor_view: vendor }) 
     waits && folded("Ranks that others waited for", caution, waits),
     drillDown && folded("What MindStudio Insight's drill-down would list", caution, drillDown),
   );
+}
+
+export function blindSpots({ blind_spots: spots }) {
+  const item = ({ what, remedy }) => h("li", {}, what, remedy && h("div", { class: "note" }, remedy));
+  return card("blind-spots", "What this input cannot show", spots.length > 0 && h("ul", {}, spots.map(item)));
 }
 
 export function advice(report) {
