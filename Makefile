@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-DEBIAN_PACKAGES := prometheus prometheus-alertmanager mosquitto chromium jq
+DEBIAN_PACKAGES := prometheus prometheus-alertmanager mosquitto chromium jq shellcheck systemd
+# Debian 12 lacks the first, and its build of the second is too old for our file.
+CONDA_VALIDATORS := kustomize docker-compose
 BENCHMARKS ?= matching capture events logs databases assemble idle latency scaling aggregator probe
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses 3
 
-.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_endings soak chaos parallelisms fuzz generate debian-packages
+.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_endings soak chaos parallelisms fuzz generate debian-packages validators
 
 install: .venv/.installed
 
@@ -15,7 +17,7 @@ install-torch: .venv/.installed-torch
 demo: install
 	$(BIN)/stream-svc demo
 
-test: .venv/.installed-dev debian-packages
+test: .venv/.installed-dev debian-packages validators
 	@$(BIN)/python -m compileall -q stream_svc
 	$(BIN)/python -m pytest -q -rsfE $(PYTEST_ARGS)
 
@@ -31,7 +33,7 @@ bench: .venv/.installed-dev debian-packages
 	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
 scorecard scorecard_live scorecard_endings soak chaos parallelisms: .venv/.installed-dev debian-packages
-	$(BIN)/python -m benchmarks.$@
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 fuzz: .venv/.installed-fuzz
 	$(BIN)/python -m fuzz
@@ -62,3 +64,10 @@ debian-packages:
 	done; \
 	test -z "$$missing" || { echo "Installing$$missing"; apt-get update -qq && \
 		DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $$missing >/dev/null; }
+
+# Without micromamba, or if this fails, the tests that need one of them skip unless it is on the PATH.
+validators: | $(BIN)/python
+	@command -v micromamba >/dev/null && ! test -x .venv/tools/bin/kustomize || exit 0; \
+	echo "Installing $(CONDA_VALIDATORS)"; \
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tools" --channel conda-forge $(CONDA_VALIDATORS) || \
+		echo "$(CONDA_VALIDATORS) could not be installed"

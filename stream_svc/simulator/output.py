@@ -29,6 +29,7 @@ def write_job(
     form: CaptureFormat | EventFormat,
     *,
     live: bool = False,
+    epoch_ns: int = DEFAULT_EPOCH_NS,
     stop: threading.Event | None = None,
     on_step: Callable[[Step], None] | None = None,
 ) -> Truth:
@@ -38,7 +39,7 @@ def write_job(
     `stop` is set, which ends the job in good order.
     """
     stop = stop or threading.Event()
-    cluster = Cluster(job, time.time_ns() if live else DEFAULT_EPOCH_NS)
+    cluster = Cluster(job, time.time_ns() if live else epoch_ns)
     started = time.monotonic_ns()
     algorithms, keeper = Algorithms(cluster), TruthKeeper(cluster)
     out.mkdir(parents=True, exist_ok=True)

@@ -26,8 +26,9 @@ def rules(name):
 
 
 def optional_tool(name):
-    """For validators that are not Debian packages of the tests. Other tests cover the same files."""
-    return shutil.which(name) or pytest.skip(f"needs {name}")
+    """For validators that `make validators` installs where it can. Other tests cover the same files."""
+    found = shutil.which(name, path=ROOT / ".venv/tools/bin") or shutil.which(name)
+    return found or pytest.skip(f"needs {name}")
 
 
 def run_tool(*command, **options):

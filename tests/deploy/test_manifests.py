@@ -14,7 +14,7 @@ import yaml
 
 from stream_svc.cli.main import COMMANDS, main
 from tests.deploy.kit import DEPLOY, load, optional_tool, run_tool
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 IMAGE = f"stream-svc:{PROJECT['version']}"
@@ -219,7 +219,7 @@ def test_a_units_command_parses_with_its_environment_file(unit, monkeypatch):
 def test_systemd_accepts_the_unit(unit, tmp_path):
     installed = unit.read_text().replace("/opt/stream-svc/bin/stream-svc", sys.executable)
     (tmp_path / unit.name).write_text(installed)
-    assert unit.name not in run_tool(optional_tool("systemd-analyze"), "verify", tmp_path / unit.name)
+    assert unit.name not in run_tool(program("systemd-analyze", "systemd"), "verify", tmp_path / unit.name)
 
 
 def test_the_batch_script_sets_only_options_that_exist():
@@ -228,7 +228,10 @@ def test_the_batch_script_sets_only_options_that_exist():
 
 
 def test_shellcheck_accepts_the_scripts():
-    assert run_tool(optional_tool("shellcheck"), *DEPLOY.glob("*/*.sh"), *DEPLOY.glob("*/*.sbatch")) == ""
+    assert (
+        run_tool(program("shellcheck", "shellcheck"), *DEPLOY.glob("*/*.sh"), *DEPLOY.glob("*/*.sbatch"))
+        == ""
+    )
 
 
 @pytest.mark.parametrize("page", ["deployment", "alerts"])

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from stream_svc.transport.topics import MessageKind, Topics
-from tests.support.cluster import FAULTS, NODES, Cluster, await_outcome, dips, simulate
+from tests.support.cluster import NODES, Cluster, await_outcome, dips, simulate
 from tests.support.mosquitto import Client
 from tests.support.needs import eventually
+from tests.support.rounds import Round
 from tests.support.services import Prometheus, stream_svc
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -45,9 +46,11 @@ def test_prometheus_gets_the_totals_and_the_verdict_of_analyze(cluster, promethe
     eventually(lambda: prometheus.value("sum(stream_svc_sidecar_connected)") == len(NODES), "both sidecars")
 
 
-@pytest.mark.parametrize(("seed", "fault"), [*enumerate(FAULTS), (5, "sidecar")])
+@pytest.mark.parametrize(
+    ("seed", "fault"), [*enumerate(("sidecar", "broker", "aggregator", "outage", "full_disk", "restore"))]
+)
 def test_totals_and_verdict_survive(cluster, prometheus, seed, fault):
-    cluster.play_round(seed, fault)
+    Round(cluster, seed).play(fault)
     scraped = f'sum(stream_svc_collectives_total{{training_job="round-{seed}"}})'
     eventually(lambda: prometheus.value(scraped), "a scrape")
     assert dips(prometheus) == []

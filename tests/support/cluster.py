@@ -1,15 +1,13 @@
-"""A small cluster of real processes, simulated jobs to feed it, and faults to inflict on it."""
+"""A small cluster of real processes, and simulated jobs to feed it."""
 
 import contextlib
 import json
-import random
-import resource
-import time
 from pathlib import Path
 
 from stream_svc.model.report import report_json
 from stream_svc.service.analyze import analyze
 from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.cluster import DEFAULT_EPOCH_NS
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import TRUTH_FILE, write_job
 from stream_svc.simulator.spec import Fault, Job
@@ -19,17 +17,31 @@ from tests.support.services import Service
 
 WINDOW_S = 0.25
 NODES = ("node0", "node1")
-FAULTS = ("sidecar", "broker", "aggregator", "outage", "full_disk")
 
 
-def simulate(folder, *, seed=0, raw=False, slow_rank=5, name="sim", steps=40):
-    """A job of 8 ranks on 2 nodes, one of them slow. Gives what `analyze` says of it."""
-    fault = Fault("device", rank=slow_rank, factor=1.5)
-    job = Job(name=name, seed=seed, steps=steps, tp=2, dp=4, cards=(4,), microbatches=1, faults=(fault,))
-    write_job(job, folder, CaptureFormat() if raw else EventFormat())
+def simulate(
+    folder,
+    *,
+    seed=0,
+    raw=False,
+    slow_rank=5,
+    name="sim",
+    steps=40,
+    dp=4,
+    onset=0,
+    fault=None,
+    exit_lines=True,
+    epoch_ns=DEFAULT_EPOCH_NS,
+):
+    """A job of 8 ranks on 2 nodes, with a slow rank or another `fault`. Gives what `analyze` says of it."""
+    fault = fault or Fault("device", rank=slow_rank, factor=1.5, onset=onset)
+    job = Job(name=name, seed=seed, steps=steps, tp=2, dp=dp, cards=(4,), microbatches=1, faults=(fault,))
+    write_job(job, folder, CaptureFormat() if raw else EventFormat(exit_lines=exit_lines), epoch_ns=epoch_ns)
     (folder / TRUTH_FILE).unlink()
     report = json.loads(report_json(analyze([folder]).report))
-    assert verdict(report) == [("slow_rank", "device", [slow_rank])], report["findings"]
+    [(kind, cause, ranks)] = verdict(report)
+    assert ranks == [fault.rank], report["findings"]
+    assert (kind, cause) == ("slow_rank", "device") if fault.kind == "device" else kind == fault.kind
     return report
 
 
@@ -44,7 +56,7 @@ def outcome(report):
     return report["counts"], report["ranks_seen"], report["world_size"], verdict(report)
 
 
-def await_outcome(service, job, expected):
+def await_outcome(service, job, expected, timeout_s=60):
     seen = [None]
 
     def agrees():
@@ -52,7 +64,7 @@ def await_outcome(service, job, expected):
         return seen[0] == outcome(expected)
 
     try:
-        eventually(agrees, f"job {job} to agree with `analyze`")
+        eventually(agrees, f"job {job} to agree with `analyze`", timeout_s)
     except BaseException as failure:
         failure.add_note(f"expected {outcome(expected)}\ngot      {seen[0]}")
         raise
@@ -141,44 +153,3 @@ class Cluster(contextlib.ExitStack):
         ]
         for piece, *_ in zip(*copies, strict=True):
             yield piece
-
-    def play_round(self, seed, fault, pieces=8):
-        """Feed a new job while `fault` strikes at a random moment, and wait for the right outcome."""
-        chance, job = random.Random(seed), f"round-{seed}"
-        staged = self.folder / "staged" / job
-        expected = simulate(staged, seed=seed, raw=seed % 2 == 1, slow_rank=chance.randrange(8))
-        moment = chance.randint(2, pieces - 1)
-        mend = None
-        for piece in self.feed(staged, job, pieces, chance):
-            time.sleep(chance.uniform(0, 2 * self.window_s))
-            if piece == moment:
-                mend = self._strike(fault, chance.choice(self.sidecars))
-        mend()
-        await_outcome(self.aggregator, job, expected)
-
-    def _strike(self, fault, sidecar):
-        """Gives the function that ends the fault, once the job's files are whole."""
-        if fault == "full_disk":
-            return _fill_disk(sidecar)
-        victim = {"sidecar": sidecar, "aggregator": self.aggregator}.get(fault, self.broker)
-        victim.kill()
-        if fault == "outage":
-            return victim.start
-        victim.start()
-        return lambda: None
-
-
-def _fill_disk(sidecar):
-    """From now on every write of the process to a file fails."""
-    failures = sidecar.ready().metrics().total("sidecar_state_write_failures_total")
-    _, hard = resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (0, hard))
-
-    def mend():
-        eventually(
-            lambda: sidecar.metrics().total("sidecar_state_write_failures_total") > failures,
-            "a write to fail",
-        )
-        resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (hard, hard))
-
-    return mend

@@ -89,6 +89,11 @@ class Server:
     def kill(self):
         self.stop(signal.SIGKILL)
 
+    def freeze(self):
+        """Until SIGCONT."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
     def stop(self, number=signal.SIGTERM):
         """Its exit status."""
         self.process.send_signal(number)

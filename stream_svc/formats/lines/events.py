@@ -162,6 +162,8 @@ class EventParser(LineParser):
                 source.family,
             )
             source.times = TimeCheck()
+            if former and is_new:  # it may well be the same run
+                attempts[number].clocks.update(copy.deepcopy(former.clocks))
         attempt = attempts[number]
         attempt.describe(_rank_info(line))
         attempt.declared = True

@@ -69,6 +69,12 @@ def test_the_shift_goes_on_in_a_later_file_and_leaves_an_earlier_one_alone():
     assert reading.stats.mishaps == {"clock_step": 1}
 
 
+def test_the_shift_outlasts_a_rank_line_that_is_repeated():
+    head, events = [{"kind": "rank", "rank": 0}], DISTURBED["set back"]
+    reading = parsed(("a", head + events[:28]), ("a", head + events[28:]))
+    assert contents(reading) == contents(parsed(("a", STEADY)))
+
+
 def test_lines_in_another_order_and_a_wrong_unit_are_no_step_of_the_clock():
     events = [event for step in range(30) for event in step_events(0, step, base=EPOCH + step * 9000 * MS)]
     in_microseconds = [event | {key: event[key] // 1000 for key in ("start_ns", "end_ns")} for event in FIFTH]
