@@ -20,6 +20,7 @@ from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
 from stream_svc.model.summary import Summary
+from stream_svc.service.clock import steady_time
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
 from stream_svc.sources.files.names import display_path
@@ -171,9 +172,9 @@ class Node:
         deadline_s = time.monotonic() + LAST_READ_S
         for feed in self._feeds.values():
             feed.hurry()
-        self.read(time.time())
+        self.read(steady_time())
         while self.busy and time.monotonic() < deadline_s:
-            self.read(time.time())
+            self.read(steady_time())
 
     def _take(self, update: InputUpdate, now_s: float) -> None:
         for notice in update.poll.stats.notices:
@@ -238,8 +239,8 @@ class Node:
         for name, notice in lost.items():
             self._store.load_failures += 1
             self._log_once.notice(notice)
-            self._open_job(name, time.time()).summariser.add(
-                Reading(stats=ReadStats(notices=[notice])), time.time()
+            self._open_job(name, steady_time()).summariser.add(
+                Reading(stats=ReadStats(notices=[notice])), steady_time()
             )
             self._changed_jobs.add(name)
 

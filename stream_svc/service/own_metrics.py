@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stream_svc.service.clock import steady_time
 from stream_svc.service.node import Node
 from stream_svc.state.store import Store
 from stream_svc.transport.link import BrokerLink
@@ -20,6 +21,11 @@ class OwnMetrics(Collector):
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
+        self.gauge(
+            "clock_offset_seconds",
+            "How far the service's time is ahead of the system's clock, after that has jumped.",
+            lambda: steady_time.offset_s,
+        )
 
     def gauge(self, name: str, meaning: str, value: Callable[[], float]) -> None:
         self._families.append(lambda: GaugeMetricFamily(self._prefix + name, meaning, value()))

@@ -12,6 +12,7 @@ from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
 from stream_svc.service.address import Address
 from stream_svc.service.aggregator.windows import WindowPublisher
+from stream_svc.service.clock import steady_time
 from stream_svc.service.lifecycle import WorkerThread
 from stream_svc.service.listener import listening
 from stream_svc.service.node import Node, NodeSettings
@@ -51,7 +52,7 @@ class Pipeline:
 
     def step(self) -> bool:
         """Read a round. Says whether there are new results."""
-        self.node.read(time.time())
+        self.node.read(steady_time())
         self._hand_over()
         first_chance = not (self._has_evaluated or self.node.busy or self.node.sources_unconnected)
         if not first_chance and time.monotonic() < self._due_s:
@@ -70,18 +71,18 @@ class Pipeline:
             if summary.job not in self._known_jobs and summary.sequence > 1:
                 # If it had expired, its ranks and groups have been forgotten.
                 self._introduce(summary.job)
-            self.windows.ingest(summary, time.time())
+            self.windows.ingest(summary, steady_time())
             self._known_jobs.add(summary.job)
 
     def _introduce(self, name: str) -> None:
         self._known_jobs.add(name)
-        self.windows.ingest(self.node.jobs[name].summariser.snapshot(), time.time())
+        self.windows.ingest(self.node.jobs[name].summariser.snapshot(), steady_time())
 
     def _evaluate(self) -> None:
         self._has_evaluated = True
         for sender in {job.sender for job in self.node.jobs.values()}:
-            self.windows.aggregator.node_alive(sender, True, time.time())
-        self.windows.evaluate(time.time(), self.node.take_changes())
+            self.windows.aggregator.node_alive(sender, True, steady_time())
+        self.windows.evaluate(steady_time(), self.node.take_changes())
         self._known_jobs = {report.job for report in self.reports}
 
 

@@ -376,6 +376,7 @@ spec:
               training_node:stream_svc_records_unused:ratio_rate5m > 0.01
               or reason:stream_svc_records_unused:rate5m{reason=~"missing_slice|file_lost|overload|unreadable"} > 0
               or training_node:stream_svc_messages_lost:rate5m > 0
+              or stream_svc_inputs_unreadable > 0
             )
             unless on (training_job) training_job:stream_svc_job_ended:min == 1
           # Longer than the rates' range, so that one burst, as at the start of a capture, passes.
@@ -394,6 +395,8 @@ spec:
               {{- if $i }},{{ end }} {{ .Labels.reason }}{{ end }}.{{ end }}
               {{- if print "training_node:stream_svc_messages_lost:rate5m" $node | query }}
               Summaries go missing on their way to the aggregator.{{ end }}
+              {{- if print "stream_svc_inputs_unreadable" $node | query }}
+              Files or sources cannot be read.{{ end }}
             runbook_url: docs/alerts.md#streamsvcdataloss
 
         - alert: StreamSvcAggregatorMissing

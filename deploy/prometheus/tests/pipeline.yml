@@ -49,6 +49,7 @@ tests:
       - {series: 'stream_svc_records_total{training_job="j",training_node="n1",kind="task_end"}', values: 0+100000x20}
       - {series: 'stream_svc_records_rejected_total{training_job="j",training_node="n1",reason="missing_slice"}', values: 0+1x20}
       - {series: 'stream_svc_messages_lost_total{training_job="j",training_node="n2"}', values: 0+1x20}
+      - {series: 'stream_svc_inputs_unreadable{training_job="j",training_node="n3"}', values: 0 1x19}
     alert_rule_test:
       - {eval_time: 10m, alertname: StreamSvcDataLoss, exp_alerts: []}
       - eval_time: 11m
@@ -60,6 +61,11 @@ tests:
               description: >-
                 Verdicts on the ranks of job j on n0 rest on partial data.
                 5% of records cannot be used: bad_line, unmatched.
+              runbook_url: docs/alerts.md#streamsvcdataloss
+          - exp_labels: {severity: warning, training_job: j, training_node: n3}
+            exp_annotations:
+              summary: Data of job j is being lost on n3
+              description: Verdicts on the ranks of job j on n3 rest on partial data. Files or sources cannot be read.
               runbook_url: docs/alerts.md#streamsvcdataloss
           - exp_labels: {severity: warning, training_job: j, training_node: n1}
             exp_annotations:

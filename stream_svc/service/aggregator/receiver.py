@@ -7,6 +7,7 @@ from stream_svc.model.activity import TRANSFERS
 from stream_svc.model.errors import InputError
 from stream_svc.model.summary import CALLS
 from stream_svc.service.aggregator.windows import WindowPublisher
+from stream_svc.service.clock import steady_time
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.inbox import Inbox
@@ -50,13 +51,13 @@ class SummaryReceiver:
                 "overload", "the broker", "messages come faster than they can be used", dropped
             )
         for message in self._inbox.drain():
-            self._take(message, time.time())
+            self._take(message, steady_time())
             if time.monotonic() > deadline_s:
                 return
 
     def evaluate(self) -> list[tuple[str, bytes]]:
         """Close a window. Gives the messages to publish; an empty one clears a retained message."""
-        now_s = time.time()
+        now_s = steady_time()
         for node in self._streams.keys() - self._heard:
             self._windows.aggregator.node_alive(node, False, now_s)
         if not self._windows.evaluate(now_s, {}):

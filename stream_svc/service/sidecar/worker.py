@@ -13,6 +13,7 @@ import msgspec
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.summary import CALLS, Summary
+from stream_svc.service.clock import steady_time
 from stream_svc.service.node import Node, NodeJob, NodeSettings
 from stream_svc.sources.watcher import TICK_S
 from stream_svc.state.store import Changes, Store
@@ -74,7 +75,7 @@ class SidecarWorker:
             if not self.outbox.commit({}):
                 return
             self._note_positions()
-        self.node.read(time.time())
+        self.node.read(steady_time())
         while self.requests:
             self._answer(self.requests.popleft(), now_s)
         wanted = [name for name, job in self.node.jobs.items() if self._wants_snapshot(name, job, now_s)]
@@ -108,14 +109,14 @@ class SidecarWorker:
         sequence, last_s = self._last_snapshot.setdefault(name, (0, now_s))
         if self._snapshot_due_s.get(name, last_s + RENEW_S) <= now_s:
             return True
-        is_quiet = time.time() - job.news_s >= max(2 * self._window_s, STUCK_S)
+        is_quiet = steady_time() - job.news_s >= max(2 * self._window_s, STUCK_S)
         return sequence != job.sequence and (is_quiet or now_s - last_s >= SNAPSHOT_S)
 
     def _is_due(self, now_s: float) -> bool:
         if now_s - self._flushed_s >= self._window_s:
             return self.node.has_changes
         return any(
-            job.calls >= CALLS_PER_SUMMARY or (job.may_be_stuck and time.time() - job.news_s >= STUCK_S)
+            job.calls >= CALLS_PER_SUMMARY or (job.may_be_stuck and steady_time() - job.news_s >= STUCK_S)
             for job in self.node.jobs.values()
         )
 
