@@ -4,7 +4,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 DEBIAN_PACKAGES := prometheus prometheus-alertmanager mosquitto chromium jq shellcheck systemd
 # Debian 12 lacks the first, and its build of the second is too old for our file.
 CONDA_VALIDATORS := kustomize docker-compose
-BENCHMARKS ?= matching capture events logs databases assemble idle latency scaling aggregator probe
+BENCHMARKS ?= matching capture events logs databases assemble idle latency scaling aggregator probe history
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses 3
 

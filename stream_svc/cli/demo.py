@@ -16,7 +16,7 @@ from stream_svc.service.lifecycle import run_until_signalled
 @click.option("--once", is_flag=True, help="Stop when the story is over.")
 @click.option("--duration", type=options.Seconds(0, 10**9), help="Stop after this long.")
 def command(listen: Address, window: float, once: bool, duration: float | None) -> None:
-    """Play a simulated cluster through the real pipeline: a slow device, its recovery, and a stall.
+    """Play a simulated cluster through the real pipeline: a card that is slow in two jobs, and a stall.
 
     It serves the status page and the metrics until it is interrupted, and leaves no files behind.
     """

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stream_svc.model.incidents import CardRecord
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.report import Report
 from stream_svc.outputs.http import make_app
@@ -92,10 +93,11 @@ async def serve(
     *,
     on_listening: Callable[[Address], None] = lambda address: None,
     on_reports: Callable[[list[Report]], None] = lambda reports: None,
+    on_cards: Callable[[list[CardRecord]], None] = lambda cards: None,
 ) -> list[Report]:
     """Follow and serve until `stop` is set; then read what is left and give the last reports.
 
-    The callbacks run on the event loop; `on_reports` once a window.
+    The callbacks run on the event loop; `on_reports` and then `on_cards` once a window.
     """
     with (
         contextlib.closing(Store(settings.state_dir, "run")) as store,
@@ -110,6 +112,7 @@ async def serve(
             while not stop.is_set():
                 if await thread(pipeline.step):
                     on_reports(pipeline.reports)
+                    on_cards(pipeline.windows.history.cards.costliest_first)
                 await pause(stop, pipeline.idle_s())
             await thread(pipeline.finish)
             return pipeline.reports

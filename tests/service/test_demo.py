@@ -23,9 +23,11 @@ def test_the_pipeline_tells_the_story_and_leaves_no_files(tmp_path):
         ("uneven-servers", "algorithm"),
         ("kernel-canary", "kernel_error"),
         ("kernel-canary", "assemble_overlap"),
+        ("distill", "slow_rank"),
         ("finetune", "stall"),
     }
     assert set(re.findall(r"FOUND slow_rank\. Rank (\d+)", done.stdout)) == {"13"}
+    assert "REPEAT OFFENDER. Device 5 on node1 has been slow in distill and pretrain" in done.stdout
     assert not list(tmp_path.iterdir())
 
 

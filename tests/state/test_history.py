@@ -110,7 +110,7 @@ def test_faults_stand_against_the_card_the_node_or_nobody(history, job):
         "loader": slow(0, ("b", 1), cause="host"),
         "hang": slow(0, ("c", 0), ("c", 1), kind="stall", lost_seconds=30.0),
         "load": slow(0, ("d", 0), kind="uneven_load", cause=None),
-        "bug": slow(0, ("d", 0), kind="stall", cause="mismatch"),
+        "bug": slow(0, ("d", 0), kind="stall", cause="host"),
         "crash": slow(0, ("d", 0), kind="crash", cause="unknown"),
     }
     history.record([job(name, finding) for name, finding in findings.items()], NOW_S)

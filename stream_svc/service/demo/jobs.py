@@ -35,6 +35,17 @@ UNEVEN = Job(
 )
 STALL = Fault("stall", rank=22, onset=8)
 FINETUNE = Job(name="finetune", seed=1, steps=None, tp=4, dp=8, microbatches=2, layers=1, faults=(STALL,))
+# A short job on the same servers, in which the same card is slow.
+DISTILL = Job(
+    name="distill",
+    seed=2,
+    steps=14,
+    dp=16,
+    microbatches=1,
+    layers=1,
+    compute_ms=500,
+    faults=(Fault("device", rank=SLOW_RANK, factor=SLOW_FACTOR),),
+)
 CANARY = "kernel-canary"
 
 # Aging bounds the folder: each stream of each rank keeps its last few slices.

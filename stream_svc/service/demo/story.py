@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
+from stream_svc.model.incidents import CardRecord
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.report import Report
 from stream_svc.service.address import Address
@@ -23,7 +24,10 @@ from stream_svc.simulator.steps import Step
 
 # The kernel checks are a job that says nothing more after its first moment; keep it on the page.
 EXPIRE_S = 10**9
-EPILOGUE = "\nThat was the story. The page stays up, and the slow device will return. Ctrl-C stops.\n"
+EPILOGUE = (
+    "\nThat was the story. The page stays up, with the incidents and cards, and the slow device will return. "
+    "Ctrl-C stops.\n"
+)
 
 Say = Callable[[str], None]
 Cue = Callable[[dict[str, Report]], bool]
@@ -35,6 +39,7 @@ class Narrator:
     def __init__(self) -> None:
         self._open: dict[str, dict[str, Finding]] = {}
         self._status: dict[str, str] = {}
+        self._offenders: set[tuple[str, int | None]] = set()
 
     def news(self, report: Report) -> Iterator[str]:
         before = self._open.get(report.job, {})
@@ -48,6 +53,15 @@ class Narrator:
         if report.status == "healthy" != self._status.get(report.job):
             yield f"{report.job}: healthy. {report.verdict}"
         self._open[report.job], self._status[report.job] = now, report.status
+
+    def news_of_cards(self, cards: list[CardRecord]) -> Iterator[str]:
+        for card in cards:
+            if card.jobs > 1 and (card.node, card.device) not in self._offenders:
+                self._offenders.add((card.node, card.device))
+                yield (
+                    f"cards: REPEAT OFFENDER. Device {card.device} on {card.node} has been slow in "
+                    f"{' and '.join(card.recent_jobs)}, at {card.lost_card_seconds:.0f} card-seconds."
+                )
 
 
 class Story:
@@ -69,7 +83,7 @@ class Story:
         return self._cue is None
 
     def _script(self) -> Iterator[Cue]:
-        main, stalling = jobs.PRETRAIN, jobs.FINETUNE
+        main, again, stalling = jobs.PRETRAIN, jobs.DISTILL, jobs.FINETUNE
         self._direct(f"{main.name} starts: {main.world_size} ranks write raw profiler captures.")
         self._players.start(main, jobs.CAPTURES, self._on_step)
         yield lambda reports: _has(reports.get(main.name), "slow_rank")
@@ -79,12 +93,18 @@ class Story:
         write_canary(self._players.folder / jobs.CANARY, FAULTS)
         yield lambda reports: not _has(reports.get(main.name), "slow_rank")
 
+        self._direct(f"{again.name} starts on the same servers, and the same card is slow again.")
+        self._players.start(again, jobs.EVENTS)
         self._direct(
             f"{stalling.name} starts: {stalling.world_size} ranks write event lines, "
             f"and rank {jobs.STALL.rank} will hang in step {jobs.STALL.onset}."
         )
         self._players.start(stalling, jobs.EVENTS)
-        yield lambda reports: _has(reports.get(stalling.name), "stall")
+        yield (
+            lambda reports: (
+                _has(reports.get(stalling.name), "stall") and _has_finished(reports.get(again.name))
+            )
+        )
 
     def _on_step(self, step: Step) -> None:
         cycle, upcoming = divmod(step.number + 1, jobs.CYCLE)
@@ -101,6 +121,10 @@ def _has(report: Report | None, kind: str) -> bool:
     return report is not None and any(
         finding.kind == kind and finding.confidence == "high" for finding in report.findings
     )
+
+
+def _has_finished(report: Report | None) -> bool:
+    return report is not None and report.status == "finished"
 
 
 async def play(
@@ -133,8 +157,12 @@ async def play(
                 else:
                     say(EPILOGUE)
 
+        def on_cards(cards: list[CardRecord]) -> None:
+            for line in narrator.news_of_cards(cards):
+                tell(line)
+
         settings = _settings(players.folder, listen, window_s)
-        await serve(settings, stop, on_listening=on_listening, on_reports=on_reports)
+        await serve(settings, stop, on_listening=on_listening, on_reports=on_reports, on_cards=on_cards)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """Each card's record across jobs.
 
-A slow or hung rank stands against its card, unless the cause is its host: then it stands against the node.
-What the program does stands against nobody: load, a mismatch, a deadlock, an exit or a crash.
+A slow rank stands against its card, unless the cause is its host: then it stands against the node.
+Load stands against nobody. Nor does a stall or a crash, which is most often the program's doing and would
+outweigh all else, unless the card has hung or the node has gone.
 """
 
 from collections import Counter, defaultdict
@@ -15,9 +16,9 @@ MAX_RECENT_JOBS = 8
 
 CardName = tuple[str, int | None]  # a node and a device; without a device, the node itself
 
-_CHARGED_KINDS = ("slow_rank", "stall")
-_CARD_CAUSES = ("device", "unknown")
-_NODE_CAUSES = ("host", "unreachable")
+# Kinds and causes.
+_AGAINST_CARD = {("slow_rank", "device"), ("slow_rank", "unknown"), ("stall", "device")}
+_AGAINST_NODE = {("slow_rank", "host"), ("stall", "unreachable")}
 
 
 class CardRecords:
@@ -65,9 +66,9 @@ class CardRecords:
 
 
 def _charged(entry: HistoryEntry) -> list[CardName]:
-    if entry.kind not in _CHARGED_KINDS or entry.cause not in _CARD_CAUSES + _NODE_CAUSES:
+    is_card = (entry.kind, entry.cause) in _AGAINST_CARD
+    if not is_card and (entry.kind, entry.cause) not in _AGAINST_NODE:
         return []
-    is_card = entry.cause in _CARD_CAUSES
     return [(each.node, each.device if is_card else None) for each in entry.culprits if each.node]
 
 
