@@ -81,6 +81,9 @@ def test_an_incident_ends_with_its_job_and_opens_again_if_the_job_was_only_lost(
     assert [each["until"] for each in listed(history)] == [at(50)]
     history.record([job("j", slow())], NOW_S + 75)
     assert [each.get("until") for each in listed(history)] == [None]
+    history.record([job("j", slow(), status="failed")], NOW_S + 80)
+    history.record([job("j", closed=[slow(until=at(300))])], NOW_S + 300)
+    assert [each["until"] for each in listed(history)] == [at(50)]
 
 
 def test_after_a_restart_an_open_incident_waits_for_its_job_and_no_longer(history, job):

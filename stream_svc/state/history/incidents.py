@@ -75,9 +75,10 @@ class IncidentHistory:
                     continue
                 key = key_of(report.job, finding.id, finding.since)
                 known = self._entries.get(key)
-                if is_over and not finding.until:
-                    until = timestamp(result.alive_ns) or now
-                    finding = msgspec.structs.replace(finding, until=(known and known.until) or until)
+                if is_over or finding.until:
+                    # The first end stands: the tracker closes an ended job's findings only when it restarts.
+                    until = (known and known.until) or finding.until or timestamp(result.alive_ns) or now
+                    finding = msgspec.structs.replace(finding, until=until)
                 self._reported[key] = finding
                 is_due = not finding.until and (known is None or known.last_seen <= rewrite_before)
                 if is_due or finding != before.get(key):
