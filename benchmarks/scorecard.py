@@ -148,12 +148,12 @@ def fault_marks(truth, report):
 
 def episode_marks(harm, found):
     """Each episode is a finding of its own, so the cost is that of its steps alone."""
-    episodes = harm.episodes
+    episodes = [each for each in harm.episodes if each.end - each.onset >= 4]  # the job may end in one
     yield Mark(
         "episodes: one finding for each", len(found) == len(episodes), f"{len(found)} for {len(episodes)}"
     )
     lost = sum(each.lost_seconds for each in episodes)
-    ratio = lost / sum(each.end_seconds - each.start_seconds for each in episodes)
+    ratio = lost / sum(each.step_seconds for each in episodes)
     yield from cost_marks("an episode", replace(harm.cost, lost_ratio=ratio), found)
 
 
@@ -165,9 +165,9 @@ def load_marks(truth, report):
             yield Mark("uneven_load: found", bool(found), f"{detail} costs {cost.lost_ratio:.2f}")
             if found:
                 yield Mark("uneven_load: the right detail", detail in details, f"{details} for {detail}")
-        alike = (
-            found if len(truth.load_costs) == 1 else [each for each in found if each.get("detail") == detail]
-        )
+        # Pauses have a finding of their own. All other load shares one, which names the largest part.
+        is_only = detail != "pauses" and len(truth.load_costs.keys() - {"pauses"}) == 1
+        alike = [e for e in found if e.get("detail") == detail or (is_only and e.get("detail") != "pauses")]
         yield from cost_marks(detail, cost, alike)
     if not truth.faults:
         false = [each["id"] for each in findings(report, "slow_stage", "slow_link", "job_slowdown")]

@@ -1,23 +1,25 @@
 """All that the aggregator holds of one job."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from stream_svc.analysis.calls.totals import CallTotalsState
-from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, ending
-from stream_svc.analysis.detectors.tracker import Episode, FindingTracker, FindingTrackerState
-from stream_svc.analysis.detectors.view import Detector, JobView
+from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, detect, ending
+from stream_svc.analysis.detectors.tracker import FindingTracker, FindingTrackerState
+from stream_svc.analysis.detectors.view import JobView, Stretch
 from stream_svc.analysis.goodput.account import GoodputAccount
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
-from stream_svc.analysis.job.members import MemberChanges, Members, last_states
+from stream_svc.analysis.job.members import Member, MemberChanges, Members, last_states
 from stream_svc.analysis.job.notes import Notes
 from stream_svc.analysis.job.past_attempts import PastAttempts
 from stream_svc.analysis.job.rivals import why_not_one_job
 from stream_svc.analysis.job.senders import Sender
 from stream_svc.analysis.job.topology import JobTopology, make_topology
+from stream_svc.analysis.step_judge import StepJudge, StepJudgeState
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
 from stream_svc.analysis.steps.peers import find_peers
@@ -25,8 +27,9 @@ from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.kernels.accounts import distinct
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
+from stream_svc.model.job import RankInfo
 from stream_svc.model.options import AnalysisOptions
-from stream_svc.model.summary import Summary
+from stream_svc.model.summary import RankProgress, Summary
 from stream_svc.topology.hccl.audit import Audit, audit
 
 MAX_SENDERS = 32_768
@@ -39,6 +42,7 @@ class JobAnalysisState(CallTotalsState):
     link_totals: list[tuple[int, int, int]]  # a `LinkType`, its bytes and its ns
     tracker: FindingTrackerState = msgspec.field(default_factory=FindingTrackerState)
     goodput: GoodputAccount = msgspec.field(default_factory=GoodputAccount)
+    steps: StepJudgeState | None = None
 
 
 class JobAnalysis:
@@ -56,7 +60,8 @@ class JobAnalysis:
         self.step_timeline = StepTimeline()
         self._topology_version: tuple[int, ...] = ()
         self._history = StepHistory()
-        self._steps_counted = self._steps_judged = 0
+        self._judge = StepJudge(self.tracker, options.window_s)
+        self._steps_counted = 0
         self._windows_until_audit = 0
 
     def ingest(self, summary: Summary, now_s: float) -> None:
@@ -90,8 +95,8 @@ class JobAnalysis:
             self.attempts.withdraw(changes.withdrawn, now_s)
         if changes.restarted:
             self.attempts.restart(self.topology.world_size, now_s)
-            self._steps_counted = self._steps_judged = self._windows_until_audit = 0
-            self.tracker.end_attempt(now_s * 1e9)
+            self._steps_counted = self._windows_until_audit = 0
+            self._judge.end_attempt(now_s * 1e9)
 
     def _add_steps(self, summary: Summary) -> None:
         steps = summary.steps
@@ -104,6 +109,8 @@ class JobAnalysis:
             and member.progress.generation == generation
             for rank, generation in zip(steps["rank"].tolist(), steps["generation"].tolist(), strict=True)
         ]
+        if not all(current):
+            self._history.add_earlier(steps.compress(np.logical_not(current)))
         self._history.add(steps if all(current) else steps.compress(current))
         calls = self.attempts.calls
         calls.step_ns = calls.step_ns or float(np.median(steps["span_ns"]))
@@ -119,10 +126,11 @@ class JobAnalysis:
         calls.all_ranks_seen = topology.all_ranks_seen
         self.attempts.settle(now_s, final=final)
         steps = self._history.compact()
-        steps = steps.compress(np.isin(steps["rank"], list(topology.members)))
-        all_steps = make_grid(steps, calls.lanes.clocks)
-        self.step_timeline = self.step_timeline.extended(all_steps)
-        grid = all_steps.window(len(all_steps.steps))
+        is_member = np.isin(steps["rank"], list(topology.members))
+        steps = steps if is_member.all() else steps.compress(is_member)
+        grid = make_grid(steps, calls.lanes.clocks)
+        stretch_of = self._comparer(grid)
+        self.step_timeline = self.step_timeline.extended(grid)
         step_ns = grid.step_ns()
         calls.step_ns = step_ns or calls.step_ns
         steps_seen = int(steps["serial"].max(initial=-1)) + 1
@@ -134,13 +142,13 @@ class JobAnalysis:
             members=topology.members,
             groups=topology.groups,
             world_size=topology.world_size,
-            comparison=Comparison(
-                grid,
-                find_peers(grid, topology.trusted_layout, topology.groups, topology.sending, topology.edges),
-            ),
+            stretch=stretch_of(grid),
+            end=len(grid.steps),
+            past=self._judge.past,
             steps_seen=steps_seen,
             step_ns=step_ns,
             waited_ns=calls.recent_waited_ns(),
+            last_arrivals=calls.recent_last_arrivals(),
             lanes=calls.lanes.lanes.values,
             transfers=calls.transfers.recent(),
             link_totals=self.notes.links,
@@ -153,7 +161,7 @@ class JobAnalysis:
             late_senders=late_senders,
             has_advanced=self.liveness.has_advanced or not self.live,
             usual_pause_s=self.liveness.usual_pause_s(),
-            previous=self.tracker.open,
+            tracker=self.tracker,
         )
         # Files are read one after another, so their steps wait for the other ranks' while there is room.
         if not (self.live or final or self._history.is_crowded):
@@ -163,25 +171,40 @@ class JobAnalysis:
             self._history.trim()
             self.tracker.update(self.notes.findings.values(), now_s * 1e9)
             return view, self.tracker.findings()
+        for earlier in self._history.take_earlier_runs():
+            self._judge_earlier(view, make_grid(earlier, calls.lanes.clocks))
         if self.live or final:
             ending.explain_past(view, self.past_attempts, self.tracker)
-        self._catch_up(view, all_steps)
+        view = self._judge.catch_up(view, grid, stretch_of)
         self._history.trim()
-        view = replace(view, previous=self.tracker.open)
-        found = _detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
+        found = detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
         now_ns = now_s * 1e9 if self.live else int(grid.end_ns.max(initial=0))
         in_code = distinct(self.notes.findings.values(), self.tracker.episodes)
         self.tracker.update([*found, *self.audit.findings, *in_code], now_ns)
+        self._judge.remember(view)
         return view, self.tracker.findings()
 
-    def _catch_up(self, view: JobView, grid: StepGrid) -> None:
-        """Steps that came at once, as those of files do, are judged as if they had come window by window."""
-        new_steps, self._steps_judged = view.steps_seen - self._steps_judged, view.steps_seen
-        for column in grid.window_ends(new_steps, self.options.window_s):
-            past = grid.window(column)
-            comparison = Comparison(past, view.comparison.peers)
-            then = replace(view, comparison=comparison, is_over=False, previous=self.tracker.open)
-            self.tracker.update(_detect(STEP_DETECTORS, then), int(past.end_ns.max()), STEP_KINDS)
+    def _comparer(self, grid: StepGrid) -> Callable[[StepGrid], Stretch]:
+        """For any stretch of the grid's columns."""
+        topology = self.topology
+        peers = find_peers(grid, topology.trusted_layout, topology.groups, topology.sending, topology.edges)
+        stated = (spot for each in topology.members.values() for spot in each.info.blind_spots or ())
+        hides_waits = any(spot.hides_waits for spot in stated)
+        return lambda part: Stretch(Comparison(part, peers, hides_waits))
+
+    def _judge_earlier(self, view: JobView, grid: StepGrid) -> None:
+        """An attempt that was over before the job was first judged. Only the present layout is known."""
+        if grid.ranks.tolist() != list(view.members):
+            return
+        members = {}
+        for rank, time_ns in zip(grid.ranks.tolist(), grid.end_ns.max(axis=1).tolist(), strict=True):
+            # A restart often moves a slow rank to another card.
+            state = self.past_attempts.state_at(rank, time_ns)
+            info = state.info if state else RankInfo(rank=rank)
+            members[rank] = Member(info=info, sender="", progress=RankProgress(rank=rank))
+        view = replace(view, members=members, waited_ns=None, is_over=False, steps_seen=len(grid.steps))
+        self._judge.judge(self._judge.catch_up(view, grid, self._comparer(grid)))
+        self._judge.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
 
     def _current_topology(self) -> JobTopology:
         version = (self.members.version, *self.attempts.version())
@@ -204,19 +227,14 @@ class JobAnalysis:
             senders=self.senders,
             tracker=self.tracker.save(),
             goodput=self.goodput,
+            steps=self._judge.save(),
             link_totals=[(link, size, ns) for link, (size, ns) in self.notes.link_totals.items()],
         )
 
     def load(self, state: JobAnalysisState) -> None:
         self.senders, self.goodput = state.senders, state.goodput
         self.tracker.load(state.tracker)
+        if state.steps:
+            self._judge.load(state.steps)
         self.attempts.totals.load(state)
         self.notes.link_totals = {link: [size, ns] for link, size, ns in state.link_totals}
-
-
-def _detect(detectors: tuple[Detector, ...], view: JobView) -> list[Finding | Episode]:
-    seen: list[Finding | Episode] = []
-    for detector in detectors:
-        findings = (each.finding if isinstance(each, Episode) else each for each in seen)
-        seen += detector(view, [finding for finding in findings if not finding.until])
-    return seen

@@ -1,11 +1,15 @@
 """Statistics that skip NaN, resist outliers, and stay quick on many short rows."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_svc.model.columns import Floats, Ints
+
+_ENOUGH_FOR_A_MEDIAN = 255
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def quantile(values: Floats, share: float, axis: int = -1) -> Floats:
@@ -29,6 +33,29 @@ def mean(values: Floats, axis: int = -1) -> Floats:
     return np.where(count > 0, np.nansum(values, axis=axis) / np.maximum(count, 1), np.nan)
 
 
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> Floats:
+    """Along the last axis: the least value with that share of the weight at or below it."""
+    order = np.argsort(values, axis=-1)
+    ordered = np.take_along_axis(values, order, -1)
+    weights = np.take_along_axis(np.broadcast_to(weights, values.shape), order, -1)
+    running = np.cumsum(np.where(np.isfinite(ordered), weights, 0), axis=-1)
+    place = np.argmax(running >= share * running[..., -1:], axis=-1)
+    return np.take_along_axis(ordered, place[..., None], -1)[..., 0]
+
+
+def correlation(first: Floats, second: Floats) -> float:
+    """Over all cells; an unknown one counts as the mean."""
+    first, second = (np.nan_to_num(each - mean(each.ravel())) for each in (first, second))
+    return float(np.sum(first * second) / max(math.sqrt(np.sum(first**2) * np.sum(second**2)), 1e-12))
+
+
+def sampled(count: int, limit: int) -> Ints:
+    """Up to `limit` of `range(count)`, always the same. A fixed stride would follow one axis of a layout."""
+    if count <= limit:
+        return np.arange(count)
+    return np.unique((np.arange(limit) * _GOLDEN_RATIO % 1 * count).astype(np.int64))
+
+
 def median_of_others(values: Floats, sets: Ints) -> Floats:
     """For each cell, the median of its column over the other rows of the same set. A set below 0 has none."""
     result = np.full(values.shape, np.nan)
@@ -36,7 +63,11 @@ def median_of_others(values: Floats, sets: Ints) -> Floats:
     labels, firsts, sizes = np.unique(sets[order], return_index=True, return_counts=True)
     for size in np.unique(sizes[(labels >= 0) & (sizes > 1)]).tolist():
         rows = order[firsts[(sizes == size) & (labels >= 0), None] + np.arange(size)]
-        block = np.ascontiguousarray(values[rows].transpose(0, 2, 1))
+        if size > _ENOUGH_FOR_A_MEDIAN:
+            middle = median(values[rows[:, sampled(size, _ENOUGH_FOR_A_MEDIAN)]], axis=1)[:, None]
+            result[rows] = np.where(np.isfinite(values[rows]), middle, np.nan)
+            continue
+        block = np.ascontiguousarray(np.moveaxis(values[rows], 1, -1))
         ordered = np.sort(block, axis=-1)
         others = np.isfinite(block).sum(axis=-1, keepdims=True) - 1
         middles = []
@@ -46,7 +77,24 @@ def median_of_others(values: Floats, sets: Ints) -> Floats:
             )
             middles.append(np.where(block <= at, following, at))
         middle = np.where(np.isfinite(block) & (others > 0), (middles[0] + middles[1]) / 2, np.nan)
-        result[rows] = middle.transpose(0, 2, 1)
+        result[rows] = np.moveaxis(middle, -1, 1)
+    return result
+
+
+def over_peers(times: Floats, sets: Ints) -> Floats:
+    """The logarithm of each time over the median of the others in its set. NaN where either is 0."""
+    times = np.where(times > 0, times, np.nan)
+    return np.log(times / median_of_others(times, sets))
+
+
+def by_label(values: Floats, labels: Ints, statistic: Callable[[Floats], Floats]) -> Floats:
+    """A row for each label from 0. `statistic` reduces the last axis, which holds the rows of a label."""
+    sizes = np.bincount(labels + 1, minlength=1)[1:]
+    order = np.argsort(labels, kind="stable")[len(labels) - sizes.sum() :]
+    firsts, result = np.cumsum(sizes) - sizes, np.full((len(sizes), *values.shape[1:]), np.nan)
+    for size in np.unique(sizes[sizes > 0]).tolist():
+        rows = order[firsts[sizes == size, None] + sampled(size, _ENOUGH_FOR_A_MEDIAN)]
+        result[sizes == size] = statistic(np.moveaxis(values[rows], 1, -1))
     return result
 
 

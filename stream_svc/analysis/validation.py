@@ -62,6 +62,8 @@ def _validate_tables(summary: Summary) -> None:
         _below(steps["rank"], MAX_RANKS, "a step's rank")
         _below(steps["serial"], MAX_SERIAL, "a step's serial")
         _below(steps["end_ns"] + 1, MAX_TIME_NS, "a step's time")
+        times = steps["operator_ns"]
+        _require(times.min() >= 0 and times.max() <= MAX_TIME_NS * 2**20, "an operator's time")
     if len(operators):
         _below(operators["name"], len(summary.strings), "an operator's name")
     if len(pending):

@@ -131,6 +131,10 @@ class Table:
     def copy(self, rows: Rows) -> Rows:
         return rows.view(self._opaque).copy().view(self.dtype)
 
+    def take(self, rows: Rows, places: Ints) -> Rows:
+        taken: Rows = rows.view(self._opaque).take(places).view(self.dtype)
+        return taken
+
     def join(self, parts: Sequence[Rows]) -> Rows:
         """The parts end to end. NumPy copies opaque records several times faster than structured ones."""
         filled = [part for part in parts if len(part)]

@@ -89,6 +89,7 @@ class RankTable(msgspec.Struct, kw_only=True):
     slowdown: list[float | None] = []
     device_seconds: list[float | None] = []
     host_seconds: list[float | None] = []
+    own_seconds: list[float | None] = []  # the two together, which is all that is known without kernels
     wait_seconds: list[float | None] = []
 
 

@@ -13,6 +13,8 @@ from stream_svc.model.text import printable
 
 MAX_FINDINGS = 8
 MAX_LINES = 6
+MAX_EPISODES = 20
+MAX_RANKS_LISTED = 16
 
 _STATUS_STYLES = {
     "healthy": "bold green",
@@ -32,14 +34,14 @@ def print_report(report: Report) -> None:
         else:
             console.print(" " * indent, line, sep="", soft_wrap=True)
 
-    def section(title: str, lines: list[str]) -> None:
+    def section(title: str, lines: list[str], limit: int = MAX_LINES) -> None:
         if lines:
             console.print()
             say(title, "bold")
-            for line in lines[:MAX_LINES]:
+            for line in lines[:limit]:
                 say(line, indent=2)
-            if len(lines) > MAX_LINES:
-                say(f"... and {len(lines) - MAX_LINES} more; --json has them all", indent=2)
+            if len(lines) > limit:
+                say(f"... and {len(lines) - limit} more; --json has them all", indent=2)
 
     say(f"{report.job}: {report.status.replace('_', ' ')}", _STATUS_STYLES.get(report.status, "bold"))
     say(_scope(report))
@@ -52,8 +54,18 @@ def print_report(report: Report) -> None:
             say(line, indent=3)
     if len(report.findings) > MAX_FINDINGS:
         say(f"... and {len(report.findings) - MAX_FINDINGS} more findings; --json has them all")
-    section("Earlier, and now over", [f"{item.since}: {item.summary}" for item in report.cleared_findings])
+    section("Earlier, and now over", [_episode(item) for item in report.cleared_findings], MAX_EPISODES)
     section("Goodput", _goodput(report))
+    section("Where the step goes", _budget(report))
+    section(
+        "Each rank's step" if len(report.ranks.rank) <= MAX_RANKS_LISTED else "The extremes among the ranks",
+        _ranks(report),
+        MAX_RANKS_LISTED + 1,
+    )
+    section(
+        "Blind spots",
+        [f"{spot.what} {spot.remedy}" for spot in report.blind_spots if spot.what not in report.verdict],
+    )
     waits = ", ".join(f"rank {each.rank}: {_duration(each.seconds)}" for each in report.waited_for[:4])
     section("Others waited for (evidence, not a verdict)", [waits] if waits else [])
     section("Collectives, by transfer time", _bandwidth(report))
@@ -91,7 +103,9 @@ def _scope(report: Report) -> str:
 def _details(finding: Finding) -> Iterator[str]:
     evidence = finding.evidence
     since = f", since {finding.since}" if finding.since else ""
-    yield f"{finding.kind}, {finding.confidence} confidence{since}"
+    kind = f"{finding.kind} ({finding.detail})" if finding.detail else finding.kind
+    lost = f", {_duration(finding.lost_seconds)} lost so far" if finding.lost_seconds else ""
+    yield f"{kind}, {finding.confidence} confidence{since}{lost}"
     if "excess_seconds" in evidence:
         usual = evidence.get("peers_own_seconds") or evidence.get("past_own_seconds", 0)
         yield (
@@ -117,6 +131,41 @@ def _goodput(report: Report) -> list[str]:
         return []
     lost = ", ".join(f"{cause} {_duration(seconds)}" for cause, seconds in goodput.lost_seconds.items())
     return [f"{goodput.ratio:.0%} of {_duration(goodput.seconds)} trained. Lost: {lost}."]
+
+
+def _episode(finding: Finding) -> str:
+    lost = f" It lost {_duration(finding.lost_seconds)}." if finding.lost_seconds else ""
+    return f"{finding.since} to {finding.until}: {finding.summary}{lost}"
+
+
+def _budget(report: Report) -> list[str]:
+    shares = [f"{part} {share:.0%}" for part, share in (report.time_budget or {}).items()]
+    return [", ".join(shares)] if shares else []
+
+
+def _ranks(report: Report) -> list[str]:
+    """In a large job, the ranks with the most and the least of each time, and the median."""
+    table = report.ranks
+    columns = {"compute": table.device_seconds, "host": table.host_seconds}
+    if not any(table.device_seconds):
+        columns = {"own": table.own_seconds}
+    columns["waiting"] = table.wait_seconds
+    rows = [row for row, seconds in enumerate(table.wait_seconds) if seconds is not None]
+    if not rows:
+        return []
+    lines = {str(table.rank[row]): [times[row] for times in columns.values()] for row in rows}
+    if len(table.rank) > MAX_RANKS_LISTED:
+        ordered = [sorted(rows, key=[each or 0 for each in times].__getitem__) for times in columns.values()]
+        extremes = sorted({table.rank[order[end]] for order in ordered for end in (0, -1)})
+        middles = [
+            times[order[len(order) // 2]] for times, order in zip(columns.values(), ordered, strict=True)
+        ]
+        lines = {str(rank): lines[str(rank)] for rank in extremes} | {"median": middles}
+    cells = [["rank", *columns]]
+    cells += [
+        [name, *("-" if each is None else _duration(each) for each in times)] for name, times in lines.items()
+    ]
+    return [f"{first:>6}" + "".join(f"{cell:>11}" for cell in rest) for first, *rest in cells]
 
 
 def _bandwidth(report: Report) -> list[str]:

@@ -43,6 +43,7 @@ class FaultEpisode:
     end_seconds: float
     factor: float = 1.0  # the mean
     lost_seconds: float = 0.0
+    step_seconds: float = 0.0  # without the checkpoints and evaluations between its steps
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class TimeLedger:
         episode = episodes[-1]
         episode.end, episode.end_seconds = step.number + 1, end
         episode.lost_seconds += lost
+        episode.step_seconds += end - start
         if self._job.faults[index].slows:
             episode.factor += (step.factors[index] - episode.factor) / (episode.end - episode.onset)
 

@@ -36,6 +36,7 @@ class Calls:
         self._aligner = CallAligner(self.lanes, live=grace_s is not None)
         self._joiner = CallJoiner(self.lanes)
         self._waits, self._durations = RecentTimes(), RecentTimes()
+        self._last_arrivals = RecentTimes()
         self._queued: list[tuple[Rows, Rows]] = []  # the calls, and their algorithms in the job's numbers
         self._queued_rows = 0
 
@@ -58,6 +59,8 @@ class Calls:
             settled["op"][settled["op"] == Op.RECEIVE] = Op.SEND
             endpoints, last = self.lanes.endpoints, settled["endpoint"]
             self._book(endpoints["rank"][last], settled["wait_ns"] * endpoints["active"][last], settled["op"])
+            is_collective = settled["is_new"] & ~IS_POINT_TO_POINT[settled["op"]]
+            self._last_arrivals.add(endpoints["rank"][last], is_collective.astype(np.int64))
             self.transfers.add_totals(settled.where(settled["is_new"]))
             sizes = self.lanes.lanes["size"]
             sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["endpoints"], sizes)
@@ -94,6 +97,7 @@ class Calls:
     def close_window(self, new_steps: int) -> None:
         self._waits.close_window(new_steps)
         self._durations.close_window(new_steps)
+        self._last_arrivals.close_window(new_steps)
         keys, bus_bytes, times_ns = self.transfers.take_added(self.lanes)
         sums: dict[tuple[Any, ...], list[float]] = {}
         for (group, *kind), size, time_ns in zip(
@@ -110,6 +114,10 @@ class Calls:
         """How long others waited for each rank in a recent step, sends included; None when unknown."""
         waited_ns = self._waits.per_step()
         return waited_ns if waited_ns.any() else None
+
+    def recent_last_arrivals(self) -> Floats:
+        """By rank: the collectives of a recent step to which it came last."""
+        return self._last_arrivals.per_step()
 
     def recent_duration_ns(self) -> Floats:
         """Each endpoint's time in calls in a recent step."""

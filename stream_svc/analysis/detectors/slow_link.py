@@ -5,23 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_svc.analysis.detectors.link_places import Places, slow_links
+from stream_svc.analysis.detectors.tracker import Course, Episode
 from stream_svc.analysis.detectors.view import JobView, cost_clause
 from stream_svc.analysis.phrases import listed
 from stream_svc.analysis.robust import mean, median, median_of_others, quantile, right_justified
 from stream_svc.analysis.steps.comparison import recent
+from stream_svc.analysis.thresholds import LINK_CLEAR_RATIO, LINK_COST, LINK_JITTERS, LINK_RATIO
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask
-from stream_svc.model.findings import Finding
+from stream_svc.model.findings import Finding, timestamp
 from stream_svc.model.ops import OP_BY_NUMBER, Op
 
-# Transfer time over that of like groups or the group's own past, to raise the finding and to end it.
-MIN_RATIO = 1.4
-CLEAR_RATIO = 1.2
-# A slowdown must also be this many times the usual change from one period to the next.
-MIN_JITTERS = 4
-# The share of a step. Small calls jitter by more than the ratio, and matter to nobody.
-MIN_LOST = 0.005
 PERIODS = 4
 MIN_PAST_PERIODS = 3
 MAX_FINDINGS = 32
@@ -42,7 +38,7 @@ class _Kinds:
     slow: Mask
 
 
-def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
+def detect(view: JobView, _found: list[Finding]) -> list[Episode]:
     if view.uses_host_clock or not len(view.transfers.lane):
         return []
     places = Places(view)
@@ -55,11 +51,11 @@ def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     if not worst:
         return []
     # Only calls that move much data would have shown a slow link, so only they clear a node.
-    sound = kinds.lane[(kinds.ratio < CLEAR_RATIO) & (view.transfers.size_step >= 40)]
+    sound = kinds.lane[(kinds.ratio < LINK_CLEAR_RATIO) & (view.transfers.size_step >= 40)]
     suspicion = places.suspicion(kinds.lane[slow], sound)
-    links = slow_links(view, CLEAR_RATIO)
+    links = slow_links(view, LINK_CLEAR_RATIO)
     return [
-        _finding(view, key, kinds, rows, places.narrowed(kinds.lane[rows[0]], suspicion), links)
+        _episode(view, key, kinds, rows, places.narrowed(kinds.lane[rows[0]], suspicion), links)
         for key, rows in worst
     ]
 
@@ -75,15 +71,16 @@ def _compare(view: JobView, places: Places) -> _Kinds:
 
     keys = transfers.lane << 16 | transfers.op << 8 | transfers.size_step
     held = np.full(len(keys), np.nan)
-    for finding in view.previous.values():
-        for key, usual in finding.evidence.get("_usual", ()):
-            held[keys == key] = usual
+    for episode in view.episodes.values():
+        if episode.finding.kind == "slow_link":
+            for key, usual in episode.baseline.items():
+                held[keys == int(key)] = usual
     usual = np.fmin(np.fmin(others, past), held)
     ratio = np.where(enough, quantile(cost[:, -PERIODS:], 0.25) / usual, np.nan)
     lost = mean(time_ns[:, -PERIODS:]) * (1 - 1 / ratio) / transfers.period_ns
     jitter = median(np.abs(np.diff(np.log(cost), axis=1)))
-    is_new = (ratio >= np.fmax(MIN_RATIO, np.exp(MIN_JITTERS * jitter))) & (lost >= MIN_LOST)
-    slow = is_new | (enough & (recent(cost, 3) >= CLEAR_RATIO * held))
+    is_new = (ratio >= np.fmax(LINK_RATIO, np.exp(LINK_JITTERS * jitter))) & (lost >= LINK_COST)
+    slow = is_new | (enough & (recent(cost, 3) >= LINK_CLEAR_RATIO * held))
     return _Kinds(keys, transfers.lane, transfers.op, usual, others <= 1.1 * usual, ratio, lost, slow)
 
 
@@ -97,27 +94,35 @@ def _like_kinds(view: JobView, places: Places) -> Ints:
     )
 
 
-def _finding(
+def _episode(
     view: JobView, key: int, kinds: _Kinds, rows: list[int], nodes: list[str], links: list[dict[str, Any]]
-) -> Finding:
+) -> Episode:
     group, worst = view.groups[key], rows[0]
     op = OP_BY_NUMBER[kinds.op[worst]].label
     baseline = "like groups" if kinds.by_like_groups[worst] else "its own past"
-    lost_ratio = round(float(np.clip(kinds.lost[rows].sum(), 0, 1)), 4)
+    lost_ratio = round(float(max(min(kinds.lost[rows].sum(), _exposed_share(view, group.ranks)), 0)), 4)
     ranks = set(group.ranks)
     links = [link for link in links if {link["source"], link["target"]} <= ranks][:8]
     place = f" on {listed(nodes)}" if nodes else ""
     if links:
         place += "; the slowest link is {link} from rank {source} to {target}".format_map(links[0])
     role = f"{group.role} group" if group.role else "group"
-    return Finding(
+    before, step_ns = view.episodes.get(f"slow_link/{group.label}"), view.step_ns or 0
+    # Finished files have one window, so a group that stands out from its like has done so all along.
+    slow_steps = PERIODS if view.is_live or not kinds.by_like_groups[worst] else view.steps_seen
+    first = max(view.steps_seen - slow_steps, 0)
+    course = (before and before.course) or Course(signal="transfer", first_step=first, last_step=first)
+    lost_ns = course.lost_ns + lost_ratio * step_ns * max(view.steps_seen - course.last_step, 0)
+    finding = Finding(
         id=f"slow_link/{group.label}",
         kind="slow_link",
         subject=group.label,
         group=group.label,
         culprits=[],
         confidence="high",
+        since=timestamp(view.comparison.grid.end_ns.max(initial=0) - (view.steps_seen - first) * step_ns),
         lost_ratio=lost_ratio,
+        lost_seconds=round(lost_ns / 1e9, 6),
         summary=f"In {role} {group.label}, {op} takes {kinds.ratio[worst]:.1f} times as long as "
         f"in {baseline}, without any waiting{place}{cost_clause(lost_ratio)}.",
         action="Check the ports, cables and switches between these ranks (hccn_tool -link, -stat), "
@@ -129,6 +134,16 @@ def _finding(
             "nodes": nodes[:16],
             "ranks": list(group.ranks[:64]),
             "links": links,
-            "_usual": [(int(kinds.key[row]), float(kinds.usual[row])) for row in rows[:_KINDS_HELD]],
         },
     )
+    usual = {str(kinds.key[row]): float(kinds.usual[row]) for row in rows[:_KINDS_HELD]}
+    return Episode(finding, replace(course, last_step=view.steps_seen, lost_ns=lost_ns), usual)
+
+
+def _exposed_share(view: JobView, ranks: tuple[int, ...]) -> float:
+    """Of a step, what its least idle member spends in calls. What kernels overlap costs nothing."""
+    grid = view.comparison.grid
+    rows = np.flatnonzero(np.isin(grid.ranks, ranks))
+    if not len(rows) or not view.comparison.sees_waits:
+        return 1.0
+    return float(np.fmin.reduce(recent(1 - grid.own[rows] / np.maximum(grid.span[rows], 1)), initial=1))

@@ -1,158 +1,192 @@
-"""`slow_rank`: a rank whose own work takes too long, with its cause and its cost."""
+"""`slow_rank`: a rank that is slower at the same work, with its cause and its cost."""
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from stream_svc.analysis.detectors.beside_past import beside_past
-from stream_svc.analysis.detectors.beside_peers import beside_peers
-from stream_svc.analysis.detectors.suspect import Suspect
-from stream_svc.analysis.detectors.victims import without_victims
-from stream_svc.analysis.detectors.view import JobView, cost_clause
+from stream_svc.analysis import thresholds
+from stream_svc.analysis.detectors.delays import Delay, delays_of
+from stream_svc.analysis.detectors.spell import Outcome
+from stream_svc.analysis.detectors.suspects import followed, key_of, new_suspects
+from stream_svc.analysis.detectors.tracker import Episode
+from stream_svc.analysis.detectors.view import HOST_DETAILS, JobView, cost_clause
 from stream_svc.analysis.phrases import where
-from stream_svc.analysis.robust import median
-from stream_svc.analysis.steps.comparison import recent
-from stream_svc.model.findings import Cause, Finding, timestamp
-from stream_svc.model.summary import StepFlag
+from stream_svc.analysis.robust import mean, median
+from stream_svc.analysis.steps.replay import HOST
+from stream_svc.model.findings import Cause, Detail, Finding
+from stream_svc.model.summary import StepFlag, operator_key
 
-MAX_FINDINGS = 256
 _OPERATORS_SHOWN = 5
 
-_BECAUSE = {"device": " because its kernels run longer", "host": " because its device waits for the host"}
+_BECAUSE = {
+    "device": " because its kernels run longer",
+    "host": " because its device waits for the host",
+    "data_loader": " because it waits for its data loader",
+    "garbage_collection": " because it pauses to collect garbage",
+}
 _ACTIONS = {
     "device": "Check the card's temperature, clocks and errors, and drain it if it stays slow.",
     "host": "The card is not at fault: check CPU load and binding, data loading and garbage collection.",
     "unknown": "This input has no kernels, so the card and the host cannot be told apart: profile the rank.",
+    "data_loader": "The card is not at fault: check this rank's storage, its shard and its loader's workers.",
+    "garbage_collection": "The card is not at fault: call gc.freeze() after start-up.",
 }
 
 
-def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
-    comparison = view.comparison
-    before = [
-        item for item in view.previous.values() if item.kind == "slow_rank" and item.confidence == "high"
-    ]
-    rows = {rank: row for row, rank in enumerate(comparison.grid.ranks.tolist())}
-    held, unheard = {}, []
-    for item in before:
-        row = rows.get(item.culprits[0].rank)
-        by_past = item.evidence["compared_with"] == "past"
-        if row is not None and (
-            np.isfinite(comparison.own[row]).any() if by_past else comparison.steps_compared[row]
-        ):
-            held[row] = item.evidence
-        else:
-            # A rank whose steps have left the window is not known to have recovered.
-            unheard.append(item)
-    suspects = _suspects(view, held) if comparison.grid.own.size else []
-    nodes = view.node_numbers[comparison.grid.ranks[[suspect.row for suspect in suspects]]]
+def detect(view: JobView, _found: list[Finding]) -> list[Episode]:
+    held = {
+        key: each for key, each in view.episodes.items() if each.finding.kind == "slow_rank" and each.course
+    }
+    if not view.end:
+        return list(held.values())
+    suspects = new_suspects(view, [each.finding.culprits[0].rank for each in held.values()])
+    for key, episode in list(held.items()):
+        suspect = episode.course and followed(view, episode, episode.course)
+        if suspect and len(suspect.spell.columns):
+            suspects.append(suspect)
+        elif suspect and suspect.spell.is_over:
+            del held[key]
+    if not any(each.spell.has_news(view) for each in suspects):
+        return list(held.values())
+    delays = delays_of(view, suspects)
+    nodes = view.node_numbers[view.comparison.grid.ranks[[each.suspect.row for each in delays]]]
     whole_nodes = {
         view.node_names[node]
         for node, count in Counter(nodes.tolist()).items()
         if node >= 0 and count == np.count_nonzero(view.node_numbers == node) > 1
     }
-    findings = [_finding(view, suspect, whole_nodes) for suspect in suspects]
-    return list({finding.id: finding for finding in (*unheard, *findings)}.values())
+    news = {key_of(view, each.suspect.row): each for each in delays if each.suspect.spell.has_news(view)}
+    return list((held | {key: _episode(view, each, whole_nodes) for key, each in news.items()}).values())
 
 
-def _suspects(view: JobView, held: dict[int, dict[str, Any]]) -> list[Suspect]:
-    """`held` is the evidence of the rows that already have a finding."""
-    pasts_ns = {
-        row: each["past_own_seconds"] * 1e9 for row, each in held.items() if "past_own_seconds" in each
-    }
-    excesses = {row: each["excess"] for row, each in held.items() if row not in pasts_ns}
-    # Peers are the better baseline, so they have the last word.
-    suspects = {
-        suspect.row: suspect
-        for suspect in (*beside_past(view, pasts_ns), *beside_peers(view, excesses))
-        if suspect.own_ns > 0 and suspect.excess_ns > 0
-    }
-    # Long kernels are never a wait, so no number of victims pushes such a rank over the limit.
-    worst = sorted(suspects.values(), key=lambda each: (each.cause != "device", -each.excess_ns))
-    return without_victims(view, worst[:MAX_FINDINGS])
-
-
-def _finding(view: JobView, suspect: Suspect, whole_nodes: set[str]) -> Finding:
-    grid, row = view.comparison.grid, suspect.row
-    culprit = view.culprit(int(grid.ranks[row]))
-    cause = _cause(view, suspect)
-    lost_ratio = _lost_ratio(view, suspect)
-    baseline = "its peers" if suspect.baseline == "peers" else "it did before"
-    evidence: dict[str, Any] = {
-        "compared_with": suspect.baseline,
-        "excess": round(suspect.excess, 4),
-        "excess_seconds": round(suspect.excess_ns / 1e9, 6),
-        "steps": suspect.steps,
-        "first_step": int(grid.steps[suspect.onset]),
-        "peers": int(np.count_nonzero(view.comparison.peers.like == view.comparison.peers.like[row])) - 1,
-    }
-    evidence[f"{suspect.baseline}_own_seconds"] = round(suspect.own_ns / 1e9, 6)
-    if np.isfinite(suspect.device_excess_ns):
-        evidence["device_excess_seconds"] = round(suspect.device_excess_ns / 1e9, 6)
-        evidence["host_excess_seconds"] = round((suspect.excess_ns - suspect.device_excess_ns) / 1e9, 6)
-    if view.waited_ns is not None:
-        evidence["waited_for_seconds_per_step"] = round(view.waited_for_ns(culprit.rank) / 1e9, 6)
-    if cause == "device":
-        evidence["operators"] = _differing_operators(view, row)
-    action = _ACTIONS[cause]
+def _episode(view: JobView, delay: Delay, whole_nodes: set[str]) -> Episode:
+    suspect, grid = delay.suspect, view.comparison.grid
+    usual_ns = max(float(np.mean(delay.usual[-thresholds.RECENT_STEPS :])), 1)
+    excess = delay.added.sum(axis=1) / usual_ns
+    outcome = suspect.spell.settle(view, excess, delay.to_job, np.array([suspect.row]))
+    culprit, cause = view.culprit(int(grid.ranks[suspect.row])), _cause(view, delay)
+    detail = _detail(view, delay) if cause == "host" else None
+    evidence, action = _evidence(view, delay, outcome, usual_ns), _ACTIONS[detail or cause]
     if culprit.node in whole_nodes:
         evidence["whole_node"] = True
         action = f"Every rank on {culprit.node} is slow, so look at the node as a whole. {action}"
-    if not suspect.persistent:
-        action = f"Record five steps or more before you act, to see whether this lasts. {action}"
-    begun_ns = grid.end_ns[row, suspect.onset] - np.nan_to_num(grid.span[row, suspect.onset])
-    who = where(culprit)
-    return Finding(
-        id=f"slow_rank/{culprit.rank}",
+    if delay.to_job.sum() < delay.alone.sum():
+        alone = suspect.spell.settle(view, excess, delay.alone, np.array([suspect.row])).lost_ratio
+        evidence["lost_ratio_alone"] = alone
+        action = f"{action} A slower rank hides it now; with that one mended, it would cost {alone:.0%}."
+    doubt = _doubt(view, delay, outcome)
+    who, baseline = where(culprit), "it did before" if suspect.signal == "past" else "its peers"
+    when = f" in {outcome.high_share:.0%} of its steps" if outcome.high_share < 1 else ""
+    finding = Finding(
+        id=key_of(view, suspect.row),
         kind="slow_rank",
         subject=str(culprit.rank),
         culprits=[culprit],
         cause=cause,
-        confidence="high" if suspect.persistent else "low",
-        since=timestamp(begun_ns),
-        lost_ratio=lost_ratio,
-        summary=f"{who[0].upper()}{who[1:]} takes {suspect.excess:.0%} longer than {baseline}"
-        f"{_BECAUSE.get(cause, '')}{cost_clause(lost_ratio)}.",
-        action=action,
+        detail=detail,
+        confidence="low" if doubt else "high",
+        since=outcome.since,
+        until=outcome.until,
+        lost_ratio=outcome.lost_ratio,
+        lost_seconds=outcome.lost_seconds,
+        summary=f"{who[0].upper()}{who[1:]} takes {outcome.excess:.0%} longer than {baseline}{when}"
+        f"{_BECAUSE.get(detail or cause, '')}{cost_clause(outcome.lost_ratio)}.",
+        action=f"{doubt} {action}" if doubt else action,
         evidence=evidence,
     )
+    # Further ranks can change what a short profile shows, so it is judged anew each time.
+    return Episode(finding, None if suspect.is_brief else outcome.course, suspect.baseline)
 
 
-def _cause(view: JobView, suspect: Suspect) -> Cause:
-    if np.any(view.comparison.grid.flags[suspect.row, suspect.onset :] & StepFlag.HOST_CLOCK):
-        return "host"
-    # The past of a lasting finding leaves the window, and only its own time is remembered.
-    before = view.previous.get(f"slow_rank/{view.comparison.grid.ranks[suspect.row]}")
-    if before and before.cause and suspect.baseline == "past":
-        return before.cause
-    return suspect.cause
-
-
-def _lost_ratio(view: JobView, suspect: Suspect) -> float | None:
-    """The share of a step that the job would win back. A lighter stage can absorb some of its delay."""
-    comparison = view.comparison
-    span_ns = float(median(comparison.grid.span[suspect.row, suspect.onset :]))
-    if not span_ns > 0:
+def _doubt(view: JobView, delay: Delay, outcome: Outcome) -> str | None:
+    """Why the confidence is low. Once it has been high it stays so, or an alert would come and go."""
+    comparison, suspect = view.comparison, delay.suspect
+    if suspect.before and suspect.before.finding.confidence == "high":
         return None
-    delay_ns = suspect.excess_ns
-    if comparison.peers.is_pipeline and suspect.baseline == "peers":
-        stages = recent(comparison.stage_work)
-        slack_ns = np.nan_to_num(np.fmax.reduce(stages) - stages[comparison.peers.like[suspect.row]])
-        # It still lengthens the filling and draining of the pipeline.
-        delay_ns = max(delay_ns - slack_ns, 0.1 * delay_ns)
-    return round(min(float(delay_ns) / span_ns, 1.0), 4)
+    if suspect.may_be_load:
+        return (
+            "It may only have more to do: record kernels, or each step's `work`, to tell load from a fault."
+        )
+    if not comparison.sees_waits and (delay.is_in_host or not comparison.has_kernels):
+        return "This input does not show all waits, so it may itself be waiting: see the blind spots."
+    if suspect.is_brief:
+        return "Record ten steps or more before you act, to see whether this lasts."
+    series = comparison.signals.get(suspect.signal)
+    if outcome.excess < max(thresholds.SURE_EXCESS, 1.4 * series.least if series else 0):
+        return "Sound ranks can differ by nearly as much, so watch it before you act."
+    return None
 
 
-def _differing_operators(view: JobView, row: int) -> list[dict[str, Any]]:
-    comparison = view.comparison
-    like = comparison.peers.like_rows(row)
-    profiles = [view.members[rank].operators() for rank in comparison.grid.ranks[[row, *like]].tolist()]
-    differing = []
-    for name, time_ns in profiles[0].items():
-        theirs = [profile[name] for profile in profiles[1:] if name in profile]
-        if theirs and time_ns > (usual_ns := float(np.median(theirs))):
-            differing.append((time_ns - usual_ns, name, time_ns, usual_ns))
+def _cause(view: JobView, delay: Delay) -> Cause:
+    suspect = delay.suspect
+    if np.any(view.comparison.grid.flags[suspect.row, suspect.spell.columns] & StepFlag.HOST_CLOCK):
+        return "host"
+    # The past of a lasting finding leaves the history, and only its sum is remembered.
+    if suspect.signal == "past" and suspect.before and suspect.before.finding.cause:
+        return suspect.before.finding.cause
+    return "host" if delay.is_in_host else "device" if view.comparison.has_kernels else "unknown"
+
+
+def _detail(view: JobView, delay: Delay) -> Detail | None:
+    grid, like = view.comparison.grid, view.comparison.peers.like
+    row, columns = delay.suspect.row, delay.suspect.spell.columns
+    peers = np.flatnonzero((like == like[row]) & (grid.ranks != grid.ranks[row]))[:64]
+    for name, detail in HOST_DETAILS.items():
+        times = np.nan_to_num(getattr(grid, name)[np.ix_(np.append(row, peers), columns)]).mean(axis=1)
+        if times[0] - np.nan_to_num(median(times[1:])) >= delay.mean_ns / 2:
+            return detail
+    return None
+
+
+def _evidence(view: JobView, delay: Delay, outcome: Outcome, usual_ns: float) -> dict[str, Any]:
+    comparison, row = view.comparison, delay.suspect.row
+    baseline = "past" if delay.suspect.signal == "past" else "peers"
+    excess_s = outcome.excess * usual_ns / 1e9
+    evidence: dict[str, Any] = {
+        "compared_with": baseline,
+        "excess": outcome.excess,
+        "excess_seconds": round(excess_s, 6),
+        "steps": outcome.course.steps,
+        "slow_share_of_steps": outcome.high_share,
+        "first_step": outcome.course.first_step,
+        "last_step": outcome.course.last_step,
+        "peers": int(np.count_nonzero(comparison.peers.like == comparison.peers.like[row])) - 1,
+        f"{baseline}_own_seconds": round(usual_ns / 1e9, 6),
+    }
+    if comparison.has_kernels:
+        in_device = float(np.clip(1 - delay.added[:, HOST].mean() / max(delay.mean_ns, 1), 0, 1))
+        evidence["device_excess_seconds"] = round(excess_s * in_device, 6)
+        evidence["host_excess_seconds"] = round(excess_s * (1 - in_device), 6)
+        if not delay.is_in_host:
+            evidence["operators"] = _differing_operators(view, delay)
+    if view.waited_ns is not None:
+        waited_ns = view.waited_for_ns(int(comparison.grid.ranks[row]))
+        evidence["waited_for_seconds_per_step"] = round(waited_ns / 1e9, 6)
+    return evidence
+
+
+def _differing_operators(view: JobView, delay: Delay) -> list[dict[str, Any]]:
+    comparison, row = view.comparison, delay.suspect.row
+    grid, like = comparison.grid, comparison.peers.same_work
+    own = view.members[int(grid.ranks[row])].operators() if int(grid.ranks[row]) in view.members else {}
+    times: dict[str, tuple[float, float]] = {}
+    if operators := comparison.operators:
+        means = (
+            mean(each, axis=0).tolist() for each in operators.beside_peers(row, delay.suspect.spell.high)
+        )
+        by_key = dict(zip(operators.keys.tolist(), zip(*means, strict=True), strict=True))
+        times = {name: by_key[key] for name in own if (key := operator_key(name)) in by_key}
+    else:
+        # A sidecar of an earlier release sends only the operators of its latest steps.
+        ranks = grid.ranks[(like == like[row]) & (grid.ranks != grid.ranks[row])][:16].tolist()
+        theirs = [view.members[rank].operators() for rank in ranks if rank in view.members]
+        times = {
+            n: (ns, float(median(np.array([each.get(n, np.nan) for each in theirs]))))
+            for n, ns in own.items()
+        }
+    longer = sorted(((usual - ns, name, ns, usual) for name, (ns, usual) in times.items() if ns > usual))
     return [
-        {"name": name, "seconds": round(time_ns / 1e9, 6), "peers_seconds": round(usual_ns / 1e9, 6)}
-        for _, name, time_ns, usual_ns in sorted(differing, reverse=True)[:_OPERATORS_SHOWN]
+        {"name": name, "seconds": round(ns / 1e9, 6), "peers_seconds": round(usual / 1e9, 6)}
+        for _, name, ns, usual in longer[:_OPERATORS_SHOWN]
     ]

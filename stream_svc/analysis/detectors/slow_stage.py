@@ -1,84 +1,124 @@
 """`slow_stage`: a pipeline stage with more work than the others. No card is at fault."""
 
 import numpy as np
+from msgspec.structs import replace
 
-from stream_svc.analysis.detectors.persistence import MIN_STEPS, onset
+from stream_svc.analysis.detectors.spell import Spell
+from stream_svc.analysis.detectors.tracker import Episode
 from stream_svc.analysis.detectors.view import JobView, cost_clause
-from stream_svc.analysis.phrases import listed
-from stream_svc.analysis.robust import median_of_others, quantile, right_justified
-from stream_svc.analysis.steps.comparison import Comparison, recent
-from stream_svc.analysis.steps.peers import SEND_MIX
+from stream_svc.analysis.phrases import listed, where
+from stream_svc.analysis.robust import mean, median, quantile
+from stream_svc.analysis.thresholds import MIN_EVIDENCE_NS, MIN_STEPS, STAGE_EXCESS
 from stream_svc.model.columns import Floats
-from stream_svc.model.findings import Finding, timestamp
-from stream_svc.model.summary import StepFlag
+from stream_svc.model.findings import Finding
 
-# The last stage of a healthy job is often a tenth heavier.
-MIN_EXCESS = 0.18
-CLEAR_EXCESS = 0.14
-
-_MOVE_LAYERS = (
-    "Move layers off this stage, or split its loss. Its ranks are equally slow, "
-    "so suspect hardware only if they share one node and the stage was faster before."
-)
-_CHECK_HOSTS = "Its gaps are long, not its kernels: check its hosts' CPU load and data loading."
+_ACTIONS = {
+    "busy": "Move layers off this stage, or split its loss. Its ranks are equally slow, "
+    "so suspect hardware only if they share one node and the stage was faster before.",
+    "own": "Its gaps are long, not its kernels: check its hosts' CPU load and data loading.",
+}
 
 
-def detect(view: JobView, found: list[Finding]) -> list[Finding]:
+def detect(view: JobView, found: list[Finding]) -> list[Episode]:
     comparison = view.comparison
-    if not comparison.peers.is_pipeline or not view.step_ns or not _steps_compare(comparison):
+    held = {key: each for key, each in view.episodes.items() if each.finding.kind == "slow_stage"}
+    if not view.end:
+        return list(held.values())
+    if not comparison.stages:
         return []
-    findings = _heavy_stages(view, found, comparison.stage_work, view.step_ns, _MOVE_LAYERS)
-    # Gaps count only where the waits between stages are recorded, and no slow rank can have caused them.
-    if not (findings or found) and comparison.has_kernels and np.all(comparison.grid.mix & SEND_MIX):
-        return _heavy_stages(view, found, comparison.by_stage(comparison.own), view.step_ns, _CHECK_HOSTS)
-    return findings
-
-
-def _steps_compare(comparison: Comparison) -> bool:
-    """Steps that were inferred may be whole steps in one stage and micro-batches in another."""
-    if not np.any(comparison.grid.flags & StepFlag.INFERRED):
-        return True
-    spans = recent(comparison.by_stage(comparison.grid.span), 32)
-    return bool(np.fmax.reduce(spans, initial=np.nan) <= 1.15 * np.fmin.reduce(spans, initial=np.nan))
-
-
-def _heavy_stages(
-    view: JobView, found: list[Finding], work: Floats, step_ns: float, action: str
-) -> list[Finding]:
-    grid, like = view.comparison.grid, view.comparison.peers.like
-    excess = work / np.maximum(median_of_others(work, np.zeros(len(work), np.int64)), 1) - 1
-    steps, levels, now = np.isfinite(excess).sum(axis=1), recent(work), recent(excess)
-    sustained = np.fmin(quantile(right_justified(excess)[0][:, -5:], 0.3), recent(excess, 3))
-    blamed = np.isin(grid.ranks, [culprit.rank for finding in found for culprit in finding.culprits])
-    findings = []
-    for stage in np.flatnonzero((now >= CLEAR_EXCESS) & ((steps >= MIN_STEPS) | view.is_over)).tolist():
-        rows = np.flatnonzero(like == stage)
-        is_heavy = sustained[stage] >= MIN_EXCESS or f"slow_stage/{stage}" in view.previous
-        # Light first and last stages do not make the ordinary ones between them heavy.
-        among_few = 2 * np.count_nonzero(levels >= levels[stage] / (1 + CLEAR_EXCESS)) <= len(work)
-        if not (is_heavy and among_few) or 2 * blamed[rows].sum() >= len(rows):
+    blamed = np.isin(comparison.grid.ranks, [each.rank for finding in found for each in finding.culprits])
+    like, episodes = comparison.peers.like, list[Episode]()
+    stages = range(len(comparison.stages["busy"][0]))
+    for stage in stages:
+        before = held.get(f"slow_stage/{stage}")
+        # Where half of its ranks are named, they are the finding.
+        if 2 * blamed[like == stage].sum() >= (like == stage).sum():
             continue
-        lost_ratio = round(float(np.clip((levels[stage] - np.nanmean(levels)) / step_ns, 0, 1)), 4)
-        ranks = grid.ranks[rows]
-        nodes = np.setdiff1d(view.node_numbers[ranks], [-1])[:16]
-        findings.append(
-            Finding(
-                id=f"slow_stage/{stage}",
-                kind="slow_stage",
-                subject=str(stage),
-                stage=stage,
-                culprits=[],
-                confidence="high" if steps[stage] >= MIN_STEPS else "low",
-                since=timestamp(grid.end_ns[rows, onset(excess[stage])].max() - step_ns),
-                lost_ratio=lost_ratio,
-                summary=f"Pipeline stage {stage} (ranks {listed([str(rank) for rank in ranks])}) takes "
-                f"{now[stage]:.0%} longer than the other stages{cost_clause(lost_ratio)}.",
-                action=action,
-                evidence={
-                    "excess": round(float(now[stage]), 4),
-                    "stage_seconds": [None if np.isnan(ns) else round(ns / 1e9, 6) for ns in levels.tolist()],
-                    "nodes": [view.node_names[node] for node in nodes],
-                },
+        if before and before.course and before.course.signal in comparison.stages:
+            spell: Spell | None = Spell.follow(
+                view, before.course, comparison.stages[before.course.signal][1][stage], 0
             )
+        else:
+            spell = _heavy(view, stage, "busy")
+            # Gaps count only where nothing else can have caused them.
+            if not (spell or found or any(_heavy(view, each, "busy") for each in stages)):
+                spell = _heavy(view, stage, "own")
+        if spell and spell.has_news(view):
+            episodes.append(_episode(view, stage, spell))
+        elif spell and before and not spell.is_over:
+            episodes.append(before)
+    episodes += [_as_rank(view, each.finding) for each in episodes if _may_be_its_rank(view, each.finding)]
+    return episodes
+
+
+def _heavy(view: JobView, stage: int, signal: str) -> Spell | None:
+    if signal not in view.comparison.stages:
+        return None
+    times, excess = view.comparison.stages[signal]
+    key = f"slow_stage/{stage}"
+    columns = view.known_columns(key, excess[stage])[-MIN_STEPS - 1 :]
+    if len(columns) < (1 if view.is_over else MIN_STEPS) or not excess[stage, columns[-1]] > STAGE_EXCESS / 2:
+        return None
+    levels = median(times[:, columns])
+    # Light first and last stages do not make the ordinary ones between them heavy.
+    among_few = 2 * np.count_nonzero(levels * (1 + 0.75 * STAGE_EXCESS) >= levels[stage]) <= len(levels)
+    is_large = quantile(excess[stage, columns], 0.3) >= STAGE_EXCESS
+    if not (among_few and is_large and levels[stage] * STAGE_EXCESS * len(columns) >= MIN_EVIDENCE_NS):
+        return None
+    return Spell.begin(view, key, signal, excess[stage], len(columns))
+
+
+def _episode(view: JobView, stage: int, spell: Spell) -> Episode:
+    comparison, signal = view.comparison, spell.course.signal
+    times: Floats = comparison.stages[signal][0][:, spell.columns]
+    rows = np.flatnonzero(comparison.peers.like == stage)
+    # An even split leaves the time in which the pipeline fills and drains as it is.
+    lost_ns = (1 - view.stretch.replay.fill) * (times[stage] - mean(times, axis=0))
+    outcome = spell.settle(view, spell.values[spell.columns], lost_ns, rows[:64])
+    ranks = comparison.grid.ranks[rows]
+    is_sure = outcome.course.steps >= MIN_STEPS and (comparison.has_kernels or comparison.sees_waits)
+    finding = Finding(
+        id=f"slow_stage/{stage}",
+        kind="slow_stage",
+        subject=str(stage),
+        stage=stage,
+        culprits=[],
+        confidence="high" if is_sure else "low",
+        since=outcome.since,
+        until=outcome.until,
+        lost_ratio=outcome.lost_ratio,
+        lost_seconds=outcome.lost_seconds,
+        summary=f"Pipeline stage {stage} (ranks {listed([str(rank) for rank in ranks])}) takes "
+        f"{outcome.excess:.0%} longer than the other stages{cost_clause(outcome.lost_ratio)}.",
+        action=_ACTIONS[signal],
+        evidence={
+            "excess": outcome.excess,
+            "stage_seconds": [None if np.isnan(ns) else round(ns / 1e9, 6) for ns in median(times).tolist()],
+            "nodes": [view.node_names[node] for node in np.setdiff1d(view.node_numbers[ranks], [-1])[:16]],
+        },
+    )
+    return Episode(finding, outcome.course if is_sure else None)
+
+
+def _may_be_its_rank(view: JobView, finding: Finding) -> bool:
+    """The first and last stages have work of their own. Those between seldom do, and one rank has no peer."""
+    like = view.comparison.peers.like
+    return len(like) == view.world_size == like.max() + 1 and 0 < (finding.stage or 0) < like.max()
+
+
+def _as_rank(view: JobView, finding: Finding) -> Episode:
+    comparison = view.comparison
+    culprit = view.culprit(int(comparison.grid.ranks[comparison.peers.like == finding.stage][0]))
+    return Episode(
+        replace(
+            finding,
+            id=f"slow_rank/{culprit.rank}",
+            kind="slow_rank",
+            subject=str(culprit.rank),
+            culprits=[culprit],
+            cause="unknown",
+            confidence="low",
+            summary=f"Stage {finding.stage} is {where(culprit)} alone, which may be slow or have more to do.",
+            action="If the stages have equal layers, move this one to another card to tell which.",
         )
-    return findings
+    )

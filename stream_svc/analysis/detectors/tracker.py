@@ -5,7 +5,7 @@ An episode opens when its id is first returned. It closes when the id is no long
 with `until`, which is also how a fault that is already over is reported.
 """
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
@@ -28,7 +28,8 @@ class Course(Shape, kw_only=True):
     steps: int = 0
     high_steps: int = 0
     longest_lull: int = 0  # in steps; a fault that has come back before is given longer to come again
-    excess: float = 0.0  # this and the following are sums over `steps`
+    level: float = 0.0  # of the signal. This and the following are sums over `steps`
+    excess: float = 0.0
     lost_ns: float = 0.0
     span_ns: float = 0.0
 
@@ -36,12 +37,11 @@ class Course(Shape, kw_only=True):
 class Episode(Shape):
     finding: Finding
     course: Course | None = None
-    baseline: dict[str, float] = {}  # what was usual before it, where the job's own past is the measure
+    baseline: dict[str, float] = {}  # what was known when it was raised, such as the usual times before it
 
 
 class FindingTrackerState(Shape):
     episodes: list[Episode] = []
-    lost_s: dict[str, float] = {}
     last_steps: dict[str, int] = {}
 
 
@@ -49,11 +49,9 @@ class FindingTracker:
     def __init__(self, *, live: bool) -> None:
         self.episodes: dict[str, Episode] = {}  # the open ones, by id
         self.cleared: deque[Finding] = deque(maxlen=MAX_CLEARED_LIVE if live else MAX_CLEARED)  # newest first
-        self.lost_s: dict[str, float] = defaultdict(float)  # by kind, of high confidence; it never falls
         # By id: where the last episode of this attempt ended. Earlier steps cannot raise another.
         self.last_steps = BoundedDict[str, int](MAX_CLEARED)
         self._untaken: deque[Finding] = deque(maxlen=MAX_CLEARED)
-        self._updated_ns: float | None = None
 
     @property
     def open(self) -> dict[str, Finding]:
@@ -67,29 +65,19 @@ class FindingTracker:
         self, seen: Iterable[Finding | Episode], now_ns: float, kinds: Collection[str] | None = None
     ) -> None:
         """With `kinds`, only those were looked for, and episodes of other kinds stay as they are."""
-        elapsed_s = 0.0
-        if kinds is None:
-            elapsed_s, self._updated_ns = max(now_ns - (self._updated_ns or now_ns), 0) / 1e9, now_ns
         absent = {key for key, each in self.episodes.items() if kinds is None or each.finding.kind in kinds}
-        newly_lost_s: dict[str, float] = defaultdict(float)
         for each in seen:
             episode = each if isinstance(each, Episode) else Episode(each)
             before = self.episodes.get(episode.finding.id)
-            finding = _continued(episode.finding, before.finding if before else None, now_ns, elapsed_s)
+            finding = _continued(episode.finding, before, now_ns)
             if finding.until and not before and self._is_cleared(finding):
                 continue
-            # Ranks wait for the slowest, so the costs of several culprits do not add up.
-            added_s = _counted_s(finding) - (_counted_s(before.finding) if before else 0)
-            newly_lost_s[finding.kind] = max(newly_lost_s[finding.kind], added_s)
             self.episodes[finding.id] = replace(episode, finding=finding)
             absent.discard(finding.id)
             if finding.until:
                 self._close(finding.id, now_ns)
         for key in sorted(absent):
             self._close(key, now_ns)
-        for kind, seconds in newly_lost_s.items():
-            if seconds:
-                self.lost_s[kind] += seconds
 
     def end_attempt(self, now_ns: float, kinds: Collection[str] | None = None) -> None:
         """The next one numbers its steps anew."""
@@ -118,23 +106,15 @@ class FindingTracker:
             self._untaken.append(finding)
 
     def save(self) -> FindingTrackerState:
-        return FindingTrackerState(list(self.episodes.values()), dict(self.lost_s), dict(self.last_steps))
+        return FindingTrackerState(list(self.episodes.values()), dict(self.last_steps))
 
     def load(self, state: FindingTrackerState) -> None:
         self.episodes = {episode.finding.id: episode for episode in state.episodes}
-        self.lost_s.update(state.lost_s)
         self.last_steps.update(state.last_steps)
 
 
-def _continued(finding: Finding, before: Finding | None, now_ns: float, elapsed_s: float) -> Finding:
-    """What an alert is keyed by stays as it was first found. A cost that is not stated grows with time."""
+def _continued(finding: Finding, before: Episode | None, now_ns: float) -> Finding:
+    """What an alert is keyed by stays as it was first found."""
     if before is None:
         return replace(finding, since=finding.since or timestamp(now_ns))
-    lost_s = finding.lost_seconds
-    if lost_s is None and finding.lost_ratio is not None:
-        lost_s = round((before.lost_seconds or 0) + finding.lost_ratio * elapsed_s, 6)
-    return replace(finding, since=before.since or finding.since, subject=before.subject, lost_seconds=lost_s)
-
-
-def _counted_s(finding: Finding) -> float:
-    return (finding.lost_seconds or 0) if finding.confidence == "high" else 0
+    return replace(finding, since=before.finding.since or finding.since, subject=before.finding.subject)

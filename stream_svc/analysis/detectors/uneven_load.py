@@ -1,104 +1,147 @@
-"""`uneven_load`: replicas get batches of different cost, so every step waits for one. No card is at fault."""
+"""`uneven_load`: like ranks have different amounts to do, so each step waits for one. No card is at fault."""
 
 import numpy as np
 
+from stream_svc.analysis import thresholds
+from stream_svc.analysis.detectors.load import reason_for
+from stream_svc.analysis.detectors.spell import Spell
+from stream_svc.analysis.detectors.tracker import Course, Episode
 from stream_svc.analysis.detectors.view import JobView, cost_clause
-from stream_svc.analysis.robust import mean, median, quantile
-from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.analysis.robust import by_label, correlation, mean, over_peers
+from stream_svc.analysis.steps.imbalance import Imbalance
+from stream_svc.analysis.steps.peers import ALL_TO_ALL_MIX, is_usual
+from stream_svc.analysis.steps.replay import HOST
 from stream_svc.model.columns import Floats, Ints
-from stream_svc.model.findings import Finding, timestamp
+from stream_svc.model.findings import Detail, Finding
 
-# How far the slowest replica usually stands above the mean of the others, to raise the finding and to end it.
-MIN_EXCESS = 0.11
-CLEAR_EXCESS = 0.07
-# The share of a step that this must cost.
-MIN_LOST = 0.03
-MIN_STEPS = 6
-WINDOW = 32
+# Work and pauses have different remedies, so each has its own finding: its id, and the cost that raises it.
+_SORTS = {
+    "load": ("uneven_load/job", thresholds.UNEVEN_COST),
+    "pauses": ("uneven_load/job/pauses", thresholds.PAUSES_COST),
+}
+_WORDS: dict[Detail | None, tuple[str, str]] = {
+    "batches": ("some replicas get longer batches", "Balance batches by sequence length, or pack them."),
+    "experts": ("some experts draw more tokens", "Balance the routing, or spread the popular experts out."),
+    "context": (
+        "later places in the context have more attention to compute",
+        "Split sequences in a zigzag, so that each rank has early and late tokens.",
+    ),
+    "pauses": (
+        "now one rank pauses and now another",
+        "Collect garbage on all ranks at the same step, and check the data loaders.",
+    ),
+    None: ("some ranks have more to do", "Check the lengths of batches, the routing to experts, and pauses."),
+}
 
 
-def detect(view: JobView, found: list[Finding]) -> list[Finding]:
+def detect(view: JobView, found: list[Finding]) -> list[Episode]:
+    comparison = view.comparison
+    if not view.end or not (comparison.has_kernels or comparison.sees_waits):
+        return [each for each in view.episodes.values() if each.finding.kind == "uneven_load"]
+    blamed = np.isin(comparison.grid.ranks, [each.rank for finding in found for each in finding.culprits])
+    imbalance = view.stretch.imbalance(sorted({*np.flatnonzero(blamed).tolist(), *view.formerly_slow}))
+    episodes = []
+    for sort, (key, least) in _SORTS.items():
+        cost, before = (
+            imbalance.lost_ns[sort] / np.maximum(view.stretch.replay.span, 1),
+            view.episodes.get(key),
+        )
+        known = view.known_columns(key, cost)
+        if before and before.course:
+            spell = _followed(view, before.course, cost, known, least)
+            if spell.has_news(view):
+                episodes.append(_episode(view, spell, imbalance))
+            elif not spell.is_over:
+                episodes.append(before)
+        elif _is_costly(view, imbalance, sort, cost, columns := known[-thresholds.RECENT_STEPS // 2 :]):
+            episodes.append(_episode(view, Spell.since(view, sort, cost, columns), imbalance))
+    return episodes
+
+
+def _followed(view: JobView, course: Course, cost: Floats, known: Ints, least: float) -> Spell:
+    """Load comes and goes with the data, so only a long calm ends it."""
+    known = known[view.comparison.grid.steps[known] >= course.first_step]
+    smoothed = 2 * thresholds.MIN_STEPS
+    lately = np.convolve(np.append(cost[known], 0), np.ones(smoothed) / smoothed)[: len(known)]
+    shows = np.minimum(cost[known], lately) >= least / 2
+    lasted = (
+        int(np.flatnonzero(shows | (view.comparison.grid.steps[known] <= course.last_step)).max(initial=-1))
+        + 1
+    )
+    return Spell(course, cost, known[:lasted], -np.inf, len(known) - lasted >= 3 * smoothed)
+
+
+def _is_costly(view: JobView, imbalance: Imbalance, sort: str, cost: Floats, columns: Ints) -> bool:
+    lost_ns = imbalance.lost_ns[sort][columns]
+    if len(columns) < thresholds.UNEVEN_STEPS or lost_ns.sum() < thresholds.MIN_EVIDENCE_NS:
+        return False
+    # A running job gets many looks, so its steps must agree the more.
+    error = cost[columns].std() / np.sqrt(len(columns)) * (1.2 if view.is_over else 2)
+    if cost[columns].mean() - error < _SORTS[sort][1]:
+        return False
+    excess = getattr(imbalance, sort)[:, columns]
+    is_top = excess >= excess.max(axis=0) / 2
+    row = int(np.argmax(is_top @ lost_ns))
+    if is_top[row] @ lost_ns < 0.8 * lost_ns.sum():
+        return True
+    # One rank that is behind nearly all of it may yet be named, unless it is known to have more to do.
+    high, references = columns[is_top[row]], view.comparison.signals["references"]
+    in_all = np.log1p(excess[row, is_top[row]].sum() / max(view.stretch.replay.usual[row, high].sum(), 1))
+    is_explained = mean(references.values[row, high]) < min(references.least, in_all / 2)
+    return sort == "load" and bool(is_explained or reason_for(view, row, high, "references") == "load")
+
+
+def _episode(view: JobView, spell: Spell, imbalance: Imbalance) -> Episode:
+    comparison, columns, sort = view.comparison, spell.columns, spell.course.signal
+    extra = getattr(imbalance, sort)[:, columns]
+    slowest = extra.argmax(axis=0)
+    excess = extra.max(axis=0) / np.maximum(view.stretch.replay.usual[slowest, columns].sum(axis=1), 1)
+    outcome = spell.settle(view, excess, imbalance.lost_ns[sort][columns], view.usual_rows)
+    detail = "pauses" if sort == "pauses" else _detail(view, imbalance.load[:, spell.recent], spell.recent)
+    what, action = _WORDS[detail]
+    rows, times = np.unique(slowest, return_counts=True)
+    finding = Finding(
+        id=_SORTS[sort][0],
+        kind="uneven_load",
+        subject="job",
+        culprits=[],
+        detail=detail,
+        confidence="high",
+        since=outcome.since,
+        until=outcome.until,
+        lost_ratio=outcome.lost_ratio,
+        lost_seconds=outcome.lost_seconds,
+        summary=f"The load is uneven: {what}. The slowest rank of a step takes {outcome.excess:.0%} longer "
+        f"than the mean{cost_clause(outcome.lost_ratio)}.",
+        action=f"{action} Replacing a card will not help.",
+        evidence={
+            "excess": outcome.excess,
+            "steps": outcome.course.steps,
+            "replicas": len(np.unique(comparison.peers.pipelines)),
+            "replicas_ever_slowest": len(np.unique(comparison.peers.pipelines[rows])),
+            "most_often_slowest": comparison.grid.ranks[rows[np.argsort(-times, kind="stable")[:4]]].tolist(),
+        },
+    )
+    return Episode(finding, outcome.course)
+
+
+def _detail(view: JobView, load: Floats, columns: Ints) -> Detail | None:
+    """Who shares an excess tells where it comes from."""
     comparison = view.comparison
     grid, peers = comparison.grid, comparison.peers
-    blamed = np.isin(grid.ranks, [culprit.rank for finding in found for culprit in finding.culprits])
-    rows = np.flatnonzero(~blamed & (peers.like >= 0) & (comparison.steps_compared > 0))
-    labels = np.where(peers.replica >= 0, peers.replica, ~grid.ranks)[rows]
-    replicas, replica_of = np.unique(labels, return_inverse=True)
-    findings = _judged(view, rows, replica_of)
-    # Replicas that were inferred from groups without roles can be wrong, and then average the load away.
-    if not findings and len(replicas) < len(rows):
-        return _judged(view, rows, np.arange(len(rows)))
-    return findings
-
-
-def _judged(view: JobView, rows: Ints, replica_of: Ints) -> list[Finding]:
-    comparison = view.comparison
-    grid = comparison.grid
-    loads, columns = _loads(comparison, rows, replica_of)
-    if len(columns) < MIN_STEPS or not view.step_ns:
-        return []
-    usual, replicas = mean(loads, axis=0), np.isfinite(loads).sum(axis=0)
-    above = np.nanmax(loads, axis=0) - usual
-    over_others = above * replicas / (replicas - 1)
-    excess = float(median(over_others))
-    spans = np.maximum(median(grid.span[:, columns], axis=0), 1)
-    lost = above * np.fmax.reduce(comparison.stage_work[:, columns]) / spans
-    lost_ratio = round(min(float(median(lost)), 1.0), 4)
-    if "uneven_load/job" in view.previous:
-        is_large = excess >= CLEAR_EXCESS
-    else:
-        # A running job gets many looks, so the few steps at its start must agree the more.
-        level = excess if view.is_over else quantile(over_others, 0.5 - 0.8 / np.sqrt(len(columns)))
-        is_large = bool(level >= MIN_EXCESS and lost_ratio >= MIN_LOST)
-    slowest = np.bincount(np.nanargmax(loads, axis=0))
-    moves = slowest.max() <= 0.8 * len(columns) and _varies(loads)
-    # One rank that is always last, and not yet named, is no matter of load.
-    is_one_replica = not moves and _is_evenly_slow(comparison, rows[replica_of == slowest.argmax()])
-    if not is_large or not (moves or is_one_replica):
-        return []
-    which = (
-        "a different replica is slowest from step to step" if moves else "one whole replica is always slowest"
-    )
-    return [
-        Finding(
-            id="uneven_load/job",
-            kind="uneven_load",
-            subject="job",
-            culprits=[],
-            confidence="high",
-            since=timestamp(grid.end_ns[:, columns[0]].max() - view.step_ns),
-            lost_ratio=lost_ratio,
-            summary=f"The load is uneven: {which}, by {excess:.0%}{cost_clause(lost_ratio)}.",
-            action="Balance batches by sequence length, or pack them. Replacing a card will not help.",
-            evidence={
-                "excess": round(excess, 4),
-                "steps": len(columns),
-                "replicas": len(loads),
-                "replicas_ever_slowest": int((slowest > 0).sum()),
-            },
-        )
-    ]
-
-
-def _loads(comparison: Comparison, rows: Ints, replica_of: Ints) -> tuple[Floats, Ints]:
-    """Each replica's work over its stages' usual work, in the latest columns that most replicas have."""
-    replicas, width = replica_of.max(initial=-1) + 1, len(comparison.grid.steps)
-    load = comparison.work[rows] / np.maximum(comparison.stage_work[comparison.peers.like[rows]], 1)
-    known = np.isfinite(load)
-    cells = (replica_of[:, None] * width + np.arange(width))[known]
-    sums, counts = (
-        np.bincount(cells, each, replicas * width).reshape(replicas, width) for each in (load[known], None)
-    )
-    columns = np.flatnonzero((counts > 0).sum(axis=0) >= max(2, replicas // 2))[-WINDOW:]
-    return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)[:, columns], columns
-
-
-def _varies(loads: Floats) -> bool:
-    """A fault that begins or ends also changes who is slowest, but only once."""
-    changes = np.fmax.reduce(np.abs(np.diff(loads, axis=1)))
-    return bool(median(changes) >= CLEAR_EXCESS / 2)
-
-
-def _is_evenly_slow(comparison: Comparison, rows: Ints) -> bool:
-    excess = median(comparison.work_excess[rows, -8:])
-    return len(rows) > 2 and bool(np.min(excess) > max(0.5 * np.max(excess), CLEAR_EXCESS / 2))
+    if peers.context.any() and correlation(by_label(load, peers.context, mean)[peers.context], load) > 0.7:
+        return "context"
+    work, received = (over_peers(each[:, columns], peers.like) for each in (grid.work, grid.received_bytes))
+    if correlation(work, load) > 0.7:
+        return "batches"
+    if is_usual(grid, ALL_TO_ALL_MIX):
+        if (np.abs(received) > 1e-3).any():
+            return "experts" if correlation(received, load) > 0.7 else "batches"
+        # Batches that grow lengthen nearly all kernels, and experts only their own.
+        if "kernels" not in comparison.signals:
+            # Routing drifts slowly, and what one expert gains the others lose. Batches each come by chance.
+            changes = np.diff(view.stretch.replay.times[:, columns, :HOST].sum(axis=2), axis=1)
+            is_conserved = 2 * np.mean(changes.sum(axis=0) ** 2) < np.mean((changes**2).sum(axis=0))
+            if is_conserved or np.mean(np.diff(load, axis=1) ** 2) < np.mean(load**2):
+                return "experts"
+    return "batches" if comparison.has_kernels else None

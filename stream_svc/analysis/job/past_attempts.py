@@ -51,6 +51,14 @@ class PastAttempts:
             self._attempts.append(best := PastAttempt(first_ns, last_ns))
         return best
 
+    def state_at(self, rank: int, time_ns: int) -> LastState | None:
+        """How the rank's process of that time ended."""
+        states = (each.states[rank] for each in self._attempts if rank in each.states)
+        return next(
+            (s for s in states if (s.progress.started_ns or 0) <= time_ns <= (s.progress.progress_ns or 0)),
+            None,
+        )
+
     def take_changed(self, before_s: float) -> list[PastAttempt]:
         """Those that have had news since before this time, the earliest first."""
         due = [each for each in self._attempts if each.changed_s is not None and each.changed_s <= before_s]

@@ -79,6 +79,14 @@ class RankTracker:
         self.endings = [*self.endings, state][-MAX_ENDINGS:]
 
     def restart(self) -> None:
+        """The steps of the attempt that ends are still sent: the job's past is a measure of the next."""
+        for origin in self._recordings:
+            self._close(origin, final=False)
+        unsent = self._unsent_steps
+        self._begin_anew()
+        self._unsent_steps = unsent
+
+    def _begin_anew(self) -> None:
         self._recordings.clear()
         self._phases.clear()
         self.in_flight = InFlight()
@@ -95,7 +103,7 @@ class RankTracker:
         others = {name: recording for name, recording in self._recordings.items() if name != origin}
         for coverage in self._coverage.values():
             coverage.spans.pop(origin, None)
-        self.restart()
+        self._begin_anew()
         self._recordings, self.info = others, RankInfo(rank=self.rank)
         self.progress.former_end_ns, self.progress.withdrawn = None, not others
         return bool(others)

@@ -53,6 +53,7 @@ def rank_table(view: JobView, now_s: float, patience_s: float) -> RankTable:
         slowdown=column(comparison.slowdown, 1),
         device_seconds=column(median(device)),
         host_seconds=column(median(own - device)),
+        own_seconds=column(median(own)),
         wait_seconds=column(median(span - own)),
     )
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from stream_svc.analysis.calls.totals import BusKey
@@ -10,10 +9,13 @@ from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.job.notes import MAX_NOTES
 from stream_svc.analysis.job.senders import sum_totals
 from stream_svc.analysis.job_analysis import JobAnalysis
+from stream_svc.analysis.report.advice import budget_advice
+from stream_svc.analysis.report.blind_spots import HOST_CLOCK, blind_spots
 from stream_svc.analysis.report.ending import ending
 from stream_svc.analysis.report.rank_times import RankHistory, rank_table, vendor_view_of
-from stream_svc.analysis.report.status import HOST_CLOCK_ADVICE, condition
+from stream_svc.analysis.report.status import condition
 from stream_svc.analysis.report.unread import allow_for_unread
+from stream_svc.analysis.steps.budget import time_budget
 from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.model.activity import LinkType
 from stream_svc.model.columns import Floats
@@ -47,7 +49,9 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     patience_s = job.liveness.patience_s(view.step_ns)
     all_down = len(view.silent_senders) == len(job.senders)
     ended = ending(view, findings, all_senders_down=all_down, patience_s=patience_s)
-    status, verdict = ended or condition(view, findings, totals)
+    hiding, stated = blind_spots(view) if view.members or totals.tasks or totals.collectives else ([], [])
+    status, verdict = ended or condition(view, findings, totals, hiding)
+    budget = time_budget(view.comparison)
     notices = list(job.notes.notices.values())
     if job.name_clash and status != "lost":
         status, verdict = "insufficient_data", job.name_clash
@@ -58,6 +62,8 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
     progress_ns = max((member.progress.progress_ns or 0 for member in view.members.values()), default=0)
     advice = [*job.audit.advice, *job.audit.problems, *job.topology.resolution.contradictions]
     closed = job.tracker.take_closed()
+    advice[:0] = budget_advice(budget, view.comparison.grid) if budget else []
+    advice[:0] = [f"{HOST_CLOCK.what} {HOST_CLOCK.remedy}"] * view.uses_host_clock
     report = Report(
         job=job.name,
         status=status,
@@ -71,8 +77,10 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         else None,
         counts=_counts(totals),
         waited_for=[WaitedFor(rank, round(float(waited[rank]), 9)) for rank in longest if waited[rank] > 0],
-        findings=[_public(finding) for finding in findings],
-        cleared_findings=[_public(finding) for finding in job.tracker.cleared],
+        findings=findings,
+        cleared_findings=list(job.tracker.cleared),
+        time_budget=budget,
+        blind_spots=[*hiding, *stated],
         goodput=job.goodput.update(
             [each.progress for each in view.members.values()],
             [*closed, *findings],
@@ -88,7 +96,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
             for link, (size, time_ns) in sorted(job.notes.link_totals.items())
             if time_ns
         ],
-        advice=[HOST_CLOCK_ADVICE, *advice] if view.uses_host_clock else advice,
+        advice=advice,
         nodes=[_node_row(job, view, node, each) for node, each in node_totals.items()],
         inputs=list(job.notes.inputs.values()),
         notices=[*_notices_of_senders(job), *notices],
@@ -104,7 +112,7 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
         dict(call_totals.bus),
         call_totals.unaligned,
         dict(job.goodput.counters_s),
-        [_public(finding) for finding in closed],
+        closed,
         max((member.progress.alive_ns for member in view.members.values()), default=0),
         job.step_timeline,
         ended is not None,
@@ -113,14 +121,6 @@ def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: f
 
 def _notices_of_senders(job: JobAnalysis) -> list[Notice]:
     return [notice for node, sender in job.senders.items() for notice in sender.notices(node)][:MAX_NOTES]
-
-
-def _public(finding: Finding) -> Finding:
-    """A detector's notes to itself begin with an underscore."""
-    if not any(key.startswith("_") for key in finding.evidence):
-        return finding
-    evidence = {key: value for key, value in finding.evidence.items() if not key.startswith("_")}
-    return msgspec.structs.replace(finding, evidence=evidence)
 
 
 def _counts(totals: Totals) -> Counts:

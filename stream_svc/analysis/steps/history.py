@@ -1,6 +1,6 @@
 """Each rank's latest steps, and the grid that puts the same step of all ranks in one column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +10,14 @@ from stream_svc.analysis.robust import median
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows, run_lengths, run_starts
 from stream_svc.model.summary import STEPS, StepFlag
 
-# Ranks deliver in bursts that can lie hundreds of steps apart, so a small job keeps many. 40 MiB in all.
+# Ranks deliver in bursts that can lie hundreds of steps apart, so a small job keeps many. 80 MiB in all.
 MAX_ROWS = 400_000
 MAX_DEPTH = 512
 MIN_DEPTH = 24
 # Steps in a window of data time. Fewer tell little that is new; among more, a fault could come and go unseen.
-WINDOW_STEPS = (6, 32)
-# A short recording is cut finer, as that costs little.
-MIN_WINDOWS = 12
+WINDOW_STEPS = (3, 8)
+# Earlier attempts whose steps are judged, when a job's files hold several.
+MAX_EARLIER_RUNS = 32
 
 
 @dataclass(frozen=True)
@@ -33,32 +33,39 @@ class StepGrid:
     bubble: Floats
     preparing: Floats
     gap_before_calls: Floats
+    loader: Floats
+    gc: Floats
     tasks: Floats
     calls: Floats
+    work: Floats
+    received_bytes: Floats
     end_ns: Ints
     flags: Rows
-    mix: Rows  # for each rank
-
-    def window(self, end: int) -> "StepGrid":
-        """The columns before `end` that a judgement at that moment has in hand."""
-        columns = slice(max(end - 2 * _depth(len(self.ranks)), 0), end)
-        sliced = {name: value[..., columns] for name, value in vars(self).items()}
-        return StepGrid(**sliced | {"ranks": self.ranks, "mix": self.mix})
-
-    def window_ends(self, new_steps: int, window_s: float) -> range:
-        """Cuts the last `new_steps` columns into windows of data time. The last one's end is left out."""
-        width = len(self.steps)
-        stride = int(
-            np.clip(min(window_s * 1e9 / (self.step_ns() or 1), width // MIN_WINDOWS), *WINDOW_STEPS)
-        )
-        return range(max(width - new_steps, 0) + stride, width - stride // 2, stride)
+    mix: Rows
+    operator_keys: Rows  # these two have a third axis
+    operator_ns: Rows
 
     def step_ns(self) -> float | None:
         """The recent median."""
-        spans = self.span[:: max(len(self.ranks) // 64, 1)]
+        spans = self.span[:: max(len(self.ranks) // 64, 1), -2 * MAX_DEPTH :]
         columns = median(spans, axis=0)
         recent = columns[np.isfinite(columns)][-9:]
         return float(np.median(recent)) if len(recent) else None
+
+    def windows(self, new_steps: int, window_s: float) -> Iterator[tuple["StepGrid", list[int]]]:
+        """Cuts the last `new_steps` columns into windows of data time.
+
+        Gives a stretch of the grid at a time, with some past before it, and the columns before which its
+        windows end. The last stretch reaches the present, whose window is not listed.
+        """
+        stride = int(np.clip(window_s * 1e9 / (self.step_ns() or 1), *WINDOW_STEPS))
+        width, depth = len(self.steps), _depth(len(self.ranks))
+        judged = max(width - new_steps, 0)
+        for start in range(judged, max(width, judged + 1), 2 * depth):
+            first, stop = max(start - depth, 0), min(start + 2 * depth, width)
+            stretch = {name: value[:, first:stop] for name, value in vars(self).items() if value.ndim > 1}
+            ends = [*range(start + stride, stop - stride // 2, stride), *[stop] * (stop < width)]
+            yield StepGrid(self.ranks, self.steps[first:stop], **stretch), [end - first for end in ends]
 
 
 class StepHistory:
@@ -67,6 +74,7 @@ class StepHistory:
         self._rows = 0
         self._is_compact = False
         self._forgotten: dict[int, int] = {}  # rank to the number of parts that held its old steps
+        self._earlier: Rows | None = STEPS.rows()  # see `take_earlier_runs`
 
     @property
     def is_crowded(self) -> bool:
@@ -82,45 +90,73 @@ class StepHistory:
             self._rows += len(steps)
             self._is_compact = False
 
+    def add_earlier(self, steps: Rows) -> None:
+        if self._earlier is not None and len(steps):
+            # Inferred steps are also replaced when they are cut anew, and then they are no run of their own.
+            marked = steps.compress(steps["step"] != UNKNOWN)
+            self._earlier = STEPS.join([self._earlier, marked])[-MAX_ROWS:]
+
     def forget(self, rank: int) -> None:
         self._forgotten[rank] = len(self._parts)
         self._is_compact = False
 
     def compact(self) -> Rows:
-        """The steps that are held, by rank and then in order."""
+        """The steps of the present run, by rank and then in order."""
         steps = STEPS.join(self._parts)
         if self._is_compact:
             return steps
-        self._is_compact = True
+        kept = np.arange(len(steps))
         if self._forgotten and len(steps):
             ends = np.cumsum([0, *map(len, self._parts)])
             valid_from = np.zeros(max(steps["rank"].max(), *self._forgotten) + 1, np.int64)
             valid_from[list(self._forgotten)] = ends[list(self._forgotten.values())]
-            steps = steps.compress(np.arange(len(steps)) >= valid_from[steps["rank"]])
-        order = np.argsort(
-            steps["rank"].astype(np.int64) << 40 | steps["serial"] & (1 << 40) - 1, kind="stable"
-        )
-        order = order[run_starts(steps["rank"][order], steps["serial"][order])]
-        ranks, numbers = steps["rank"][order], steps["step"][order]
-        # A step counter that goes back begins a new run.
-        begins = np.ones(len(order), bool)
-        begins[1:] = (ranks[1:] != ranks[:-1]) | ((numbers[1:] <= numbers[:-1]) & (numbers[1:] != UNKNOWN))
-        firsts = run_starts(ranks)
-        lengths = run_lengths(firsts, len(ranks))
-        places = np.arange(len(order))
-        latest_run = np.maximum.reduceat(np.where(begins, places, 0), firsts) if len(order) else firsts
-        steps = steps.take(order[places >= np.repeat(latest_run, lengths)])
-        self._parts, self._rows, self._forgotten = [steps], len(steps), {}
-        return steps
+            kept = kept[kept >= valid_from[steps["rank"]]]
+        keys = (steps["rank"].astype(np.int64) << 40 | steps["serial"] & (1 << 40) - 1)[kept]
+        kept = kept[np.unique(keys, return_index=True)[1]]
+        runs, counts = _runs(steps["rank"][kept], steps["step"][kept])
+        kept = kept[runs == counts - 1]
+        if self._earlier is not None and len(kept) < len(steps):
+            self.add_earlier(np.delete(steps, kept))
+        self._keep(STEPS.take(steps, kept))
+        return self._parts[0]
 
     def trim(self) -> None:
         """Let go of all but each rank's latest steps."""
         steps = self.compact()
         firsts = run_starts(steps["rank"])
         lengths = run_lengths(firsts, len(steps))
-        from_end = np.repeat(firsts + lengths, lengths) - np.arange(len(steps))
-        steps = steps.compress(from_end <= _depth(len(firsts)))
-        self._parts, self._rows = [steps], len(steps)
+        if lengths.max(initial=0) > _depth(len(firsts)):
+            from_end = np.repeat(firsts + lengths, lengths) - np.arange(len(steps))
+            self._keep(STEPS.take(steps, np.flatnonzero(from_end <= _depth(len(firsts)))))
+
+    def _keep(self, steps: Rows) -> None:
+        self._parts, self._rows, self._forgotten, self._is_compact = [steps], len(steps), {}, True
+
+    def take_earlier_runs(self) -> list[Rows]:
+        """Attempts that were over before the job was first judged, as in finished files. Oldest first."""
+        present = self.compact()
+        steps, self._earlier = self._earlier, None
+        if steps is None or not len(steps):
+            return []
+        steps = STEPS.join([steps, present])
+        order = np.lexsort((steps["serial"], steps["generation"], steps["rank"]))
+        order = order[run_starts(*(steps[name][order] for name in ("rank", "generation", "serial")))]
+        steps = STEPS.take(steps, order)
+        runs, counts = _runs(steps["rank"], steps["step"], steps["generation"])
+        runs[(runs == counts - 1) & np.isin(steps["rank"], present["rank"])] = UNKNOWN
+        return [steps.compress(runs == run) for run in range(runs.max() + 1)[-MAX_EARLIER_RUNS:]]
+
+
+def _runs(ranks: Rows, numbers: Rows, generations: Rows | None = None) -> tuple[Ints, Ints]:
+    """Which of its rank's runs each step is of, and their number. A counter that goes back begins one."""
+    begins = np.zeros(len(ranks), bool)
+    begins[1:] = (numbers[1:] <= numbers[:-1]) & (numbers[1:] != UNKNOWN)
+    if generations is not None:
+        begins[run_starts(generations)] = True
+    firsts = run_starts(ranks)
+    lengths, runs = run_lengths(firsts, len(ranks)), np.cumsum(begins)
+    runs -= np.repeat(runs[firsts], lengths)
+    return runs, np.repeat(runs[firsts + lengths - 1] + 1, lengths)
 
 
 def _depth(ranks: int) -> int:
@@ -136,29 +172,30 @@ def make_grid(steps: Rows, clocks: Callable[[], Clocks]) -> StepGrid:
         keys = np.where(steps["step"] != UNKNOWN, steps["step"], steps["serial"])
     firsts = run_starts(steps["rank"])
     lengths = run_lengths(firsts, len(steps))
+    ranks = steps["rank"][firsts].astype(np.int64)
     columns = np.unique(keys)[-2 * int(lengths.max(initial=1)) :]
     shown = keys >= columns[0] if len(keys) else np.empty(0, bool)
     cells = np.repeat(np.arange(len(firsts)), lengths) * len(columns) + np.searchsorted(columns, keys)
-    cells = cells[shown]
+    shape = (len(firsts), len(columns))
+    if not shown.all() or not np.array_equal(cells, np.arange(shape[0] * shape[1])):
+        places = np.full(shape[0] * shape[1], len(steps))
+        places[cells[shown]] = np.flatnonzero(shown)
+        steps = STEPS.take(STEPS.join([steps, STEPS.rows(1)]), places)
+    table = steps.reshape(shape)
 
-    def spread(name: str, blank: float) -> Rows:
-        values = steps[name][shown]
-        if np.isnan(blank):
-            values = np.where(values >= 0, values, np.nan)
-        grid = np.full(len(firsts) * len(columns), blank, values.dtype)
-        grid[cells] = values
-        return grid.reshape(len(firsts), len(columns))
+    def measured(name: str) -> Rows:
+        values: Rows = table[name].astype(float)
+        values[values < 0] = np.nan
+        return values
 
-    times = ("span", "own", "device", "overlapped", "bubble", "preparing", "gap_before_calls")
+    times = ("span", "own", "device", "overlapped", "bubble", "preparing", "gap_before_calls", "loader", "gc")
     return StepGrid(
-        ranks=steps["rank"][firsts].astype(np.int64),
+        ranks=ranks,
         steps=columns,
-        tasks=spread("tasks", np.nan),
-        calls=spread("calls", np.nan),
-        end_ns=spread("end_ns", UNKNOWN),
-        flags=spread("flags", 0),
-        mix=np.bitwise_or.reduceat(steps["mix"], firsts) if len(steps) else steps["mix"],
-        **{name: spread(name + "_ns", np.nan) for name in times},
+        **{name: table[name].copy() for name in ("end_ns", "flags", "mix")},
+        **{name: table[name] for name in ("operator_keys", "operator_ns")},
+        **{name: measured(name) for name in ("tasks", "calls", "work", "received_bytes")},
+        **{name: measured(name + "_ns") for name in times},
     )
 
 

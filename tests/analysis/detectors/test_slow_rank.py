@@ -52,7 +52,10 @@ def test_a_finding_says_who_why_since_when_and_at_what_cost():
 )
 def test_any_useful_choice_of_lines_is_enough(ranks, kinds, cause):
     assert blamed(analyzed(data_parallel(ranks, device=slowed(1, by=0.04), kinds=kinds))) == {1: cause}
-    assert analyzed(data_parallel(ranks, kinds=kinds)).status == "healthy"
+    sound = analyzed(data_parallel(ranks, kinds=kinds))
+    # With no collectives, a slow host would not have been seen.
+    assert sound.status == ("healthy" if "collective" in kinds else "insufficient_data")
+    assert bool(sound.blind_spots) != ("collective" in kinds)
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("device", "device"), ("host", "host"), ("loader", "host")])
@@ -136,8 +139,8 @@ def test_most_ranks_slowing_are_told_by_their_past():
     assert set(blamed(analyzed(data_parallel(4, 16, device=slowed(0, 1, 2, since=8))))) == {0, 1, 2}
 
 
-def test_work_that_grows_on_every_rank_is_no_fault():
-    assert analyzed(data_parallel(4, 16, device=slowed(0, 1, 2, 3, since=8))).status == "healthy"
+def test_no_rank_is_named_when_all_slow_alike():
+    assert not blamed(analyzed(data_parallel(4, 16, device=slowed(0, 1, 2, 3, since=8))))
 
 
 def test_a_host_that_holds_a_whole_stage_is_told_by_its_past():

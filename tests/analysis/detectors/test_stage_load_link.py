@@ -84,7 +84,7 @@ def test_a_lone_group_is_held_to_its_past_for_as_long_as_it_is_slow():
     times = times_with(reports, "slow_link")
     assert times == [time_s for time_s in reports if times[0] <= time_s <= times[-1]]
     assert times[0] <= 14 and 58 <= times[-1] <= 62
-    [finding] = reports[30].findings
+    [finding] = of_kind(reports[30], "slow_link")
     assert finding.evidence["compared_with"] == "its own past"
     assert finding.lost_ratio == pytest.approx(0.15 / 0.62, abs=0.08)
 

@@ -13,27 +13,28 @@ def finding(subject="1", kind="slow_rank", confidence="high", **fields):
 def test_each_spell_closes_with_its_own_start_end_and_cost():
     tracker = FindingTracker(live=True)
     for second in range(1, 41):
-        tracker.update([finding(lost_ratio=0.5)] * (5 <= second < 10 or 20 <= second < 31), second * S)
+        tracker.update(
+            [finding(lost_seconds=second % 15)] * (5 <= second < 10 or 20 <= second < 26), second * S
+        )
     assert [(each.since, each.until, each.lost_seconds) for each in tracker.take_closed()] == [
-        (timestamp(5 * S), timestamp(10 * S), 2),
-        (timestamp(20 * S), timestamp(31 * S), 5),
+        (timestamp(5 * S), timestamp(10 * S), 9),
+        (timestamp(20 * S), timestamp(26 * S), 10),
     ]
-    assert (tracker.take_closed(), len(tracker.cleared), tracker.lost_s) == ([], 2, {"slow_rank": 7})
+    assert (tracker.take_closed(), len(tracker.cleared)) == ([], 2)
 
 
-def test_culprits_at_the_same_time_do_not_add_up_and_doubtful_ones_do_not_count():
+def test_a_doubtful_finding_leaves_no_record():
     tracker = FindingTracker(live=True)
-    doubtful = finding("3", confidence="low", lost_seconds=9)
-    tracker.update([finding("1", lost_seconds=2), finding("2", lost_seconds=3), doubtful], S)
+    tracker.update([finding("1"), finding("2", confidence="low")], S)
     tracker.update([], 2 * S)
-    assert (tracker.lost_s, len(tracker.cleared)) == ({"slow_rank": 3}, 2)
+    assert [each.id for each in tracker.cleared] == ["slow_rank/1"]
 
 
 def test_a_fault_that_is_over_is_listed_once_however_often_it_is_reported():
     tracker = FindingTracker(live=True)
     for second in (8, 9):
         tracker.update([finding(since=timestamp(S), until=timestamp(3 * S), lost_seconds=2)], second * S)
-    assert (tracker.findings(), len(tracker.cleared), tracker.lost_s) == ([], 1, {"slow_rank": 2})
+    assert (tracker.findings(), len(tracker.cleared)) == ([], 1)
 
 
 def test_an_open_episode_keeps_its_start_through_a_restart():
@@ -42,4 +43,3 @@ def test_an_open_episode_keeps_its_start_through_a_restart():
     load_state(restarted, unpack_state(pack_state(tracker.save())))
     restarted.update([finding(lost_seconds=4)], 60 * S)
     assert [each.since for each in restarted.findings()] == [timestamp(S)]
-    assert restarted.lost_s == {"slow_rank": 4}

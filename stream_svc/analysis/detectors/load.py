@@ -1,0 +1,81 @@
+"""Tells a rank that has more to do from one that is slower at the same work."""
+
+from typing import Literal
+
+import numpy as np
+
+from stream_svc.analysis import thresholds
+from stream_svc.analysis.detectors.view import JobView
+from stream_svc.analysis.robust import mean
+from stream_svc.analysis.steps.peers import ALL_TO_ALL_MIX, is_usual
+from stream_svc.model.columns import Floats, Ints, Mask
+
+Reason = Literal["load", "rank", "either"]
+
+
+def reason_for(view: JobView, row: int, columns: Ints, signal: str) -> Reason:
+    """Why the rank's kernels, or its own work, took longer in these steps."""
+    comparison = view.comparison
+    series, operators = comparison.signals[signal], comparison.operators
+    level = float(mean(series.values[row, columns]))
+    if _is_shared(view, row, columns):
+        return "load"
+    has_experts = is_usual(comparison.grid, ALL_TO_ALL_MIX)
+    if operators is None:
+        routing_is_unknown = has_experts and not (comparison.grid.received_bytes[row] > 0).any()
+        loads_reach_it = signal != "replica" and level < 2 * series.noise > 0.1
+        return "either" if routing_is_unknown or loads_reach_it else "rank"
+    excess, weights = operators.excess(row, columns), mean(operators.beside_peers(row, columns)[1], axis=0)
+    references = operators.is_reference & np.isfinite(mean(excess, axis=0))
+    if signal != "references" and references.any():
+        in_references = np.average(mean(excess, axis=0)[references], weights=weights[references])
+        if in_references < max(thresholds.LEAST_SLOWED * level, series.least / 2):
+            return "load"
+    if signal == "replica" or not is_confined(excess, weights, references):
+        return "rank"
+    # Where nothing in the job has ever made work differ, it may be a card whose memory keeps its speed.
+    is_even = operators.is_reference.all() and not has_experts and not comparison.peers.context.any()
+    return "either" if is_even and series.steps[row] >= 4 * thresholds.MIN_STEPS else "load"
+
+
+def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
+    """Whether some operators are much slower than most, and one that peers agree on is not slower at all.
+
+    `excess` is by step and operator, and `weights` is each operator's usual time.
+    """
+    levels = mean(excess, axis=0)
+    shares = np.where(np.isfinite(levels), np.nan_to_num(weights), 0)
+    shares /= max(shares.sum(), 1)
+    # The time of a small operator is mostly its launch, which nothing changes.
+    counted = shares >= 0.02
+    if not (counted & references).any():
+        return False
+    levels -= np.nan_to_num(np.sqrt(mean(np.diff(excess, axis=0) ** 2, axis=0) / 2 / len(excess)))
+    top = levels[counted].max()
+    size = np.average(levels[counted & references], weights=shares[counted & references])
+    is_same = levels[counted & references].min() <= max(
+        thresholds.HEALTHY_SPREAD, thresholds.LEAST_SLOWED * size
+    )
+    return bool(is_same and shares[levels >= 0.6 * top].sum() < thresholds.BROAD)
+
+
+def _is_shared(view: JobView, row: int, columns: Ints) -> bool:
+    """Whether all who had the same data took longer, in a shape in which cards do not fail."""
+    comparison = view.comparison
+    peers, values = comparison.peers, comparison.signals["references"].values
+    mates = np.flatnonzero(peers.same_data == peers.same_data[row])
+
+    def are_raised(rows: Ints) -> bool:
+        return not (
+            mean(values[np.ix_(rows, columns)]) < max(float(mean(values[row, columns])) / 2, 0.01)
+        ).any()
+
+    if peers.same_data[row] < 0 or np.isfinite(values[mates]).any(axis=1).sum() < 2 or not are_raised(mates):
+        return False
+    nodes = view.node_numbers[comparison.grid.ranks]
+    if nodes[row] < 0:
+        return bool(np.ptp(peers.like[mates]))
+    # Neighbours in one node can share a cooler, or be the two dies of a card. Operators tell which it is.
+    return bool(np.ptp(nodes[mates])) or not (
+        comparison.operators or are_raised(np.flatnonzero(nodes == nodes[row]))
+    )

@@ -1,0 +1,59 @@
+"""What each step would gain with the work of like peers shared out equally, and with no pauses."""
+
+import numpy as np
+
+from stream_svc.analysis.robust import by_label, mean, median, quantile
+from stream_svc.analysis.steps.replay import HOST, Replay
+from stream_svc.analysis.thresholds import MIN_PAUSE
+from stream_svc.model.columns import Floats
+
+
+class Imbalance:
+    def __init__(self, replay: Replay, slow_rows: list[int]) -> None:
+        """Slow ranks have findings of their own, and stay as slow as they are."""
+        self._replay, self.slow_rows = replay, slow_rows
+        times = replay.times.copy()
+        slowed, stalled = np.ones((*times.shape[:2], 1)), np.zeros(times.shape[:2])
+        signals = replay.comparison.signals
+        signal = signals.get("replica") or signals.get("kernels") or signals["references"]
+        # Where batches make the signal noisy, only its level is the rank's fault.
+        fault = (
+            signal.values[slow_rows]
+            if signal.noise < 2 * signal.least
+            else median(signal.values[slow_rows])[:, None]
+        )
+        slowed[slow_rows, :, 0] = np.exp(np.maximum(np.nan_to_num(fault), 0))
+        times[..., :HOST] /= slowed
+        even = by_label(times, replay.like, mean)[replay.like]
+        even[..., HOST] = by_label(times[..., HOST], replay.like, lambda each: quantile(each, 0.25))[
+            replay.like
+        ]
+        pauses = times[..., HOST] - even[..., HOST]
+        pauses[pauses < MIN_PAUSE * even.sum(axis=-1)] = 0
+        stalled[slow_rows], pauses[slow_rows] = pauses[slow_rows], 0
+        # Gaps that keep to one rank are its fault, or its wait for the others.
+        often = (pauses > 0).mean(axis=1)
+        pauses[often > 2 * quantile(often, 0.25) + 0.25] = 0
+        times[..., HOST] = even[..., HOST]
+        self.load: Floats = (times - even).sum(axis=-1)  # by rank and step
+        self.pauses: Floats = pauses
+        for each in (times, even):
+            each[..., :HOST] *= slowed
+            each[..., HOST] += stalled
+        actual = self._step_ns(times, pauses)
+        known = np.isfinite(replay.comparison.busy).sum(axis=0)
+        # By step; NaN where too few ranks are known.
+        self.lost_ns: dict[str, Floats] = {
+            name: np.where(2 * known > len(times), np.maximum(actual - better, 0), np.nan)
+            for name, better in (
+                ("load", self._step_ns(even, pauses)),
+                ("pauses", self._step_ns(times, 0 * pauses)),
+            )
+        }
+
+    def _step_ns(self, times: Floats, pauses: Floats) -> Floats:
+        # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.
+        paused = self._replay.schedule.stages(pauses, np.add)
+        replicas = self._replay.schedule.replicas(times) + (paused.max(axis=1) + paused.sum(axis=1)) / 2
+        steps: Floats = replicas.max(axis=0)
+        return steps

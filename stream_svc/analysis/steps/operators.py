@@ -1,0 +1,136 @@
+"""Compares ranks operator by operator, and finds the references: the operators on which sound peers agree.
+
+Load changes some operators and leaves others: long documents lengthen attention, and a hot expert its own
+matmul. Which those are is learnt from the steps, never from a name. A slow card slows the references too.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from stream_svc.analysis.robust import (
+    by_label,
+    mean,
+    median,
+    over_peers,
+    sampled,
+    weighted_quantile,
+)
+from stream_svc.analysis.steps.history import StepGrid
+from stream_svc.analysis.steps.workload import WorkModel
+from stream_svc.analysis.thresholds import RECENT_STEPS, REFERENCE_CORRELATION, REFERENCE_SPREAD
+from stream_svc.model.columns import Floats, Ints, Mask
+
+# Operators that are compared in one job. Its stages have a dozen each, mostly the same.
+MAX_OPERATORS = 32
+# Ranks that the references are learnt from, and peers that one rank's operators are held against.
+_RANKS_SAMPLED = 256
+_PEERS_SAMPLED = 16
+
+
+class Operators:
+    def __init__(self, grid: StepGrid, usable: Mask, sets: Ints, work: Sequence[Floats]) -> None:
+        """`sets` labels like peers, and `work` is as for `WorkModel`."""
+        self._grid, self._usable, self._sets, self._work = grid, usable, sets, work
+        self._sample = _some_of_each(sets)
+        keys, times = (each[self._sample].ravel() for each in (grid.operator_keys, grid.operator_ns))
+        present, key_of = np.unique(keys, return_inverse=True)
+        totals = np.bincount(key_of, times * (keys > 0))
+        self.keys = present[
+            np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals), MAX_OPERATORS)]
+        ]
+        self._places = np.full(1 << 16, len(self.keys), np.uint8)
+        self._places[self.keys] = np.arange(len(self.keys))
+
+    def times(self, rows: Ints, columns: Ints) -> Floats:
+        """By rank, step and operator."""
+        cells = np.ix_(rows, columns)
+        times = np.full((len(rows), len(columns), len(self.keys) + 1), np.nan)
+        places = self._places[self._grid.operator_keys[cells]].astype(np.intp)
+        np.put_along_axis(times, places, self._grid.operator_ns[cells], -1)
+        return np.where(self._usable[cells][..., None] & (times > 0), times, np.nan)[..., :-1]
+
+    def beside_peers(self, row: int, columns: Ints) -> tuple[Floats, Floats]:
+        """By step and operator: the rank's times, and its like peers'."""
+        peers = np.flatnonzero((self._sets == self._sets[row]) & (np.arange(len(self._sets)) != row))
+        times = self.times(np.append(row, peers[sampled(len(peers), _PEERS_SAMPLED)]), columns)
+        return times[0], median(times[1:], axis=0)
+
+    def excess(self, row: int, columns: Ints) -> Floats:
+        """By step and operator: the logarithm over its like peers, less what stated work explains."""
+        own, theirs = self.beside_peers(row, columns)
+        return self._model.unexplained(np.log(own / theirs), [each[row, columns] for each in self._work])
+
+    @cached_property
+    def _learnt_columns(self) -> Ints:
+        columns = np.flatnonzero(self._usable[self._sample].any(axis=0))
+        return columns[-2 * RECENT_STEPS :]
+
+    @cached_property
+    def _sample_times(self) -> Floats:
+        return self.times(self._sample, self._learnt_columns)
+
+    @cached_property
+    def _sample_excess(self) -> tuple[Floats, list[Floats]]:
+        cells = np.ix_(self._sample, self._learnt_columns)
+        return over_peers(self._sample_times, self._sets[self._sample]), [each[cells] for each in self._work]
+
+    @cached_property
+    def _model(self) -> WorkModel:
+        return WorkModel(*self._sample_excess)
+
+    @cached_property
+    def is_reference(self) -> Mask:
+        excess = self._model.unexplained(*self._sample_excess)
+        # A fault that begins moves its rank against its peers, and one of the whole job moves every time.
+        # Load moves both, and in sound ranks too.
+        varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
+        # What a rank's operators have in common may be its card, so only the rest is a disagreement.
+        levels = np.abs(median(excess, axis=1))
+        common = weighted_quantile(levels, np.nan_to_num(mean(self._sample_times, axis=1)), 1 / 3)
+        spread = np.fmax(
+            weighted_quantile(varies.T, np.ones(len(varies)), 0.3), median(levels - common[:, None], axis=0)
+        )
+        agree: Mask = ~(spread > max(1.5 * np.fmin.reduce(spread, initial=np.inf), REFERENCE_SPREAD))
+        if not agree.all():
+            steady = agree & ~(_correlation(excess, int(np.nanargmax(spread))) > REFERENCE_CORRELATION)
+            agree = steady if steady.any() else agree
+        return agree
+
+    def reference_ns(self, stages: Ints) -> Floats:
+        """Each step's time in the references that all ranks of its stage have."""
+        known = np.isfinite(self._sample_times)
+        presence = known.sum(axis=1) / np.maximum(known.any(axis=2).sum(axis=1), 1)[:, None]
+        presence[~known.any(axis=(1, 2))] = np.nan
+        counted = np.zeros((stages.max(initial=0) + 2, len(self.keys) + 1), bool)
+        of_sets = by_label(presence, stages[self._sample], mean) >= 0.9
+        counted[: len(of_sets), :-1] = of_sets & self.is_reference
+        in_cell = counted[stages[:, None, None], self._places[self._grid.operator_keys]]
+        is_whole = self._usable & (in_cell.sum(axis=2) == counted.sum(axis=1)[stages, None])
+        times = np.einsum("rso,rso->rs", self._grid.operator_ns, in_cell).astype(float)
+        return np.where(is_whole & (times > 0), times, np.nan)
+
+
+def _some_of_each(sets: Ints) -> Ints:
+    labels = np.unique(sets[sets >= 0])
+    if len(sets) <= _RANKS_SAMPLED or not 0 < 4 * len(labels) < len(sets):
+        return np.arange(len(sets))
+    members = (np.flatnonzero(sets == label) for label in labels)
+    return np.concatenate(
+        [rows[sampled(len(rows), max(_RANKS_SAMPLED // len(labels), 4))] for rows in members]
+    )
+
+
+def _variation(values: Floats) -> Floats:
+    """By rank and operator: the deviation over the steps, which a few odd ones do not move."""
+    return 1.48 * median(np.abs(values - median(values, axis=1)[:, None]), axis=1)
+
+
+def _correlation(excess: Floats, operator: int) -> Floats:
+    """Of each operator's changes from step to step with this one's. By their signs, which no fault sways."""
+    signs = np.sign(np.diff(excess, axis=1)).reshape(-1, excess.shape[-1])
+    agreement = signs * signs[:, operator, None]
+    doubt = 1 / np.sqrt(np.maximum(np.isfinite(agreement).sum(axis=0), 1))
+    correlation: Floats = np.sin(np.pi / 2 * (mean(agreement, axis=0) - doubt))
+    return correlation

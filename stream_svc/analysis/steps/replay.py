@@ -1,0 +1,111 @@
+"""Plays steps again with other times, to tell what a finding costs.
+
+A step lasts as long as its slowest replica, a replica as its pipeline, and a stage as its slowest mate.
+The ranks of an expert group meet before and after their experts, so there the references and the other
+kernels each take as long as on the slowest. Transfers are left out: only differences count.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from stream_svc.analysis.robust import by_label, median, quantile, sampled
+from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.model.columns import Floats, Ints, run_starts
+
+# Times are by rank, step and part. The parts are the references, the other kernels, and this one.
+HOST = 2
+
+
+class Schedule:
+    """Who waits for whom."""
+
+    def __init__(self, replicas: Ints, stages: Ints, fill: float = 0, *, has_experts: bool = False) -> None:
+        """`fill` is the share of the other stages' time that filling and draining add: 1 / micro-batches."""
+        self._replica, self._stage, self._fill = np.unique(replicas, return_inverse=True)[1], stages, fill
+        self._has_experts = has_experts
+        self._shape = (int(self._replica.max()) + 1, int(stages.max()) + 1)
+        slots = self._replica * self._shape[1] + stages
+        self._order = np.argsort(slots, kind="stable")
+        self._starts = run_starts(slots[self._order])
+        self._slots = slots[self._order[self._starts]]
+
+    def stages(self, times: Floats, combine: np.ufunc = np.maximum) -> Floats:
+        """By replica and stage, in place of rank."""
+        stages = np.zeros((self._shape[0] * self._shape[1], *times.shape[1:]))
+        is_alone = len(self._starts) == len(times)
+        stages[self._slots] = (
+            times[self._order] if is_alone else combine.reduceat(times[self._order], self._starts)
+        )
+        return stages.reshape(*self._shape, *times.shape[1:])
+
+    def replicas(self, times: Floats) -> Floats:
+        """By replica and step."""
+        return self._pipelines(self.stages(self._phases(times)).sum(axis=-1))
+
+    def with_each(self, base: Floats, rows: Ints, extra: Floats) -> tuple[Floats, Floats, Floats]:
+        """By row and step: its replica with only that row's `extra`, its replica without, and the job."""
+        parts = self.stages(self._phases(base))
+        stages, replica, stage = parts.sum(axis=-1), self._replica[rows], self._stage[rows]
+        changed, replicas = stages[replica], self._pipelines(stages)
+        changed[np.arange(len(rows)), stage] = np.maximum(
+            parts[replica, stage], self._phases(base[rows] + extra)
+        ).sum(axis=-1)
+        return self._pipelines(changed), replicas[replica], replicas.max(axis=0)
+
+    def _phases(self, times: Floats) -> Floats:
+        """The stretches of work between which ranks in lockstep meet. Gaps lie among all the kernels."""
+        whole: Floats = times.sum(axis=-1, keepdims=True)
+        if not self._has_experts:
+            return whole
+        kernels = times[..., :HOST] + 1e-9
+        phases: Floats = whole * kernels / kernels.sum(axis=-1, keepdims=True)
+        return phases
+
+    def _pipelines(self, stages: Floats) -> Floats:
+        times: Floats = (1 - self._fill) * stages.max(axis=1) + self._fill * stages.sum(axis=1)
+        return times
+
+
+class Replay:
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, peers, busy = comparison, comparison.peers, comparison.busy
+        self._stage = np.maximum(peers.like, 0) * peers.is_pipeline
+        as_usual = busy * comparison.reference_share[:, None]
+        reference = np.where(np.isnan(comparison.reference), as_usual, np.fmin(comparison.reference, busy))
+        times = np.stack((reference, busy - reference, comparison.host), axis=-1)
+        self.like = np.maximum(peers.like, 0)
+        self.usual: Floats = np.nan_to_num(by_label(times, self.like, median))[self.like]
+        self.times: Floats = np.where(np.isnan(times), self.usual, times)
+        self.span: Floats = median(comparison.ordinary_span[sampled(len(times), 256)], axis=0)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        peers = self.comparison.peers
+        return Schedule(peers.lockstep, self._stage, self.fill, has_experts=peers.experts > 1)
+
+    @cached_property
+    def arrivals(self) -> Schedule:
+        """Without expert groups: when each replica comes to the end of the step."""
+        return Schedule(self.comparison.peers.pipelines, self._stage, self.fill)
+
+    @cached_property
+    def fill(self) -> float:
+        """What fits the length of the steps. See `Schedule`."""
+        if not self._stage.any():
+            return 0.0
+        schedule = Schedule(self.comparison.peers.lockstep, self._stage)
+        stages = schedule.stages(without_hidden_waits(self.times).sum(axis=-1))
+        slowest, total = stages.max(axis=1), stages.sum(axis=1)
+        rest = self.span - np.nan_to_num(self.comparison.transfer) - slowest
+        return float(
+            np.clip(np.nan_to_num(median(np.min(rest / np.maximum(total - slowest, 1), axis=0))), 0, 1)
+        )
+
+
+def without_hidden_waits(times: Floats) -> Floats:
+    """A copy in which no rank's gaps are steadily longer than most. Such gaps would go with their cause."""
+    gaps = median(times[..., HOST])
+    times = times.copy()
+    times[..., HOST] = np.maximum(times[..., HOST] - np.maximum(gaps - quantile(gaps, 0.25), 0)[:, None], 0)
+    return times

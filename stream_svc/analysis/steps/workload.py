@@ -1,0 +1,50 @@
+"""Takes out of a rank's excess what its stated work explains: tokens, shapes, and bytes for its experts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_svc.analysis.thresholds import MAX_WORK_EXPONENT
+from stream_svc.model.columns import Floats
+
+# Changes of work, from one step to the next, that it takes to learn how time follows them.
+_FEWEST_CHANGES = 8
+
+
+class WorkModel:
+    """How time grows with each measure of work, as the range of exponents that the job's steps allow.
+
+    All values are logarithms over like peers, by rank and step; times may have a further axis. Within the
+    range a rank gets the benefit of the doubt, so stated work can excuse it and never accuse it.
+    """
+
+    def __init__(self, excess: Floats, measures: Sequence[Floats]) -> None:
+        self._exponents: list[tuple[Floats, Floats]] = []
+        for measure in measures:
+            self._exponents.append(_exponents(excess, _like(measure, excess)))
+            excess = _less(excess, _like(measure, excess), *self._exponents[-1])
+
+    def unexplained(self, excess: Floats, measures: Sequence[Floats]) -> Floats:
+        for measure, exponents in zip(measures, self._exponents, strict=True):
+            excess = _less(excess, _like(measure, excess), *exponents)
+        return excess
+
+
+def _like(measure: Floats, excess: Floats) -> Floats:
+    return measure.reshape(measure.shape + (1,) * (excess.ndim - measure.ndim))
+
+
+def _less(excess: Floats, measure: Floats, lowest: Floats, highest: Floats) -> Floats:
+    return excess - np.nan_to_num(measure * np.where(measure > 0, highest, lowest))
+
+
+def _exponents(excess: Floats, measure: Floats) -> tuple[Floats, Floats]:
+    """From changes within each rank, since between ranks a slow card could pass for a large batch."""
+    work, time = np.broadcast_arrays(np.diff(measure, axis=1), np.diff(excess, axis=1))
+    known = np.isfinite(work + time)
+    work, time, count = np.where(known, work, 0), np.where(known, time, 0), known.sum(axis=(0, 1))
+    variation = np.maximum((work**2).sum(axis=(0, 1)), 1e-12)
+    slope = (work * time).sum(axis=(0, 1)) / variation
+    scatter = ((time - slope * work) ** 2).sum(axis=(0, 1)) / np.maximum(count, 1)
+    doubt = np.where((count < _FEWEST_CHANGES) | (variation < 1e-9), np.inf, 3 * np.sqrt(scatter / variation))
+    return np.clip(slope - doubt, 0, MAX_WORK_EXPONENT), np.clip(slope + doubt, 0, MAX_WORK_EXPONENT)
