@@ -1,13 +1,14 @@
 """Every parallelism and fault of examples/train_parallel.py, as a real torchrun job of four ranks on gloo.
 
-Each job runs under `exec --serve`. Its verdict is taken live, and again from `analyze` when it has ended.
-It takes about 25 minutes, and wants an idle machine. Names on the command line pick cases by prefix.
+Each job runs under `exec`. Its verdict is taken live from `run`, and again from `analyze` when it has ended.
+It takes about half an hour, and wants an idle machine. Names on the command line pick cases by prefix.
 """
 
 import argparse
 import contextlib
 import json
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,13 +16,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.probe.events import analyze, of_kind, read_events
-from tests.probe.torchrun import torchrun
-from tests.support.needs import ROOT
+from tests.probe.torchrun import Job, torchrun
+from tests.support.needs import ROOT, STREAM_SVC, free_port
 
 EXAMPLE = ROOT / "examples/train_parallel.py"
 PARALLELISMS = ("ddp", "fsdp", "hsdp", "tp", "tp-dp", "pp", "pp-dp", "experts")
 RANK, STEPS, AT_STEP, TIMEOUT_S = 2, 80, 25, 25
 NAMED_WITHIN_S = 15
+# Two of the service's windows, after the job has ended.
+PUBLISHED_WITHIN_S = 10
 
 
 class Case(NamedTuple):
@@ -79,13 +82,16 @@ def brief(finding):
     return " ".join(filter(None, (finding["kind"], str(ranks), finding.get("cause"), finding.get("detail"))))
 
 
-def watch(case, job):
+def watch(case, job, service):
     """The findings that were ever published, each as it last stood, and the seconds that a stall took."""
     seen, stall_s, signalled = {}, None, False
     hangs = case.fault == "hang" and not case.times_out
-    while job.process.poll() is None:
+    alive_at = time.monotonic()
+    while time.monotonic() - alive_at < PUBLISHED_WITHIN_S:
+        if job.process.poll() is None:
+            alive_at = time.monotonic()
         with contextlib.suppress(OSError):
-            for finding in json.loads(job.get("/api/v1/jobs/ddp"))["findings"]:
+            for finding in json.loads(service.get("/api/v1/jobs/ddp"))["findings"]:
                 seen[finding["kind"], str(finding["culprits"])] = finding
         steps = of_kind(read_events(job.out, RANK), "step")
         if hangs and steps and steps[-1]["step"] == AT_STEP - 1:
@@ -99,20 +105,29 @@ def watch(case, job):
     return list(seen.values()), stall_s
 
 
+@contextlib.contextmanager
+def following(out, log):
+    """Unlike `exec --serve`, this service outlives the job."""
+    port = free_port()
+    with subprocess.Popen([*STREAM_SVC, "run", out, "--listen", f"127.0.0.1:{port}"], stderr=log) as process:
+        try:
+            yield Job(out, process, port)
+        finally:
+            process.terminate()
+
+
 def run(case, folder):
     arguments = [f"--parallelism={case.parallelism}", f"--fault={case.fault}", f"--rank={RANK}"]
     arguments += [f"--steps={STEPS}", f"--at-step={AT_STEP}", *[f"--timeout={TIMEOUT_S}"] * case.times_out]
-    folder.mkdir(parents=True)
+    (folder / "events").mkdir(parents=True)
     with (
         (folder / "torchrun.log").open("w") as log,
-        torchrun(folder / "events", EXAMPLE, *arguments, serve=True, window_s=5, log=log) as job,
+        following(folder / "events", log) as service,
+        torchrun(folder / "events", EXAMPLE, *arguments, log=log) as job,
     ):
-        live, stall_s = watch(case, job)
+        live, stall_s = watch(case, job, service)
     report = analyze(folder / "events")
-    # The service stops with the job, so it need not have published how the job ended.
-    ends_at_once = case.kind == "crash" or case.times_out
-    right = is_right(case, live) or (ends_at_once and not live)
-    right = right and is_right(case, report["findings"]) and (stall_s or 0) <= NAMED_WITHIN_S
+    right = is_right(case, live) and is_right(case, report["findings"]) and (stall_s or 0) <= NAMED_WITHIN_S
     if case.kind is None and case.ends_by is None:
         right = right and report["status"] == "healthy"
     print(

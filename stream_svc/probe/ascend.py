@@ -13,7 +13,7 @@ from typing import Any
 
 from stream_svc.probe.calls import parse_op, quoted
 from stream_svc.probe.files import line
-from stream_svc.probe.groups import HCCL_PREFIX, Group, Groups
+from stream_svc.probe.groups import HCCL_PREFIX, Groups, RankGroup
 from stream_svc.probe.guard import warn_once
 from stream_svc.probe.marks import drain
 
@@ -119,7 +119,7 @@ class Mspti:
             }
         )
 
-    def _group(self, name: str) -> Group | None:
+    def _group(self, name: str) -> RankGroup | None:
         if name.startswith(HCCL_PREFIX):
             return self._groups.find(name.removeprefix(HCCL_PREFIX))
         # Older stacks name a communicator by its address, which tells the members only if there is one group.

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from stream_svc.probe.groups import Group
+from stream_svc.probe.groups import RankGroup
 
 POINT_TO_POINT = ("send", "receive", "batch_send_recv")
 
@@ -46,7 +46,7 @@ class CallKind:
     """What calls have in common."""
 
     def __init__(
-        self, group: Group, op: str, peer: int | None = None, counter: CallCounter | None = None
+        self, group: RankGroup, op: str, peer: int | None = None, counter: CallCounter | None = None
     ) -> None:
         self.group, self.op, self.peer = group, op, peer
         self.on_device = group.accelerated

@@ -10,7 +10,7 @@ from stream_svc.probe.calls import Call, CallKind
 from stream_svc.probe.capture import CaptureWatch
 from stream_svc.probe.groups import Groups
 from stream_svc.probe.guard import harmless, warn_once
-from stream_svc.probe.marks import Marks, Step, drain
+from stream_svc.probe.marks import MarkedStep, Marks, drain
 from stream_svc.probe.ring_watch import RingWatch
 from stream_svc.probe.timeline import IN_FLIGHT_NS, Timeline
 from stream_svc.probe.waits import MAX_ENDED, Waits
@@ -95,7 +95,7 @@ class Collector:
         self._advise()
         return lines
 
-    def _take(self, now_ns: int) -> Step:
+    def _take(self, now_ns: int) -> MarkedStep:
         """Takes the steps before the calls, so that no step lacks one. Returns the step in progress."""
         current = self._marks.step
         steps = drain(self._marks.steps)

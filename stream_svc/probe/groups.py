@@ -29,7 +29,7 @@ _MESH_ROLES = {f"mesh_{role}": role for role in _MEGATRON_GROUPS} | dict.fromkey
 HCCL_PREFIX = "group_name_"
 
 
-class Group(NamedTuple):
+class RankGroup(NamedTuple):
     name: str
     ranks: list[int]
     role: str | None
@@ -42,8 +42,8 @@ class Group(NamedTuple):
 class Groups:
     def __init__(self, c10d: Any) -> None:
         self._c10d = c10d
-        self._known: dict[str, Group] = {}  # by PyTorch's name; destroyed groups stay
-        self._unwritten: dict[str, Group] = {}
+        self._known: dict[str, RankGroup] = {}  # by PyTorch's name; destroyed groups stay
+        self._unwritten: dict[str, RankGroup] = {}
         self.backends: set[str] = set()  # such as `nccl`
         self.layout: dict[str, Any] | None = None
 
@@ -63,11 +63,11 @@ class Groups:
                 self.backends |= set(re.findall("[a-z]+", str(world.pg_backend_config.get(group, ""))))
                 # The parts of a split can share PyTorch's name, but not their lowest rank.
                 unique = f"pg{name[:12]}@{min(ranks)}"
-                self._remember(name, Group(unique, ranks, role, is_accelerated(self._c10d, group)))
+                self._remember(name, RankGroup(unique, ranks, role, is_accelerated(self._c10d, group)))
         if self.layout is None and _MEGATRON in sys.modules:
             self.layout = self._megatron_layout()
 
-    def _remember(self, key: str, group: Group) -> None:
+    def _remember(self, key: str, group: RankGroup) -> None:
         self._known[key] = self._unwritten[key] = group
         if len(self._known) > MAX_GROUPS:
             self._known.pop(next(iter(self._known)), None)
@@ -89,7 +89,7 @@ class Groups:
         sizes = {axis: len(ranks) for axis, ranks in members.items()}
         return {**sizes, "order": "tp-cp-pp-ep-dp" if dp_last else "tp-cp-ep-dp-pp"}
 
-    def find(self, name: str, *, on_host: bool = False) -> Group | None:
+    def find(self, name: str, *, on_host: bool = False) -> RankGroup | None:
         """By PyTorch's name."""
         group = self._known.get(name)
         if group is None:
@@ -100,15 +100,15 @@ class Groups:
         # The calls of a group's two backends are not in order with each other, so it is written as two.
         return self.twin(group, "cpu", accelerated=False)
 
-    def twin(self, group: Group, suffix: str, *, accelerated: bool) -> Group:
+    def twin(self, group: RankGroup, suffix: str, *, accelerated: bool) -> RankGroup:
         """The same ranks under another name, for calls that are numbered apart."""
         name = f"{group.name}/{suffix}"
-        twin = self._known.get(name) or Group(name, group.ranks, None, accelerated)
+        twin = self._known.get(name) or RankGroup(name, group.ranks, None, accelerated)
         if name not in self._known:
             self._remember(name, twin)
         return twin
 
-    def accelerated(self) -> list[Group]:
+    def accelerated(self) -> list[RankGroup]:
         return [group for group in list(self._known.values()) if group.accelerated]
 
     def new_lines(self) -> list[str]:

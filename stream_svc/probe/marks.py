@@ -26,7 +26,7 @@ def drain(queue: deque[T]) -> list[T]:
     return [queue.popleft() for _ in range(len(queue))]
 
 
-class Step:
+class MarkedStep:
     """Filled in while it runs."""
 
     end_ns = 0
@@ -55,9 +55,11 @@ class Marks:
         self.open_phases: dict[int, dict[str, Any]] = {}
         self.restart(lambda _ended, _next: None, lambda: None)
 
-    def restart(self, on_step: Callable[[Step, Step], None], on_phase: Callable[[], None]) -> None:
-        self.steps: deque[Step] = deque(maxlen=MAX_WAITING)
-        self.step = Step(0)  # the one in progress
+    def restart(
+        self, on_step: Callable[[MarkedStep, MarkedStep], None], on_phase: Callable[[], None]
+    ) -> None:
+        self.steps: deque[MarkedStep] = deque(maxlen=MAX_WAITING)
+        self.step = MarkedStep(0)  # the one in progress
         self._by_script = False
         self._lead: int | None = None
         self._lead_entered = False
@@ -93,7 +95,7 @@ class Marks:
             self._end_step()
 
     def _end_step(self) -> None:
-        ended, following = self.step, Step(self.step.number + 1)
+        ended, following = self.step, MarkedStep(self.step.number + 1)
         ended.end_ns = time.time_ns()
         if ended.loader_ns is not None:
             following.loader_ns = 0

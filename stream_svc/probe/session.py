@@ -19,7 +19,7 @@ from stream_svc.probe.files import EventFiles, line
 from stream_svc.probe.groups import Groups, is_accelerated
 from stream_svc.probe.guard import harmless
 from stream_svc.probe.last_call import FOLDER_VARIABLE, LastCall
-from stream_svc.probe.marks import Marks, Step
+from stream_svc.probe.marks import MarkedStep, Marks
 from stream_svc.probe.sampling import Sampler
 from stream_svc.probe.settings import Settings
 from stream_svc.probe.stack import StackWatch
@@ -119,7 +119,7 @@ class Session:
         self._urgent = True
         self._wake.set()
 
-    def _step_ended(self, ended: Step, following: Step) -> None:
+    def _step_ended(self, ended: MarkedStep, following: MarkedStep) -> None:
         """Runs on the training thread, which by its first step has chosen its card."""
         waits = self._waits
         if ended.number == 0 and self._collector is not None:

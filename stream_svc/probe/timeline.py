@@ -13,7 +13,7 @@ from collections import deque
 from typing import Literal
 
 from stream_svc.probe.calls import Call
-from stream_svc.probe.marks import Step
+from stream_svc.probe.marks import MarkedStep
 
 # A call is written as in flight once it has been open this long; most end sooner, and need one line.
 IN_FLIGHT_NS = 1_000_000_000
@@ -36,7 +36,7 @@ class Timeline:
         self.device_times: DeviceTimes = "none"
         self.watchdog_ns = 0
         self.calls: deque[Call] = deque()  # in the order in which the host left them
-        self.steps: deque[Step] = deque(maxlen=MAX_WAITING_STEPS)
+        self.steps: deque[MarkedStep] = deque(maxlen=MAX_WAITING_STEPS)
         self._rank = rank
         self._next_step = 0
         self._start_ns = start_ns  # of the step whose calls are being written
@@ -45,7 +45,7 @@ class Timeline:
         self._host_start_ns = start_ns
         self._skipped: dict[str, Call] = {}  # the last of each group
 
-    def add(self, calls: list[Call], steps: list[Step]) -> None:
+    def add(self, calls: list[Call], steps: list[MarkedStep]) -> None:
         self.calls.extend(calls)
         self.steps.extend(steps)
         while len(self.calls) > MAX_WAITING_CALLS:
@@ -60,7 +60,9 @@ class Timeline:
     def lose_calls(self, until_ns: int) -> None:
         self._lost_until_ns = until_ns
 
-    def lines(self, current: Step, now_ns: int, ready_ns: int, *, stopped: bool, overdue: bool) -> list[str]:
+    def lines(
+        self, current: MarkedStep, now_ns: int, ready_ns: int, *, stopped: bool, overdue: bool
+    ) -> list[str]:
         """All calls that ended by `now_ns` must have been added, and all steps before `current`.
 
         Steps that ended after `ready_ns` are held back. When a step is `overdue`, none waits any
@@ -86,7 +88,7 @@ class Timeline:
                 lines += self._line(call, max(call.start_ns, self._start_ns), "")
         return lines
 
-    def _awaits_times(self, step: Step) -> bool:
+    def _awaits_times(self, step: MarkedStep) -> bool:
         return self.device_times == "events" and step.sampled
 
     def _write_step(self, lines: list[str], now_ns: int, overdue: bool) -> bool:
@@ -113,7 +115,7 @@ class Timeline:
         self._next_step, self._start_ns, self._host_start_ns = step.number + 1, end_ns, step.end_ns
         return True
 
-    def _write_calls(self, lines: list[str], step: Step, until_ns: int) -> bool:
+    def _write_calls(self, lines: list[str], step: MarkedStep, until_ns: int) -> bool:
         """False if a call that the device may not have finished holds up those after it."""
         calls, rank, floor_ns = self.calls, self._rank, self._start_ns
         wanted = step.sampled and self.device_times != "events"
@@ -142,7 +144,12 @@ class Timeline:
         return True
 
     def _write_timed_calls(
-        self, lines: list[str], step: Step, times: dict[Call, tuple[int, int]], span_ns: int, now_ns: int
+        self,
+        lines: list[str],
+        step: MarkedStep,
+        times: dict[Call, tuple[int, int]],
+        span_ns: int,
+        now_ns: int,
     ) -> int:
         """Returns the step's end. Waits are laid one after the other, so that their union is their sum."""
         # The two clocks drift, so a run of timed steps could otherwise move into the future.

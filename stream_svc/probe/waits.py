@@ -37,7 +37,7 @@ NOTABLE_WAIT_NS = 1_000_000
 NOTABLE_STEPS = 8
 
 
-class Shape(NamedTuple):
+class Signature(NamedTuple):
     """How to read a call from a function's arguments. The numbers are positions."""
 
     op: str
@@ -90,7 +90,7 @@ class Waits:
     def launch(
         self,
         group_name: str,
-        shape: Shape,
+        signature: Signature,
         arguments: tuple[Any, ...],
         on_host: bool = False,
         blocks: bool = True,
@@ -101,7 +101,7 @@ class Waits:
         if self._capture.active:
             self.blind_spots.add(CAPTURED_CALLS)
             return None
-        op, position, is_share, peer, received = shape
+        op, position, is_share, peer, received = signature
         size = None
         if position is not None:
             try:

@@ -24,10 +24,10 @@ class Job:
 
 
 @contextlib.contextmanager
-def torchrun(out, *arguments, ranks=4, serve=False, window_s=1, log=None):
+def torchrun(out, *arguments, ranks=4, serve=False, log=None):
     python_module("torch", "torch")
     port = free_port()
-    options = ["--serve", "--listen", f"127.0.0.1:{port}", "--window", window_s] if serve else []
+    options = ["--serve", "--listen", f"127.0.0.1:{port}", "--window", "1"] if serve else []
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     command = [*STREAM_SVC, "exec", "--out", out, "--job", "ddp", *options, "--", *launcher, *arguments]

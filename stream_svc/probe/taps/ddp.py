@@ -19,10 +19,10 @@ from stream_svc.probe.marks import Marks
 from stream_svc.probe.patching import Function, replace, tracing_test
 from stream_svc.probe.taps.host import tensors_in, work_of
 from stream_svc.probe.taps.process_group import launching
-from stream_svc.probe.waits import Shape, Waits
+from stream_svc.probe.waits import Signature, Waits
 
 NOT_TIMED = "DDP's waits are not measured"
-_GRADIENTS = Shape("all_reduce", None)
+_GRADIENTS = Signature("all_reduce", None)
 
 
 class _Reduction:
@@ -116,11 +116,11 @@ def tap(torch: Any, waits: Waits, marks: Marks) -> None:
 
         return post_forward
 
-    def blocking(shape: Shape) -> Function:
+    def blocking(signature: Signature) -> Function:
         """For a function whose first argument is the process group or the model."""
 
         def begin(owner: Any, arguments: tuple[Any, ...]) -> Call | None:
-            return waits.launch(getattr(owner, "process_group", owner).group_name, shape, arguments)
+            return waits.launch(getattr(owner, "process_group", owner).group_name, signature, arguments)
 
         return functools.partial(launching, waits, begin)
 
@@ -130,5 +130,5 @@ def tap(torch: Any, waits: Waits, marks: Marks) -> None:
     replace(ddp, "_pre_forward", before_forward)
     # A rank that has run out of data, under `join`, answers the others' backward passes with this.
     replace(ddp, "_match_all_reduce_for_bwd_pass", blocking(_GRADIENTS))
-    replace(torch.distributed, "_broadcast_coalesced", blocking(Shape("broadcast")))
-    replace(torch.distributed, "_verify_params_across_processes", blocking(Shape("all_gather", None)))
+    replace(torch.distributed, "_broadcast_coalesced", blocking(Signature("broadcast")))
+    replace(torch.distributed, "_verify_params_across_processes", blocking(Signature("all_gather", None)))

@@ -13,17 +13,17 @@ from typing import Any
 from stream_svc.probe.calls import Call
 from stream_svc.probe.patching import Function
 from stream_svc.probe.taps.process_group import waiting
-from stream_svc.probe.waits import Shape, Waits
+from stream_svc.probe.waits import Signature, Waits
 
 _GATHERS = ("all_gather_into_tensor", "all_gather_into_tensor_out", "all_gather_into_tensor_coalesced")
 _SCATTERS = ("reduce_scatter_tensor", "reduce_scatter_tensor_out", "reduce_scatter_tensor_coalesced")
 _REDUCTIONS = ("all_reduce", "all_reduce_", "all_reduce_coalesced", "all_reduce_coalesced_")
 _OPERATORS = {
-    **dict.fromkeys(_GATHERS, Shape("all_gather", is_share=True)),
-    **dict.fromkeys(_SCATTERS, Shape("reduce_scatter")),
-    **dict.fromkeys(_REDUCTIONS, Shape("all_reduce")),
-    **dict.fromkeys(("broadcast", "broadcast_"), Shape("broadcast")),
-    "all_to_all_single": Shape("all_to_all"),
+    **dict.fromkeys(_GATHERS, Signature("all_gather", is_share=True)),
+    **dict.fromkeys(_SCATTERS, Signature("reduce_scatter")),
+    **dict.fromkeys(_REDUCTIONS, Signature("all_reduce")),
+    **dict.fromkeys(("broadcast", "broadcast_"), Signature("broadcast")),
+    "all_to_all_single": Signature("all_to_all"),
 }
 
 
@@ -65,11 +65,13 @@ class FunctionalTap:
 
     def install(self) -> None:
         self._enter("_c10d_functional", "wait_tensor", functools.partial(waiting, self._waits, self._key_of))
-        for name, shape in _OPERATORS.items():
+        for name, signature in _OPERATORS.items():
             for namespace in ("_c10d_functional", "_c10d_functional_autograd"):
-                self._enter(namespace, name, functools.partial(self._launching, shape, False))
+                self._enter(namespace, name, functools.partial(self._launching, signature, False))
         self._enter(
-            "_dtensor", "shard_dim_alltoall", functools.partial(self._launching, Shape("all_to_all"), True)
+            "_dtensor",
+            "shard_dim_alltoall",
+            functools.partial(self._launching, Signature("all_to_all"), True),
         )
 
     def _enter(self, namespace: str, name: str, wrap: Function) -> None:
@@ -84,12 +86,12 @@ class FunctionalTap:
         except Exception:
             return 0
 
-    def _launching(self, shape: Shape, blocks: bool, plain: Function) -> Function:
+    def _launching(self, signature: Signature, blocks: bool, plain: Function) -> Function:
         waits = self._waits
 
         def launch(*args: Any, **kwargs: Any) -> Any:
             group = kwargs.get("group_name", args[-1])
-            call = waits.launch(getattr(group, "group_name", group), shape, args)
+            call = waits.launch(getattr(group, "group_name", group), signature, args)
             if call is None:
                 return plain(*args, **kwargs)
             try:

@@ -11,35 +11,37 @@ from typing import Any
 from stream_svc.probe.calls import Call
 from stream_svc.probe.patching import Function, replace, replace_native, tracing_test, when_imported
 from stream_svc.probe.taps import usual_call
-from stream_svc.probe.waits import Shape, Waits
+from stream_svc.probe.waits import Signature, Waits
 
-_ALL_GATHER, _REDUCE_SCATTER = Shape("all_gather"), Shape("reduce_scatter", 1)
-_SEND, _RECEIVE = Shape("send", peer=1), Shape("receive", peer=1)
+_ALL_GATHER, _REDUCE_SCATTER = Signature("all_gather"), Signature("reduce_scatter", 1)
+_SEND, _RECEIVE = Signature("send", peer=1), Signature("receive", peer=1)
 # With the names of all versions; each has only some.
 _METHODS = {
-    "broadcast": Shape("broadcast"),
-    "allreduce": Shape("all_reduce"),
-    "allreduce_coalesced": Shape("all_reduce"),
-    "reduce": Shape("reduce"),
+    "broadcast": Signature("broadcast"),
+    "allreduce": Signature("all_reduce"),
+    "allreduce_coalesced": Signature("all_reduce"),
+    "reduce": Signature("reduce"),
     "allgather": _ALL_GATHER,
     "_allgather_base": _ALL_GATHER,
     "all_gather_single": _ALL_GATHER,
     "allgather_coalesced": _ALL_GATHER,
     "allgather_into_tensor_coalesced": _ALL_GATHER,
     "all_gather_single_coalesced": _ALL_GATHER,
-    "gather": Shape("gather", 1, is_share=True),
-    "scatter": Shape("scatter", is_share=True),
+    "gather": Signature("gather", 1, is_share=True),
+    "scatter": Signature("scatter", is_share=True),
     "reduce_scatter": _REDUCE_SCATTER,
     "_reduce_scatter_base": _REDUCE_SCATTER,
     "reduce_scatter_single": _REDUCE_SCATTER,
     "reduce_scatter_tensor_coalesced": _REDUCE_SCATTER,
     "reduce_scatter_single_coalesced": _REDUCE_SCATTER,
-    **dict.fromkeys(("alltoall", "alltoall_base", "all_to_all_single"), Shape("all_to_all", 1, received=0)),
+    **dict.fromkeys(
+        ("alltoall", "alltoall_base", "all_to_all_single"), Signature("all_to_all", 1, received=0)
+    ),
     "send": _SEND,
     "recv": _RECEIVE,
-    "recv_anysource": Shape("receive"),
-    "barrier": Shape("barrier", None),
-    "monitored_barrier": Shape("barrier", None),
+    "recv_anysource": Signature("receive"),
+    "barrier": Signature("barrier", None),
+    "monitored_barrier": Signature("barrier", None),
 }
 # torch_npu calls these on its backend, past the process group.
 _HCCL_METHODS = {
@@ -53,15 +55,15 @@ Begin = Callable[[Any, tuple[Any, ...]], "Call | None"]
 
 
 def tap(c10d: Any, waits: Waits) -> None:
-    def method(shape: Shape, plain: Function) -> Function:
-        return usual_call.launching(waits, shape, plain, functools.partial(launching, waits))
+    def method(signature: Signature, plain: Function) -> Function:
+        return usual_call.launching(waits, signature, plain, functools.partial(launching, waits))
 
     replace_native(
         c10d.Work, "wait", lambda plain: usual_call.waiting(waits, plain, waiting(waits, id, plain))
     )
-    for name, shape in _METHODS.items():
+    for name, signature in _METHODS.items():
         if hasattr(c10d.ProcessGroup, name):
-            replace_native(c10d.ProcessGroup, name, functools.partial(method, shape))
+            replace_native(c10d.ProcessGroup, name, functools.partial(method, signature))
     if hasattr(c10d.ProcessGroup, "_end_coalescing"):
         closing = functools.partial(launching, waits, lambda _group, _arguments: waits.close_batch())
         replace_native(c10d.ProcessGroup, "_end_coalescing", closing)
@@ -145,8 +147,8 @@ def _tap_futures(c10d: Any, waits: Waits) -> None:
 
 
 def _tap_hccl(torch_npu: Any, waits: Waits) -> None:
-    def begin(shape: Shape) -> Begin:
-        return lambda backend, arguments: waits.launch(backend.options.group_id, shape, arguments)
+    def begin(signature: Signature) -> Begin:
+        return lambda backend, arguments: waits.launch(backend.options.group_id, signature, arguments)
 
     def begin_batch(backend: Any, arguments: tuple[Any, ...]) -> Call | None:
         name = backend.options.group_id
@@ -158,9 +160,9 @@ def _tap_hccl(torch_npu: Any, waits: Waits) -> None:
 
     hccl = torch_npu._C._distributed_c10d.ProcessGroupHCCL
     replace_native(hccl, "batch_isend_irecv", functools.partial(launching, waits, begin_batch))
-    for name, shape in _HCCL_METHODS.items():
+    for name, signature in _HCCL_METHODS.items():
         if hasattr(hccl, name):
-            replace_native(hccl, name, functools.partial(launching, waits, begin(shape)))
+            replace_native(hccl, name, functools.partial(launching, waits, begin(signature)))
 
 
 def tap_streams(waits: Waits) -> None:

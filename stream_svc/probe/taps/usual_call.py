@@ -16,17 +16,17 @@ from typing import Any
 from stream_svc.probe.calls import Call
 from stream_svc.probe.last_call import BYTES, LABEL, SEQ, START
 from stream_svc.probe.patching import Function, tracing_test
-from stream_svc.probe.waits import BLOCKING_GAP_NS, Shape, Waits
+from stream_svc.probe.waits import BLOCKING_GAP_NS, Signature, Waits
 
 
-def launching(waits: Waits, shape: Shape, plain: Function, tap: Callable[..., Function]) -> Function:
+def launching(waits: Waits, signature: Signature, plain: Function, tap: Callable[..., Function]) -> Function:
     """`tap` makes the general wrapper, from a function that begins a call and the plain method."""
-    position = shape.buffer or 0
-    can_be_usual = shape == Shape(shape.op, position)
-    kinds = waits.usual_kinds.setdefault(shape.op, {})
+    position = signature.buffer or 0
+    can_be_usual = signature == Signature(signature.op, position)
+    kinds = waits.usual_kinds.setdefault(signature.op, {})
 
     def begin(group: Any, arguments: tuple[Any, ...]) -> Call | None:
-        call = waits.launch(group.group_name, shape, arguments)
+        call = waits.launch(group.group_name, signature, arguments)
         if can_be_usual and call and id(group) not in kinds and not call.kind.group.name.endswith("/cpu"):
             # Another group may come to lie at the same address.
             with contextlib.suppress(TypeError):
