@@ -56,10 +56,6 @@ class WatchedInput:
         """Whether what has appeared in its place is this input, back again."""
         return not self._birthmark or self._birthmark == _birthmark(claim)
 
-    def has_vanished(self) -> bool:
-        """Readers of other inputs see to that themselves."""
-        return self.claim.birthmark is not None and not os.path.exists(self.claim.path)
-
     def read(self, options: ReadOptions, now_s: float, *, final: bool) -> ReadResult:
         try:
             poll = self._poll(options, final)

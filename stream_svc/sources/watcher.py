@@ -167,7 +167,8 @@ class Watcher:
             return
         if input is None or not input.is_same_as(claim):
             input = self._inputs[key] = WatchedInput(key, kind, claim, now_s, self._saved.pop(key, None))
-        self._just_left.pop(key, None)
+        if self._just_left.pop(key, None) is input:
+            input.put_away()  # a new reader, whose timeouts have not run meanwhile
         self._keys[kind.name, claim.path] = key
         input.claim, input.found_s = claim, now_s
         if not input.finished:
@@ -216,9 +217,7 @@ class Watcher:
 
     def _poll(self, input: WatchedInput, now_s: float) -> Iterator[InputUpdate]:
         final, is_new = not self._live, input.reader is None
-        # Until the search finds that it has vanished, its reader must not take that for its end.
-        can_wait = self._live and (now_s < input.retry_s or input.has_vanished())
-        poll = ReadResult() if can_wait else self._read(input, now_s)
+        poll = ReadResult() if self._live and now_s < input.retry_s else self._read(input, now_s)
         advanced = has_news(poll) or poll.behind_bytes != input.behind_bytes
         input.idle_polls = 0 if advanced else input.idle_polls + 1
         input.behind_bytes, input.polled_s = poll.behind_bytes, now_s

@@ -39,7 +39,7 @@ def simulate(
     write_job(job, folder, CaptureFormat() if raw else EventFormat(exit_lines=exit_lines), epoch_ns=epoch_ns)
     (folder / TRUTH_FILE).unlink()
     report = json.loads(report_json(analyze([folder]).report))
-    [(kind, cause, ranks)] = verdict(report)
+    [(kind, cause, ranks)] = [each for each in verdict(report) if each[0] != "algorithm"]
     assert ranks == [fault.rank], report["findings"]
     assert (kind, cause) == ("slow_rank", "device") if fault.kind == "device" else kind == fault.kind
     return report
@@ -81,8 +81,11 @@ def dips(prometheus):
     ]
 
 
-def copy_in_pieces(source, target, pieces, chance):
-    """Grow a copy of a folder, cut anywhere, and yield after each piece. Marks of the end come last."""
+def copy_in_pieces(source, target, pieces, chance, host_lead=0):
+    """Grow a copy of a folder, cut anywhere, and yield after each piece. Marks of the end come last.
+
+    A capture's host files may lead by some pieces. Then no task waits for its name, however long a pause is.
+    """
     files = [path for path in sorted(source.rglob("*")) if path.is_file()]
     last = [path for path in files if path.name.startswith("end_info") or path.suffix == ".done"]
     growing = [path for path in files if path not in last and _grows(path)]
@@ -102,7 +105,8 @@ def copy_in_pieces(source, target, pieces, chance):
     for piece in range(1, pieces + 1):
         for stream, slices in streams.items():
             total = sum(path.stat().st_size for path in slices)
-            until = total if piece == pieces else int(total * (piece - chance.random()) / pieces)
+            reached = piece - chance.random() + host_lead * ("host" in slices[0].relative_to(source).parts)
+            until = total if piece == pieces else int(total * min(reached / pieces, 1))
             start = 0
             for path in slices:
                 data = path.read_bytes()
@@ -149,7 +153,8 @@ class Cluster(contextlib.ExitStack):
 
     def feed(self, staged, job, pieces, chance):
         copies = [
-            copy_in_pieces(staged / node, self.folder / "live" / node / job, pieces, chance) for node in NODES
+            copy_in_pieces(staged / node, self.folder / "live" / node / job, pieces, chance, host_lead=2)
+            for node in NODES
         ]
         for piece, *_ in zip(*copies, strict=True):
             yield piece

@@ -29,6 +29,8 @@ SETTLE_S = 1.0
 HOSTLESS_S = 2.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
 HOST_PAUSE_S = 2.0
+# Tasks of a capture that has vanished stay held this long. It is less than the watcher's `ABSENCE_S`.
+AWAY_S = 20.0
 
 
 class RowTotals(Shape):
@@ -61,6 +63,7 @@ class CaptureFeed:
         self._files, self._control, self._matcher, self._ranks = files, control, matcher, ranks
         self._device, self._host, self._opened_s = device, host, opened_s
         self.state, control.expanded = state, bool(state.expanded)
+        self._seen_s = opened_s
         self._log_found_s: float | None = None
         self._host_read_s = -HOST_PAUSE_S
 
@@ -81,6 +84,8 @@ class CaptureFeed:
         may_read = not has_ids or self._know_ids(now_s, ended or not has_host)
         fed = may_read and self._feed(tails, now_s, ended, final)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
+        if not final and self._is_away(now_s):
+            return ReadResult()
         if ended and not unread:
             self._notice_cut_files(tails)
         grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
@@ -98,6 +103,13 @@ class CaptureFeed:
         if fed or result.activities or (may_read and matcher.slowest_stream(ready)):
             result.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
         return result
+
+    def _is_away(self, now_s: float) -> bool:
+        """Its mount may have gone during this very poll, which must not pass for the end of its files."""
+        if os.path.isdir(self._files.folder):
+            self._seen_s = now_s
+            return False
+        return now_s - self._seen_s < AWAY_S
 
     def _look(self, folder: SliceFolder, now_s: float, final: bool, ended: bool) -> dict[str, SliceTail]:
         try:

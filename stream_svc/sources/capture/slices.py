@@ -100,6 +100,9 @@ class SliceTail:
             if following == len(self._numbers):
                 return lost
             number = self._numbers[following]
+            if current is None and _size(self._slices[number].path) is None:
+                self.waiting = True  # the listing is out of date, or their mount has gone
+                return lost
             missing = number - state.number - 1
             is_sure = (state.closed and not missing) or (current is None and state.offset > 0) or ended
             if not is_sure and now_s - max(self._slices[number].seen_s, self.grew_s) < SLICE_WAIT_S:
@@ -137,8 +140,8 @@ class SliceTail:
         try:
             with open(self._slices[self.state.number].path, "rb", buffering=0) as file:
                 data = os.pread(file.fileno(), min(self.ready, max_bytes), self.state.offset)
-        except OSError:
-            self._failed, self.ready = True, 0
+        except OSError as error:
+            self._failed, self.ready = not isinstance(error, FileNotFoundError), 0
             raise
         self.state.offset += len(data)
         self._failed = not data
