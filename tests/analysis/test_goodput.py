@@ -28,8 +28,9 @@ def episode(kind, since_s, until_s, lost_s, subject="0"):
     [
         ([("slow_rank", 0, 100, 20), ("slow_rank", 0, 100, 10, "1")], {"slow_rank": 20}),
         ([("slow_rank", 0, 50, 10), ("slow_rank", 50, 100, 10, "1")], {"slow_rank": 20}),
-        ([("slow_rank", 0, 100, 20), ("job_slowdown", 50, 100, 10)], {"slow_rank": 15, "job_slowdown": 5}),
+        ([("slow_rank", 0, 100, 20), ("job_slowdown", 50, 100, 10)], {"slow_rank": 19, "job_slowdown": 9}),
         ([("slow_rank", 0, 100, 20), ("slow_link", 0, None, 10)], {"slow_rank": 20, "slow_link": 10}),
+        ([("slow_link", 0, 100, 20), ("job_slowdown", 0, 100, 20)], {"slow_link": 10, "job_slowdown": 10}),
         ([("slow_rank", 0, 100, 20), ("stall", 20, 70, 50)], {"slow_rank": 10, "stall": 50}),
     ],
 )

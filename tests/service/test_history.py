@@ -41,9 +41,10 @@ def test_a_card_slow_in_two_jobs_leads_after_they_expired_and_the_service_was_ki
         run.start()
         run.ready()
 
-        first, second = sorted(get("cards")["cards"], key=lambda card: -card["jobs"])
+        first, second = get("cards")["cards"]
         assert (first["node"], first["device"]) == ("node0", 2)
         assert (first["incidents"], first["jobs"], first["open"]) == (2, 2, 0)
+        assert first["lost_card_seconds"] == pytest.approx(2 * 30 * 0.2 * 4, rel=0.05)
         [after] = get("incidents?job=running")["incidents"]
         assert (after["since"], after.get("until"), second["open"]) == (before["since"], None, 1)
         assert run.metrics().by("card_incidents", "device", training_node="node0") == {"2": 2, "1": 1}
@@ -51,8 +52,8 @@ def test_a_card_slow_in_two_jobs_leads_after_they_expired_and_the_service_was_ki
 
         for where in ([run.url], ["--state-dir", state]):
             lists = json.loads(history(*where, "--json", "--job", "two"))
-            assert first in lists["cards"] and [each["job"] for each in lists["incidents"]] == ["two"]
-        assert ["node0", "2", "2", "2"] in [line.split()[:4] for line in history(run.url).splitlines()]
+            assert lists["cards"][0] == first and [each["job"] for each in lists["incidents"]] == ["two"]
+        assert history(run.url).splitlines()[2].split()[:4] == ["node0", "2", "2", "2"]
 
     program("jq", "jq")
     recipe = re.search(

@@ -1,8 +1,9 @@
 """What a job's findings cost together. Time that two of them share counts once.
 
-An episode loses its seconds evenly from its start to its end. At each moment ranks wait for the slowest,
-so only the largest loss of their own time counts. Slow transfers come on top, and the slowdown of a whole
-job holds both. The kinds share that loss in proportion, but a job that stands loses its time to that alone.
+An episode loses its seconds evenly from its start to its end. A job waits for its slowest rank, stage or
+link, so at each moment only the largest of each kind counts. The kinds add up, since each is priced without
+the others. A whole job's slowdown takes its share of what they leave, and may be the slow link's own.
+A job that stands loses all of its time to that.
 """
 
 from collections.abc import Collection
@@ -60,9 +61,11 @@ class LossLog(Shape):
         shares = np.zeros((len(KINDS), len(edges) - 1))
         for span, (first, last) in zip(spans, np.searchsorted(edges, bounds).tolist(), strict=True):
             row = shares[KINDS.index(span.kind), first:last]
-            np.maximum(row, span.share, out=row)
+            # Uneven work and pauses are priced apart.
+            (np.add if span.kind == "uneven_load" else np.maximum)(row, span.share, out=row)
         rank, stage, load, link, slowdown, stall, crash = shares
-        together = np.max([np.max([rank, stage, load], axis=0) + link, slowdown, stall, crash], axis=0)
+        own = rank + stage + load
+        together = np.max([own + link, own + (1 - own) * slowdown, stall, crash], axis=0)
         shares[: -len(STOP_KINDS), stall + crash > 0] = 0
         lost = shares / np.maximum(shares.sum(axis=0), 1e-12) @ (np.minimum(together, 1) * np.diff(edges))
         return {
