@@ -10,12 +10,13 @@ from stream_svc.service.analyze import analyze
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
 from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.cluster import DEFAULT_EPOCH_NS
 from stream_svc.simulator.events import EventFormat
 from stream_svc.simulator.output import TRUTH_FILE, write_job
 from stream_svc.simulator.spec import Job
 from stream_svc.sources import watched_input
 from stream_svc.state.store import Store
-from tests.support.cluster import copy_in_pieces
+from tests.support.cluster import copy_in_pieces, simulate
 from tests.support.lines import append, steps_events
 from tests.support.needs import eventually
 from tests.support.permissions import obeying_permissions
@@ -155,3 +156,11 @@ def test_one_file_that_returns_counts_once_and_another_in_its_place_is_read(tmp_
             write_steps(tmp_path / name, 1, steps).rename(path)
             report = run.until(lambda report, steps=steps: report.counts.tasks >= 10 + 2 * steps.stop)
             assert (report.counts.tasks, report.notices) == (10 + 2 * steps.stop, [])
+
+
+def test_captures_of_a_smaller_job_with_the_same_process_ids_are_a_restart(tmp_path):
+    simulate(tmp_path / "first", raw=True, steps=20, slow_rank=7)
+    simulate(tmp_path / "second", raw=True, steps=20, dp=2, slow_rank=1, epoch_ns=DEFAULT_EPOCH_NS + 10**11)
+    report = analyze([tmp_path]).report
+    assert (report.ranks_seen, report.world_size) == (4, 4)
+    assert [culprit.rank for finding in report.findings for culprit in finding.culprits] == [1]

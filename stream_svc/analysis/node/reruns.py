@@ -27,8 +27,10 @@ _TIMED = ("tasks", "collectives", "step_marks")
 def rerun_start_ns(tracker: RankTracker, activity: Activity) -> int | None:
     """The time from which the activity is of a new run."""
     progress, info = tracker.progress, activity.info
+    # A capture's `attempt` is its process's id, which a container that starts again gives out again.
+    may_be_reused = activity.is_whole_origin and info.attempt == tracker.info.attempt
     if (
-        info.attempt is not None
+        (info.attempt is not None and not may_be_reused)
         or activity.is_dump
         or not (progress.progress_ns or len(activity.collectives))
     ):
