@@ -10,11 +10,10 @@ def allow_for_unread(report: Report) -> None:
     cause = next((notice for notice in report.notices if notice.reason in _REASONS), None)
     if cause is None:
         return
-    sentence = f"{cause.path}: {cause.message}."
     heard = sum(state != "silent" for state in report.ranks.state)
     expected = report.world_size or report.ranks_seen
     if report.status == "healthy" and heard < expected:
         report.status = "insufficient_data"
-        report.verdict = f"Nothing stands out, but only {heard} of {expected} ranks are read. {sentence}"
-    elif report.status in ("lost", "no_data"):
-        report.verdict += f" {sentence}"
+        report.verdict = f"Nothing stands out, but only {heard} of {expected} ranks are read."
+    if report.status in ("lost", "no_data", "insufficient_data"):
+        report.verdict += f" {cause.path}: {cause.message}."
