@@ -10,6 +10,7 @@ from stream_svc.analysis.calls.totals import CallTotalsState
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, detect, ending
 from stream_svc.analysis.detectors.tracker import FindingTracker, FindingTrackerState
 from stream_svc.analysis.detectors.view import JobView, Stretch
+from stream_svc.analysis.thresholds import MIN_STALL_S
 from stream_svc.analysis.goodput.account import GoodputAccount
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
@@ -28,6 +29,7 @@ from stream_svc.kernels.accounts import distinct
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
 from stream_svc.model.job import RankInfo
+from stream_svc.model.logs import LoggedRank
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.summary import RankProgress, Summary
 from stream_svc.topology.hccl.audit import Audit, audit
@@ -152,7 +154,7 @@ class JobAnalysis:
             lanes=calls.lanes.lanes.values,
             transfers=calls.transfers.recent(),
             link_totals=self.notes.links,
-            logs=list(self.notes.logs.values()),
+            logs=self._logs(now_s),
             now_s=now_s,
             is_over=final or all(over),
             idle_s=now_s - self.liveness.progress_s if self.live else None,
@@ -205,6 +207,11 @@ class JobAnalysis:
         view = replace(view, members=members, waited_ns=None, is_over=False, steps_seen=len(grid.steps))
         self._judge.judge(self._judge.catch_up(view, grid, self._comparer(grid)))
         self._judge.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
+
+    def _logs(self, now_s: float) -> list[LoggedRank]:
+        """While the job advances, a failure in its log is an old one."""
+        advances = self.live and self.topology.members and now_s - self.liveness.progress_s < MIN_STALL_S
+        return [] if advances else list(self.notes.logs.values())
 
     def _current_topology(self) -> JobTopology:
         version = (self.members.version, *self.attempts.version())

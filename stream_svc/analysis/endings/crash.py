@@ -77,8 +77,9 @@ def sort_out_unexplained(job: StoppedJob) -> list[Standing]:
     # One rank that hung or vanished explains more than many that failed alike.
     if len(own) > max(len(silent), 1) and silent:
         own = []
+    owners = {each.rank for each in own}
     for each in unexplained:
-        if each not in own:
+        if each.rank not in owners:
             each.fate = Fate.TIMED_OUT if each.still_s >= job.long_s else Fate.DISCONNECTED
     return own
 

@@ -199,10 +199,30 @@ def _cycles(job: StoppedJob, graph: WaitGraph, others: list[Root]) -> Iterator[R
             sides=sorted((wait.ranks for wait in waits), key=len, reverse=True),
             is_sure=not (may_be_over and any(each.progress.lost_calls for each in job.ranks.values())),
         )
-        if stray := _stray_call(graph, waits):
+        if len(sides := _sides_by_op(graph, waits[0])) > 1 and len(sides[0]) > len(sides[1]):
+            odd = frozenset(rank for side in sides[1:] for rank in side)
+            yield replace(root, ranks=odd, cause="mismatch", sides=sides)
+        elif stray := _stray_call(graph, waits):
             yield replace(root, ranks=frozenset(stray.ranks), cause="mismatch")
         else:
             yield replace(root, is_sure=root.is_sure and all(len(wait.missing) == 1 for wait in waits))
+
+
+def _sides_by_op(graph: WaitGraph, one: Wait) -> list[list[int]]:
+    """HCCL's log numbers no call, so each member has a wait of its own, on one peer within the collective."""
+    sides: dict[int, list[int]] = defaultdict(list)
+    for wait in graph.waits:
+        call = wait.call
+        if (
+            call
+            and one.call
+            and call.group == one.call.group
+            and call.peer >= 0
+            and call.op
+            and not call.is_send
+        ):
+            sides[call.op] += wait.ranks
+    return sorted(sides.values(), key=len, reverse=True)
 
 
 def _stray_call(graph: WaitGraph, cycle: list[Wait]) -> Wait | None:

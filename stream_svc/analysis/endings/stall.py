@@ -146,7 +146,11 @@ def _side(job: StoppedJob, ranks: list[int]) -> dict[str, Any]:
 
 
 def _op(call: OpenCall | None) -> str | None:
-    return OP_BY_NUMBER[call.op].label if call and (call.op != Op.OTHER or call.start_ns) else None
+    return (
+        OP_BY_NUMBER[call.op].label
+        if call and (call.op != Op.OTHER or (call.start_ns and call.seq >= 0))
+        else None
+    )
 
 
 def _what_logs_lack(job: StoppedJob, explanation: Explanation) -> str:

@@ -170,7 +170,14 @@ def _went_on(progress: RankProgress, log: LoggedRank) -> bool:
 
 
 def _add_logs(job: StoppedJob, logs: list[LoggedRank]) -> None:
-    is_recorded = any(each.calls or each.positions for each in job.ranks.values())
+    # A profile covers some steps of a job, and says nothing of how it ended.
+    is_recorded = any(
+        each.calls or each.exit or each.progress.heartbeat_ns or each.progress.is_dump
+        for each in job.ranks.values()
+    )
+    if not is_recorded and any(log.call or log.exit for log in logs):
+        for each in job.ranks.values():
+            each.is_recorded, each.positions, each.progress = False, {}, RankProgress(rank=each.rank)
     rank_at = {place: log.rank for log in logs for place in log.places.items()}
     for log in logs:
         if log.rank not in job.ranks:

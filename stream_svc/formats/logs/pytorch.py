@@ -90,6 +90,7 @@ class PytorchLogParser(Shape):
     rows: dict[str, TableRow] = {}  # being read, by the label before the line
     launchers: dict[str, int] = {}  # the line at which each last saw a worker fail
     signalled: set[int] = set()  # workers' pids
+    has_marked_watchdog: bool = False  # then the lines without a rank only repeat the others
     stop_line: int | None = None
     follows_until: int = 0  # every line up to this one is wanted
     has_news: bool = False
@@ -127,7 +128,7 @@ class PytorchLogParser(Shape):
             rank = said.place
         if rank is not None and rank < MAX_RANKS:
             self._forget_earlier_run(self.ranks.get(rank), start_ns)
-            lines = self._about(rank, number)
+            lines, self.has_marked_watchdog = self._about(rank, number), True
         elif said.place is not None and said.place < MAX_RANKS:
             lines = self.places.setdefault(said.place, RankLines(number, is_guessed=True))
         else:
@@ -245,7 +246,7 @@ class PytorchLogParser(Shape):
             [(place, only)] = self.places.items()
             call = only.call if place == own_rank or not only.call else _without_group(only.call)
             ranks[own_rank] = msgspec.structs.replace(only, call=call, is_guessed=False)
-        elif not any(each.call for each in ranks.values()):
+        elif not self.has_marked_watchdog:
             for place, each in self.places.items():
                 known = ranks.setdefault(place, RankLines(each.line))
                 known.call, known.is_timeout, known.is_guessed = each.call, each.is_timeout, True
@@ -309,6 +310,8 @@ def _without_group(call: LoggedCall) -> LoggedCall:
 def _logged(lines: RankLines, blank: LoggedRank) -> LoggedRank:
     number = -lines.code if lines.code and lines.code < 0 else None
     has_ended = lines.error or lines.code is not None
+    # One that raised and then had to be ended failed earlier than the table says.
+    time_ns = None if lines.error and lines.by_launcher else lines.time_ns
     launched, completed = lines.status or (None, None)
     return msgspec.structs.replace(
         blank,
@@ -317,5 +320,5 @@ def _logged(lines: RankLines, blank: LoggedRank) -> LoggedRank:
         call=lines.call if lines.is_timeout or not lines.error else None,
         launched=launched,
         completed=completed,
-        exit=Exit(lines.code, lines.time_ns, lines.error, number, lines.by_launcher) if has_ended else None,
+        exit=Exit(lines.code, time_ns, lines.error, number, lines.by_launcher) if has_ended else None,
     )

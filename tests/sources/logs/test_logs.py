@@ -159,6 +159,12 @@ def test_a_log_adds_to_event_lines(read):
     )
 
 
+def test_a_profile_beside_a_log_does_not_make_a_silent_rank_a_sure_culprit(read):
+    lines = "".join(line.text for line in jobs.data_parallel(4, 8))
+    report = read(**{"events.jsonl": lines, "slurm-1.out": timeouts("2.5", [0, 1, 3])})
+    assert outcome(report) == ("stall", "unknown", [2], "low")
+
+
 def test_a_log_stands_in_for_a_lost_dump(read):
     call = {
         "process_group": ["0", "default_pg"],
@@ -197,6 +203,16 @@ def test_plog_waits_are_followed_through_subgroups_and_nodes(read):
     earlier = logs.plog_start(99, {"old": (0, 8)}, device=0) + logs.plog_timeout(99, "old", "local")
     [finding] = read(**files, **{"worker-0/debug/plog/plog-99_1.log": earlier}).findings
     assert [(each.rank, each.node, each.device) for each in finding.culprits] == [(3, "10.0.0.2", 7)]
+
+
+def test_a_circle_of_plog_waits_with_one_rank_in_another_op_is_a_mismatch(read):
+    files = {
+        f"plog-{100 + rank}_1.log": logs.plog_start(100 + rank, {"world": (rank, 3)}, device=rank)
+        + logs.plog_timeout(100 + rank, "world", (rank + 1) % 3)
+        for rank in range(3)
+    }
+    files["plog-101_1.log"] = files["plog-101_1.log"].replace("AllGather", "Broadcast")
+    assert outcome(read(**files)) == ("stall", "mismatch", [1], "high")
 
 
 @pytest.mark.parametrize(
