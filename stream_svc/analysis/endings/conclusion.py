@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from statistics import median
 
 from stream_svc.analysis.endings import crash, thresholds
 from stream_svc.analysis.endings.fates import Fate
@@ -108,8 +109,11 @@ def _standstill(
     graph, ranks = explanation.graph, explanation.ranks
     waiters = [job.ranks[rank] for rank in graph.wait_of]
     if watch and watch.working:
+        # A rank also advances while its backlog is read, but that work is from before the others stopped.
+        stopped_ns = median(each.stopped_ns for each in waiters) + job.long_s / 2 * 1e9
+        has_caught_up = all(job.ranks[rank].stopped_ns > stopped_ns for rank in watch.working)
         calls = [wait.call for rank in ranks for wait in graph.awaiting.get(rank, ())]
-        if not (set(ranks) <= watch.working and any(call and not call.is_send for call in calls)):
+        if not (has_caught_up and set(ranks) <= watch.working and any(c and not c.is_send for c in calls)):
             return None
     has_clock = any(map(_has_clock, waiters))
     if not has_clock and not graph.awaiting and any(wait.passed for wait in graph.waits):

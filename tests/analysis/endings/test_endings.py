@@ -145,6 +145,16 @@ def test_a_rank_that_works_on_alone_is_a_stall_live():
     assert not last(watched(RUNNING + waiting(1, 2, 3, op="barrier") + work + declared, until_s=20)).findings
 
 
+def test_ranks_whose_backlog_is_still_being_read_do_not_work_on_alone():
+    lines = [
+        line._replace(due_s=line.due_s * 8 if line.node == "node0" else 0)
+        for line in RUNNING + waiting(0, 1, 3)
+    ]
+    lines += [line._replace(due_s=max(line.due_s - 10, 0)) for line in alive([2, 3], 60)]
+    found = {tuple(each[2]) for each in map(outcome, watched(lines, window_s=2).values()) if each}
+    assert found == {(2,)}
+
+
 def test_a_lost_line_makes_no_second_culprit():
     lines = RUNNING + waiting(0, 1) + alive(ALL, 30)
     assert outcome(analyzed(lines))[2:] == ([2, 3], "high")  # a whole node
