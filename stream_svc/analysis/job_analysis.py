@@ -10,7 +10,6 @@ from stream_svc.analysis.calls.totals import CallTotalsState
 from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, detect, ending
 from stream_svc.analysis.detectors.tracker import FindingTracker, FindingTrackerState
 from stream_svc.analysis.detectors.view import JobView, Stretch
-from stream_svc.analysis.thresholds import MIN_STALL_S
 from stream_svc.analysis.goodput.account import GoodputAccount
 from stream_svc.analysis.job.attempts import Attempts
 from stream_svc.analysis.job.liveness import Liveness
@@ -25,6 +24,7 @@ from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
 from stream_svc.analysis.steps.peers import find_peers
 from stream_svc.analysis.steps.timeline import StepTimeline
+from stream_svc.analysis.thresholds import MIN_STALL_S
 from stream_svc.kernels.accounts import distinct
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.calls.transfers import size_steps
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.endings import thresholds
 from stream_svc.analysis.endings.conclusion import Watch, conclude
 from stream_svc.analysis.endings.fates import Fate, fate_of
 from stream_svc.analysis.endings.standings import OpenCall, stopped_job

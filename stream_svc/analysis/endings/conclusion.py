@@ -4,7 +4,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 from statistics import median
 
-from stream_svc.analysis.endings import crash, thresholds
+from stream_svc.analysis import thresholds
+from stream_svc.analysis.endings import crash
 from stream_svc.analysis.endings.fates import Fate
 from stream_svc.analysis.endings.roots import Explanation, Proof, explain
 from stream_svc.analysis.endings.stall import stall_finding

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.endings.fates import (
     Fate,
     how_it_ended,

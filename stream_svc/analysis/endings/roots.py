@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 
-from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.endings.fates import Fate
 from stream_svc.analysis.endings.standings import OpenCall, Standing, StoppedJob
 from stream_svc.analysis.endings.wait_graph import Wait, WaitGraph, reach_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.endings.fates import Fate, fate_of, signal_name
 from stream_svc.model.activity import Exit
 from stream_svc.model.columns import UNKNOWN

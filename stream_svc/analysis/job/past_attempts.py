@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis import thresholds
 from stream_svc.model.summary import LastState
 
 MAX_PAST_ATTEMPTS = 16

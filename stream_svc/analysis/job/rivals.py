@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from stream_svc.analysis.endings import thresholds
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.job.members import TAKEOVER_S, Claim, Member
 from stream_svc.analysis.node.reruns import runs_elsewhere
 from stream_svc.model.summary import RankProgress

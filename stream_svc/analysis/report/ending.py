@@ -1,7 +1,7 @@
 """The status of a job that has ended or stands still, and the sentence that explains it."""
 
+from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.endings import thresholds
 from stream_svc.analysis.endings.fates import Fate, fate_of, signal_name
 from stream_svc.analysis.endings.stacks import stack_groups
 from stream_svc.analysis.endings.standings import current_logs
