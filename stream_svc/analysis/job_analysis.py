@@ -132,7 +132,6 @@ class JobAnalysis:
         steps = steps if is_member.all() else steps.compress(is_member)
         grid = make_grid(steps, calls.lanes.clocks)
         stretch_of = self._comparer(grid)
-        self.step_timeline = self.step_timeline.extended(grid)
         step_ns = grid.step_ns()
         calls.step_ns = step_ns or calls.step_ns
         steps_seen = int(steps["serial"].max(initial=-1)) + 1
@@ -174,7 +173,10 @@ class JobAnalysis:
             self.tracker.update(self.notes.findings.values(), now_s * 1e9)
             return view, self.tracker.findings()
         for earlier in self._history.take_earlier_runs():
-            self._judge_earlier(view, make_grid(earlier, calls.lanes.clocks))
+            earlier_grid = make_grid(earlier, calls.lanes.clocks)
+            self._judge_earlier(view, earlier_grid)
+            self.step_timeline = self.step_timeline.extended(earlier_grid)
+        self.step_timeline = self.step_timeline.extended(grid)
         if self.live or final:
             ending.explain_past(view, self.past_attempts, self.tracker)
         view = self._judge.catch_up(view, grid, stretch_of)

@@ -18,11 +18,11 @@ def grid(first_step, spans_s, start_s=0.0):
 
 @pytest.mark.parametrize("window", [37, 5000])
 def test_a_long_job_fits_and_keeps_its_time_and_its_longest_step(window):
-    spans_s, series = np.where(np.arange(5000) == 1234, 9.0, 1.0), StepTimeline()
+    spans_s, timeline = np.where(np.arange(5000) == 1234, 9.0, 1.0), StepTimeline()
     for end in range(window, 5000 + window, window):
         first = max(end - window - 20, 0)  # the grid still holds steps that were seen before
-        series = series.extended(grid(first, spans_s[first:end], spans_s[:first].sum()))
-    latest, whole = series.as_json().values()
+        timeline = timeline.extended(grid(first, spans_s[first:end], spans_s[:first].sum()))
+    latest, whole = timeline.as_json().values()
     assert latest["step"] == list(range(5000 - MAX_POINTS, 5000))
     assert MAX_POINTS / 2 < len(whole["step"]) <= MAX_POINTS
     assert np.dot(whole["steps"], whole["mean_seconds"]) == pytest.approx(spans_s.sum())
@@ -30,7 +30,12 @@ def test_a_long_job_fits_and_keeps_its_time_and_its_longest_step(window):
 
 
 def test_it_goes_on_after_a_restart_from_a_checkpoint():
-    series = StepTimeline().extended(grid(0, [1.0] * 6))
+    timeline = StepTimeline().extended(grid(0, [1.0] * 6))
     for steps in (1, 2, 2):
-        series = series.extended(grid(2, [2.0] * steps, start_s=60))
-    assert series.as_json()["whole"]["step"] == [0, 1, 2, 3, 4, 5, 2, 3]
+        timeline = timeline.extended(grid(2, [2.0] * steps, start_s=60))
+    assert timeline.as_json()["whole"]["step"] == [0, 1, 2, 3, 4, 5, 2, 3]
+
+
+def test_steps_that_are_cut_anew_replace_the_first_cut():
+    timeline = StepTimeline().extended(grid(0, [0.1] * 20)).extended(grid(0, [1.0] * 3))
+    assert timeline.as_json()["whole"]["mean_seconds"] == [1, 1, 1]

@@ -1,4 +1,8 @@
-"""A job's step time from its first step to its latest, over restarts too, in bounded room."""
+"""A job's step time from its first step to its latest, over restarts too, in bounded room.
+
+The latest steps are taken from the grid anew in each window, since ranks deliver late and inferred steps
+may be cut anew. Older ones are settled, and merged as they grow in number.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +17,8 @@ from stream_svc.model.columns import UNKNOWN, Rows, Table
 MAX_POINTS = 512
 # A step takes all ranks about as long, so its median needs few of them.
 SAMPLED_RANKS = 16
+# A step's end moves by up to this as more nodes' clocks are heard. A restart repeats its number much later.
+SAME_STEP_S = 5
 
 # A point stands for `steps` steps in a row. `step` is the number of the last, and `end_s` its Unix time.
 _POINTS = Table(step="i8", steps="i8", start_s="f8", end_s="f8", total_s="f8", longest_s="f8")
@@ -22,52 +28,47 @@ _POINTS = Table(step="i8", steps="i8", start_s="f8", end_s="f8", total_s="f8", l
 class StepTimeline:
     """It is read on the event loop, so it never changes: `extended` gives another."""
 
-    latest: Rows = field(default_factory=_POINTS.rows)  # a point for each step
-    whole: Rows = field(default_factory=_POINTS.rows)  # a point for each `stride` steps
-    stride: int = 1
+    settled: Rows = field(default_factory=_POINTS.rows)
+    latest: Rows = field(default_factory=_POINTS.rows)  # a point for each step after those
 
     def extended(self, grid: StepGrid) -> "StepTimeline":
-        new = self._new_points(grid)
+        new = _points(grid)
+        if len(self.settled):
+            last = self.settled[-1]
+            later_s = new["end_s"] - last["end_s"]
+            new = new.compress(later_s > np.where(new["step"] > last["step"], -SAME_STEP_S, SAME_STEP_S))
         if not len(new):
             return self
-        whole, stride = _POINTS.join([self.whole, new]), self.stride
-        while whole["steps"].sum() > stride * MAX_POINTS:
-            stride *= 2
-        return StepTimeline(
-            _POINTS.join([self.latest, new])[-MAX_POINTS:].copy(), _merged(whole, stride), stride
-        )
+        old, first = self.latest, new[0]
+        is_replaced = (old["step"] >= first["step"]) & (old["end_s"] >= first["end_s"] - SAME_STEP_S)
+        points = _POINTS.join([old.compress(~is_replaced), new])
+        if len(points) <= MAX_POINTS:
+            return StepTimeline(self.settled, points)
+        return StepTimeline(_merged(self.settled, points[:-MAX_POINTS]), points[-MAX_POINTS:].copy())
 
     def as_json(self) -> dict[str, Any]:
-        return {"latest": _series(self.latest), "whole": _series(self.whole)}
-
-    def _new_points(self, grid: StepGrid) -> Rows:
-        last_step, last_s = (
-            self.latest[-1][name] if len(self.latest) else -np.inf for name in ("step", "end_s")
-        )
-        # After a restart the numbers fall back, and only the time tells which steps are new.
-        has_restarted = len(grid.steps) > 0 and grid.steps[-1] < last_step
-        columns = np.flatnonzero((grid.steps > last_step) | has_restarted)
-        if not len(columns):
-            return _POINTS.rows()
-        ranks = slice(None, None, max(len(grid.ranks) // SAMPLED_RANKS, 1))
-        ends = grid.end_ns[ranks, columns]
-        end_s = median(np.where(ends == UNKNOWN, np.nan, ends / 1e9), axis=0)
-        span_s = median(grid.span[ranks, columns], axis=0) / 1e9
-        points = _POINTS.rows(
-            len(columns),
-            step=grid.steps[columns],
-            steps=1,
-            start_s=end_s - span_s,
-            end_s=end_s,
-            total_s=span_s,
-            longest_s=span_s,
-        )
-        return points.compress(
-            np.isfinite(span_s) & (end_s > last_s if has_restarted else np.isfinite(end_s))
-        )
+        return {"latest": _series(self.latest), "whole": _series(_merged(self.settled, self.latest))}
 
 
-def _merged(points: Rows, stride: int) -> Rows:
+def _points(grid: StepGrid) -> Rows:
+    if not grid.span.size:
+        return _POINTS.rows()
+    ranks = slice(None, None, max(len(grid.ranks) // SAMPLED_RANKS, 1))
+    ends = grid.end_ns[ranks]
+    end_s = median(np.where(ends == UNKNOWN, np.nan, ends / 1e9), axis=0)
+    span_s = median(grid.span[ranks], axis=0) / 1e9
+    times = {"start_s": end_s - span_s, "end_s": end_s, "total_s": span_s, "longest_s": span_s}
+    points = _POINTS.rows(len(grid.steps), step=grid.steps, steps=1, **times)
+    return points.compress(np.isfinite(points["start_s"]))
+
+
+def _merged(earlier: Rows, later: Rows) -> Rows:
+    """Each point gets the same power of two of steps, so that points merged before stay whole."""
+    points, stride = _POINTS.join([earlier, later]), 1
+    while points["steps"].sum() > stride * MAX_POINTS:
+        stride *= 2
+    if stride == 1:
+        return points
     steps_before = np.cumsum(points["steps"]) - points["steps"]
     firsts = np.flatnonzero(steps_before % stride == 0)
     merged: Rows = points[np.append(firsts[1:], len(points)) - 1]

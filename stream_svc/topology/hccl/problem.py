@@ -28,7 +28,7 @@ class Problem(NamedTuple):
 def as_finding(problem: Problem, groups: Mapping[int, Group]) -> Finding:
     affected = in_order(problem.groups, groups)
     name, role, others = affected[0].label, affected[0].role, len(affected) - 1
-    who = f"{role + ' ' if role else ''}group {name}" + (f" and {others} more" if others else "")
+    who = f"group {name}" + (f" ({role})" if role else "") + (f" and {others} more" if others else "")
     return Finding(
         id=f"algorithm/{name}/{problem.check}",
         kind="algorithm",

@@ -43,8 +43,8 @@ def healthy(slow):
 def played(tmp_path):
     """The result of a simulated job."""
 
-    def play(job, form=None):
-        write_job(job, tmp_path / job.name, form or EventFormat())
+    def play(job):
+        write_job(job, tmp_path / job.name, EventFormat())
         return analyze([tmp_path / job.name], job=job.name)
 
     return play

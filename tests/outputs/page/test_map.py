@@ -97,6 +97,9 @@ def test_a_culprit_that_sent_nothing_has_a_cell_without_a_layout(browser, site, 
     with visit(browser, site.url, viewport={"width": 400, "height": 800}) as page:
         expect(page.locator("output")).to_have_text("rank 40: –, culprit")
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        # As in a frame that is folded away, there is no room for a single cell.
+        page.set_viewport_size({"width": 1, "height": 800})
+        assert "rank 0" not in [each["text"] for each in texts_drawn(page)]
 
 
 def test_in_a_folded_cell_each_value_stands_beside_its_own_rank(browser, tmp_path):

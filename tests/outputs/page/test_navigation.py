@@ -49,6 +49,7 @@ def test_back_and_a_copied_address_show_the_same_rank(browser, site, healthy, sl
         expect(page.locator("#rank h2")).to_contain_text("Rank 7 ")
         page.go_back()
         expect(page.locator("#rank h2")).to_contain_text("Rank 3 ")
+        expect(page.get_by_label("Go to rank")).to_have_value("3")
         other_tab = page.context.new_page()
         other_tab.goto(copied)
         expect(other_tab.locator("#rank h2")).to_contain_text("Rank 3 ")

@@ -53,11 +53,11 @@ export function moment(value, sameDayAs = Date.now() / 1000) {
 export const lasted = (since, until) => seconds(Math.max(unix(until) - unix(since), 1));
 export const unix = (time) => Date.parse(time) / 1000;
 
-// Findings and tables name groups alike: by role, then by name. Either may be unknown.
+// Findings and tables name groups alike: by name, then by role. Either may be unknown.
 export function groups(role, names, count = names.length) {
   const more = count > 1 ? ` and ${count - 1} more` : "";
-  const known = role && role !== "unknown" ? `${role} group ` : "";
-  return names.length ? `${known}${names[0]}${more}` : text(role);
+  const known = role && role !== "unknown" ? ` (${role})` : "";
+  return names.length ? `${names[0]}${known}${more}` : text(role);
 }
 
 export function place({ node, device }) {

@@ -17,7 +17,7 @@ function arrange(grid, width, size) {
   const gap = grid.block > 1 ? Math.min(Math.ceil(size / 4), 8) : 0;
   const room = width - left - MARGIN + gap;
   const blocks = Math.floor(room / (grid.block * size + gap));
-  const perBand = blocks ? blocks * grid.block : Math.max(Math.floor((room - gap) / size), 1);
+  const perBand = blocks > 0 ? blocks * grid.block : Math.max(Math.floor((room - gap) / size), 1);
   const tall = Math.min(size, TALLEST_CELL);
   const bandHeight = BAND_HEAD + grid.rows * tall + 2;
   const bands = Math.ceil(grid.columns / perBand);

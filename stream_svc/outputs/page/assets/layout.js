@@ -8,6 +8,7 @@ import { choose, linkWithin, rankLink } from "route";
 
 const METRICS = {
   slowdown: "Slowdown",
+  own_seconds: "Own",
   device_seconds: "Device",
   host_seconds: "Host",
   wait_seconds: "Waiting",
@@ -18,10 +19,11 @@ const LEAST_SPAN = 0.25;
 
 const maps = new WeakMap();
 
+const hasValues = (report, metric) => valuesOf(report, metric).some((value) => value !== null);
+
 function settings(report, choices) {
   const levels = levelsOf(report);
-  const hasValues = (metric) => valuesOf(report, metric).some((value) => value !== null);
-  const metrics = Object.keys(METRICS).filter(hasValues);
+  const metrics = Object.keys(METRICS).filter((metric) => hasValues(report, metric));
   const metric = metrics.includes(choices.show) ? choices.show : (metrics[0] ?? "slowdown");
   const level = levels.find((each) => each.key === choices.fold) ?? levels[0];
   return { levels, level, metrics, metric, scale: scaleOf(report, metric) };
@@ -46,7 +48,9 @@ function slowestRanks(report, metric) {
     ["Where", (row) => format.place({ node: ranks.node[row], device: ranks.device[row] })],
     ["State", (row) => ranks.state[row], "whole"],
     [METRICS.slowdown, (row) => format.excess(slowdown[row]), "number"],
-    ...["device_seconds", "host_seconds", "wait_seconds"].map(time),
+    ...Object.keys(METRICS)
+      .filter((name) => name !== "slowdown" && hasValues(report, name))
+      .map(time),
   ];
   return table(columns, rows.slice(0, SLOWEST_LISTED), (row) => ranks.rank[row]);
 }

@@ -98,8 +98,7 @@ export function rankCard(report, rank, steps, live) {
     type: "number",
     min: 0,
     max: 999_999_999,
-    placeholder: "Go to rank",
-    "aria-label": "Go to rank",
+    value: rank,
     onchange: ({ target }) =>
       target.value && target.reportValidity() && choose({ rank: target.valueAsNumber }),
   });
@@ -107,7 +106,12 @@ export function rankCard(report, rank, steps, live) {
   return card(
     "rank",
     rank < size ? `Rank ${rank} against ${against}` : "No such rank",
-    h("div", { class: "controls" }, h("bdi", { class: "note" }, about.filter(Boolean).join(" · ")), goTo),
+    h(
+      "div",
+      { class: "controls" },
+      h("bdi", { class: "note" }, about.filter(Boolean).join(" · ")),
+      h("label", {}, "Go to rank ", goTo),
+    ),
     steps?.steps.length ? charts(steps, inSlowStage) : h("p", {}, whyNoSteps(report, rank, size, live)),
   );
 }

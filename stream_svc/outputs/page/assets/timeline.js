@@ -80,8 +80,13 @@ function staircase(series, values, x, { y, fits }) {
   const gaps = starts.slice(1).map((start, index) => start - ends[index]);
   const longGap = 5 * Math.max(quantile(gaps, 0.5), quantile(series.mean_seconds, 0.5));
   const joins = (index) => gaps[index - 1] <= longGap && fits(values[index - 1]);
+  // Nodes' clocks differ, so a point may seem to begin before the one before it has ended.
+  let reached = 0;
+  const onward = (time) => (reached = Math.max(reached, x(time)));
   const part = (value, index) =>
-    fits(value) ? `${joins(index) ? "L" : "M"}${x(starts[index])} ${y(value)}H${x(ends[index])}` : "";
+    fits(value)
+      ? `${joins(index) ? "L" : "M"}${onward(starts[index])} ${y(value)}H${onward(ends[index])}`
+      : "";
   return values.map(part).join("");
 }
 
