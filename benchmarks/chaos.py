@@ -28,6 +28,7 @@ from tests.support.rounds import FAULTS, Round
 from tests.support.services import Prometheus
 
 ROUNDS_A_CLUSTER = 5
+LOG_CHARS = 3000
 # Only a round that fails waits this long.
 TIMEOUT_S = 180
 RECOVERY_WINDOW_S = 3
@@ -60,7 +61,8 @@ def play(rounds):
             try:
                 Round(cluster, seed, TIMEOUT_S).play(fault)
             except (Exception, pytest.fail.Exception) as failure:
-                notes = getattr(failure, "__notes__", ())
+                logs = (each.log[-LOG_CHARS:] for each in (cluster.aggregator, *cluster.sidecars))
+                notes = (*getattr(failure, "__notes__", ()), *logs)
                 print(f"seed {seed}, {fault}: FAILED", repr(failure), *notes, sep="\n", flush=True)
                 passed.append(False)
                 break

@@ -1,11 +1,8 @@
 """The node's half: what the watcher reads goes to the summariser of its job."""
 
-import contextlib
 import logging
-import os
 import time
-from collections import defaultdict
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,11 +20,12 @@ from stream_svc.model.summary import Summary
 from stream_svc.service.clock import steady_time
 from stream_svc.service.job_names import JobNaming
 from stream_svc.service.log_once import LogOnce
+from stream_svc.service.unreadable_jobs import by_job
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.mqtt.source import MqttSource
 from stream_svc.sources.reader import ReadOptions
-from stream_svc.sources.watcher import InputUpdate, Watcher, path_of
+from stream_svc.sources.watcher import InputUpdate, Watcher
 from stream_svc.state.parts import LOST, STATE_LOST, load_part, loss_notice, pack_part, unpack_part
 from stream_svc.state.store import Changes, Store
 from stream_svc.transport.broker import Broker
@@ -128,45 +126,27 @@ class Node:
 
     def _share_unreadable(self, now_s: float) -> None:
         """Tell each job which of its files and sources cannot be read."""
-        notices = self.watcher.unreadable
-        broken = [notice for source in self._subscribed if (notice := source.outage)]
-        state = notices, broken, len(self._job_of_input), len(self.jobs)
+        files = self.watcher.unreadable
+        brokers = [notice for source in self._subscribed if (notice := source.outage)]
+        state = files, brokers, len(self._job_of_input), len(self.jobs)
         # At a start, the inputs that are yet to be polled may hold the file's job, or more such files.
         if state == self._shared_unreadable or (self.busy and (not self.jobs or not self._shared_unreadable)):
             return
         self._shared_unreadable = state
-        shares: defaultdict[str, list[Notice]] = defaultdict(list)
-        for notice in (*notices, *broken):
+        for notice in (*files, *brokers):
             self._log_once.notice(notice)
-            for name in self._jobs_concerned(notice, now_s, is_file=notice not in broken):
-                shares[name].append(notice)
+        watched = {
+            name
+            for name, job in self.jobs.items()
+            if now_s - job.news_s < RECENT_S or job.summariser.unreadable
+        }
+        shares = by_job(files, self._settings.naming, self._job_of_input, watched)
         for name in shares.keys() - self.jobs.keys():
             self._open_job(name, now_s)
         for name, job in self.jobs.items():
-            job.summariser.note_unreadable(shares[name])
+            job.summariser.note_unreadable(shares.get(name, []) + (brokers if name in watched else []))
             if job.summariser.has_news:
                 self._changed_jobs.add(name)
-
-    def _jobs_concerned(self, notice: Notice, now_s: float, *, is_file: bool) -> Collection[str]:
-        if notice.reason == "source_away":
-            recent = {
-                name
-                for name, job in self.jobs.items()
-                if now_s - job.news_s < RECENT_S or notice in job.summariser.unreadable
-            }
-            return recent & self._nearest_jobs(notice.path) if is_file else recent
-        naming = self._settings.naming
-        if named := naming.fixed or naming.by_path(Path(notice.path)):
-            return [named]
-        return self._nearest_jobs(notice.path) or [naming.by_data(None)]
-
-    def _nearest_jobs(self, path: str) -> set[str]:
-        """Those of the inputs that share most of the path. An unreadable file cannot name its job."""
-        real, jobs = os.path.realpath(path), defaultdict(set)
-        for key, name in self._job_of_input.items():
-            with contextlib.suppress(ValueError):  # a damaged key
-                jobs[len(os.path.commonpath([real, path_of(key)]))].add(name)
-        return jobs[max(jobs, default=0)]
 
     def read_what_is_left(self) -> None:
         deadline_s = time.monotonic() + LAST_READ_S
@@ -253,7 +233,7 @@ class Node:
         for activity in poll.activities:
             owner = chosen or naming.by_data(activity.info.job)
             readings.setdefault(owner, Reading()).activities.append(activity)
-        if poll.activities and update.key and owner:
+        if (poll.activities or chosen) and update.key and owner:
             self._job_of_input[update.key] = owner
         if owner is None and poll.logs and update.path:
             owner = self._job_beside(update.path)

@@ -32,7 +32,7 @@ TIERS = ((32, 32), (None, 32))
 MAX_IDLE_FINAL_POLLS = 100
 # An input that has vanished may be on a mount that will return. After the first time it gives what it held
 # back. Its place is kept for the second, for so many inputs.
-ABSENCE_S = 30.0
+ABSENCE_S = 300.0
 FORGET_S = 24 * 3600
 MAX_ABSENT = 4096
 

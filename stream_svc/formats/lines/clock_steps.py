@@ -7,11 +7,15 @@ those that leapt are moved back instead.
 """
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from stream_svc.formats.lines.schema import CollectiveLine, StepLine
+import numpy as np
+
+from stream_svc.formats.lines.schema import CollectiveLine, GroupLine, StepLine
 from stream_svc.formats.lines.time_check import MAX_SPAN_NS
+from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.state import Shape
 
 # A smaller fall costs only the steps that then overlap. One above `MAX_SPAN_NS` is a wrong unit.
@@ -36,6 +40,10 @@ class RankClock(Shape):
     @property
     def latest_ns(self) -> int:
         return max((end_ns for _, _, end_ns in self.marks.values()), default=0)
+
+    def is_steady(self, earliest_ns: int) -> bool:
+        """Whether lines from this time on need no correction, unless they fall among themselves."""
+        return not (self.shift_ns or self.is_inherited) and earliest_ns >= self.latest_ns - MIN_FALL_NS
 
     def correct(self, lines: Sequence[Any]) -> list[int]:
         """Changes the times of the rank's next lines in place. Returns the size of each fall."""
@@ -93,6 +101,24 @@ class RankClock(Shape):
             for name in _TIMES:
                 if (time_ns := getattr(line, name, None)) is not None:
                     setattr(line, name, time_ns + self.shift_ns)
+
+
+def correct_clocks(
+    clocks: Mapping[int, RankClock], lines: Sequence[Any], calls: list[CollectiveLine], steps: list[StepLine]
+) -> list[int]:
+    """`lines` are those of the ranks in `clocks`, in their order. Returns the size of each fall."""
+    starts = [np.array([line.start_ns for line in kind], np.int64) for kind in (calls, steps) if kind]
+    earliest_ns = min((int(each.min()) for each in starts), default=MAX_TIME)
+    is_rising = all((np.maximum.accumulate(each) - each).max() <= MIN_FALL_NS for each in starts)
+    if is_rising and all(clock.is_steady(earliest_ns) for clock in clocks.values()):
+        # As nearly always. Only each rank's last numbers need be noted.
+        last_calls = {line.rank: line for line in calls if line.peer is None}
+        lines = [*last_calls.values(), *{line.rank: line for line in steps}.values()]
+    by_rank: dict[int, list[Any]] = defaultdict(list)
+    for line in lines:
+        if type(line) is not GroupLine:
+            by_rank[line.rank].append(line)
+    return [fall_ns for rank, own in by_rank.items() for fall_ns in clocks[rank].correct(own)]
 
 
 def next_clock(family: str, others: Iterable[RankClock]) -> RankClock:

@@ -16,7 +16,7 @@ import msgspec
 
 from stream_svc.formats.lines import schema
 from stream_svc.formats.lines.attempt_rows import TABLES, AttemptRows
-from stream_svc.formats.lines.clock_steps import RankClock
+from stream_svc.formats.lines.clock_steps import RankClock, correct_clocks
 from stream_svc.formats.lines.event_rows import collective_rows, integers, step_rows, task_rows
 from stream_svc.formats.lines.json_lines import Fields, plain, plain_keys
 from stream_svc.formats.lines.parser import LineParser, LineParserState
@@ -176,7 +176,10 @@ class EventParser(LineParser):
 
     def _take_batch(self, name: str, in_order: list[Any], written_ns: int, stats: ReadStats) -> None:
         source, rejected = self._sources[name], stats.rejected.total()
-        new_clocks = self._correct_clocks(name, in_order, stats)
+        batch: dict[type[Line], list[Any]] = defaultdict(list)
+        for line in in_order:
+            batch[type(line)].append(line)
+        new_clocks = self._correct_clocks(name, in_order, batch, stats)
 
         def attempt_of(rank: int) -> AttemptRows | None:
             if rank not in source.attempts:
@@ -190,9 +193,6 @@ class EventParser(LineParser):
                     attempt.clocks[name] = new_clocks.pop(rank)
             return attempt
 
-        batch: dict[type[Line], list[Any]] = defaultdict(list)
-        for line in in_order:
-            batch[type(line)].append(line)
         calls = _with_identity(batch.pop(schema.CollectiveLine, []), name, stats)
         tasks, steps = batch.pop(schema.TaskLine, []), batch.pop(schema.StepLine, [])
         taken = superseded = 0
@@ -217,20 +217,18 @@ class EventParser(LineParser):
         if superseded:
             stats.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
 
-    def _correct_clocks(self, name: str, lines: list[Any], stats: ReadStats) -> dict[int, RankClock]:
+    def _correct_clocks(
+        self, name: str, in_order: list[Any], batch: dict[type[Line], list[Any]], stats: ReadStats
+    ) -> dict[int, RankClock]:
         """Returns the clocks of ranks that have no attempt yet, since only a sound line may begin one."""
-        source, new_clocks = self._sources[name], {}
-        by_rank: dict[int, list[Any]] = defaultdict(list)
-        for line in lines:
-            if type(line) is not schema.GroupLine:
-                by_rank[line.rank].append(line)
-        for rank, of_rank in by_rank.items():
+        source, clocks, new_clocks = self._sources[name], {}, {}
+        for rank in {line.rank for kind in batch.keys() - {schema.GroupLine} for line in batch[kind]}:
             if attempt := self.buffer.attempts.get(self._likeliest(source, rank)):
-                clock = attempt.clock_of(name, source.family)
+                clocks[rank] = attempt.clock_of(name, source.family)
             else:
-                clock = new_clocks[rank] = RankClock(source.family)
-            for fall_ns in clock.correct(of_rank):
-                stats.mishap(name, "clock_step", _CLOCK_STEP.format(fall_ns / 1e9))
+                clocks[rank] = new_clocks[rank] = RankClock(source.family)
+        for fall_ns in correct_clocks(clocks, in_order, batch[schema.CollectiveLine], batch[schema.StepLine]):
+            stats.mishap(name, "clock_step", _CLOCK_STEP.format(fall_ns / 1e9))
         return new_clocks
 
     def _define(self, source: SourceState, line: schema.GroupLine) -> None:

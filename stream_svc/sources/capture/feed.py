@@ -30,7 +30,7 @@ HOSTLESS_S = 2.0
 # While no task needs them, the host's files are read this often: fewer, larger reads cost less.
 HOST_PAUSE_S = 2.0
 # Tasks of a capture that has vanished stay held this long. It is less than the watcher's `ABSENCE_S`.
-AWAY_S = 20.0
+AWAY_S = 200.0
 
 
 class RowTotals(Shape):
