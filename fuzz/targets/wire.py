@@ -85,9 +85,10 @@ def _summary_of(files: dict[str, bytes]) -> bytes:
 def _values(payload: bytes) -> tuple[Any, Any]:
     summary = decode_summary(NodeTopic(MessageKind.SUMMARY, NODE, JOB), payload)
     details = msgspec.msgpack.decode(zlib.decompress(messages.decode(payload, messages.Packed).details))
+    tables = {name: getattr(summary, name) for name in TABLES}
     return json.loads(without_folders(json.dumps(details))), {
-        name: [dict(zip(table.names, row, strict=True)) for row in getattr(summary, name).tolist()]
-        for name, table in TABLES.items()
+        name: [{column: row[column].tolist() for column in rows.dtype.names} for row in rows]
+        for name, rows in tables.items()
     }
 
 
@@ -98,7 +99,8 @@ def _message(details: Any, tables: Any) -> bytes:
         filled = table.rows(len(rows), **{column: [row[column] for row in rows] for column in table.names})
         # Each column's bytes of equal weight go side by side.
         planes = {
-            c: filled[c].copy().view("u1").reshape(-1, filled[c].itemsize).T.tobytes() for c in table.names
+            c: filled[c].copy().view("u1").reshape(-1, table.dtype[c].itemsize).T.tobytes()
+            for c in table.names
         }
         packed[name] = messages.PackedTable(len(rows), planes)
     details, tables = (zlib.compress(messages.encode(part)) for part in (details, packed))
