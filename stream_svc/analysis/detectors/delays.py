@@ -62,7 +62,7 @@ def _added(view: JobView, suspect: Suspect) -> Floats:
     added, references = np.zeros(times.shape), signals["references"]
     slowed = np.nan_to_num(references.values[row, columns])
     if suspect.signal != "host" or slowed.mean() >= references.least + references.noise:
-        if suspect.signal == "replica" or "kernels" in signals:
+        if "kernels" in signals or (suspect.signal == "replica" and "replica" in signals):
             # Few references understate a slow card, but only so far. All its kernels tell the size.
             in_all = np.nan_to_num((signals.get("replica") or signals["kernels"]).values[row, columns])
             size = (
