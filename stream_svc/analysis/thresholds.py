@@ -23,7 +23,7 @@ REFERENCE_CORRELATION = 0.4
 AMPLE_REFERENCES = 0.3
 # A throttled card slows even a memory-bound operator by more than this share of its own slowdown.
 LEAST_SLOWED = 0.13
-# A slow card slows this share of its kernel time about as much as its worst operator; load slows less of it.
+# A slow card slows this share of its kernel time by this share of its worst operator's excess. Load does not.
 BROAD = 0.6
 # Time grows at most with the square of the work, as attention does.
 MAX_WORK_EXPONENT = 2.0
@@ -47,10 +47,10 @@ SHORT_STEPS = 7
 SHORT_EXCESS = 0.15
 # Enough for a rank that is last in most calls, or stands alone above peers that agree.
 SHORT_EXCESS_WHEN_LAST = 0.07
-# A gap that delays the job by less than this share of what it adds to its replica is a hidden wait.
-MIN_DELAY_SHARE = 0.2
-# So is one whose length goes this closely with how late the other replicas are.
-WAIT_CORRELATION = 0.75
+# A gap that delays the job by less than this share of its length is a hidden wait,
+MIN_DELAY_SHARE = 0.5
+# unless it usually differs from its median by no more than this share.
+STEADY_GAP = 0.08
 # Delays are alike if the shorter is this share of the longer. One may then be a wait for the other.
 ALIKE = 0.7
 # Steps without the fault that close its episode. Noise, or a fault that has come back before, adds to them.

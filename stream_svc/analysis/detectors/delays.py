@@ -7,9 +7,9 @@ import numpy as np
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.suspects import Suspect
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.robust import correlation, mean, median, median_of_others
+from stream_svc.analysis.robust import mean, median, median_of_others
 from stream_svc.analysis.steps.replay import HOST, Schedule, without_hidden_waits
-from stream_svc.model.columns import Floats, Ints
+from stream_svc.model.columns import Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ def delays_of(view: JobView, suspects: list[Suspect]) -> list[Delay]:
     cards = [each for each in delays if view.comparison.has_kernels and not each.is_in_host]
     doubtful = [each for each in delays if not view.comparison.has_kernels or each.is_in_host]
     if any(not each.suspect.before for each in doubtful):
-        replayed = zip(doubtful, *_replayed(view, replay.arrivals, doubtful), strict=True)
+        holds_up = zip(doubtful, _hold_the_job_up(view, doubtful), strict=True)
         doubtful = [
             each
-            for each, *times in replayed
-            if each.suspect.before or _is_at_fault(view, each, cards, *times)
+            for each, is_so in holds_up
+            if each.suspect.before or (is_so and not _only_waits(view, each, cards))
         ]
     return _priced(view, cards + doubtful) if cards or doubtful else []
 
@@ -61,8 +61,8 @@ def _added(view: JobView, suspect: Suspect) -> Floats:
         return np.outer(times.sum(axis=1) * -np.expm1(-suspect.spell.values[columns]), grown / grown.sum())
     added, references = np.zeros(times.shape), signals["references"]
     slowed = np.nan_to_num(references.values[row, columns])
-    if suspect.signal != "host" or slowed.mean() >= references.least + references.noise:
-        if "kernels" in signals or (suspect.signal == "replica" and "replica" in signals):
+    if suspect.signal != "host":
+        if suspect.signal == "replica" or "kernels" in signals:
             # Few references understate a slow card, but only so far. All its kernels tell the size.
             in_all = np.nan_to_num((signals.get("replica") or signals["kernels"]).values[row, columns])
             size = (
@@ -75,59 +75,81 @@ def _added(view: JobView, suspect: Suspect) -> Floats:
     if (gaps := signals.get("host")) and (
         suspect.signal == "host" or median(gaps.values[row, columns]) >= gaps.least
     ):
-        added[:, HOST] = np.nan_to_num(
-            np.expm1(gaps.values[row, columns]) * comparison.peers_own[row, columns]
-        )
+        added[:, HOST] = _longer_gaps(view, row, columns)
     return added
 
 
-def _replayed(view: JobView, schedule: Schedule, delays: list[Delay]) -> list[Floats]:
-    """As `Schedule.with_each`, in a job without any of these delays. Columns end with the window."""
-    rows = np.array([each.suspect.row for each in delays])
-    base = view.stretch.replay.times[
-        :, min(each.suspect.spell.columns[0] for each in delays) : view.end
-    ].copy()
-    extra = np.zeros(base[rows].shape)
+def _longer_gaps(view: JobView, row: int, columns: Ints) -> Floats:
+    comparison = view.comparison
+    excess = np.expm1(comparison.signals["host"].values[row, columns])
+    return np.nan_to_num(excess * comparison.peers_own[row, columns])
+
+
+def _extra(view: JobView, delays: list[Delay], steps: int) -> Floats:
+    """What each adds, by delay, step and part, in the window's last `steps`."""
+    extra = np.zeros((len(delays), steps, HOST + 1))
     for index, each in enumerate(delays):
-        extra[index, _places(view, each)] = each.added
+        places = each.suspect.spell.columns - view.end
+        extra[index, places[places >= -steps]] = each.added[places >= -steps]
+    return extra
+
+
+def _replayed(view: JobView, schedule: Schedule, delays: list[Delay], extra: Floats) -> tuple[Floats, ...]:
+    """As `Schedule.with_each`, in a job without any of these delays."""
+    rows = np.array([each.suspect.row for each in delays])
+    base = view.stretch.replay.times[:, view.end - extra.shape[1] : view.end].copy()
     base[rows] -= extra
-    return list(np.broadcast_arrays(*schedule.with_each(without_hidden_waits(base), rows, extra)))
-
-
-def _places(view: JobView, delay: Delay) -> Ints:
-    return delay.suspect.spell.columns - view.end
+    return schedule.with_each(without_hidden_waits(base), rows, extra)
 
 
 def _priced(view: JobView, delays: list[Delay]) -> list[Delay]:
     """Ranks that are about equally slow each get the whole cost, since mending one would gain nothing."""
-    slowed, _, job = _replayed(view, view.stretch.replay.schedule, delays)
-    alone = np.maximum(slowed - job, 0)
-    priced = []
+    extra = _extra(view, delays, view.end - min(each.suspect.spell.columns[0] for each in delays))
+    slowed, _, job = _replayed(view, view.stretch.replay.schedule, delays, extra)
+    alone, priced = np.maximum(slowed - job, 0), []
     for index, each in enumerate(delays):
-        costs = alone[:, _places(view, each)]
+        costs = alone[:, each.suspect.spell.columns - view.end]
         far_slower = costs[thresholds.ALIKE * costs.sum(axis=1) > costs[index].sum()]
         to_job = np.maximum(costs[index] - far_slower.max(axis=0, initial=0), 0)
         priced.append(replace(each, to_job=to_job, alone=costs[index]))
     return priced
 
 
-def _is_at_fault(view: JobView, delay: Delay, cards: list[Delay], *replayed: Floats) -> bool:
-    suspect, pipelines = delay.suspect, view.comparison.peers.pipelines
-    mates = (card for card in cards if pipelines[card.suspect.row] == pipelines[suspect.row])
+def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
+    """A wait ends when somebody else arrives: it delays nobody, and its length follows theirs.
+
+    All of a rank's recent gaps count, since a few steps of a wait can look like anything.
+    """
+    replay, first = view.stretch.replay, min(each.suspect.spell.recent[0] for each in delays)
+    columns = np.arange(min(max(view.end - thresholds.RECENT_STEPS, 0), first), view.end)
+    extra = _extra(view, delays, len(columns))
+    for index, each in enumerate(delays):
+        if each.suspect.signal == "host" and not each.suspect.is_brief:
+            extra[index, :, HOST] = _longer_gaps(view, each.suspect.row, columns)
+    slowed, replica, job = _replayed(view, replay.arrivals, delays, extra)
+    gaps = extra.sum(axis=-1)
+    gaps[gaps < np.array([each.mean_ns / 10 for each in delays])[:, None]] = np.nan
+    # A lighter stage passes on only the part that lengthens the filling of its pipeline.
+    could_delay = np.maximum(
+        slowed - replica, gaps * (replay.fill if view.comparison.peers.is_pipeline else 1)
+    )
+    delays_it = mean(np.maximum(slowed - job, 0) + 0 * gaps) >= thresholds.MIN_DELAY_SHARE * mean(could_delay)
+    # A gap that stays the same whoever is late, and leaves time to spare, is the rank's own as well.
+    usual = median(gaps)
+    is_steady = median(np.abs(gaps - usual[:, None])) <= thresholds.STEADY_GAP * usual
+    is_steady &= np.isfinite(gaps).sum(axis=1) >= 2 * thresholds.MIN_STEPS
+    found: Mask = delays_it | (
+        is_steady & (mean(np.abs(job - slowed) + 0 * gaps) > 2 * thresholds.STEADY_GAP * usual)
+    )
+    return found
+
+
+def _only_waits(view: JobView, delay: Delay, cards: list[Delay]) -> bool:
+    pipelines = view.comparison.peers.pipelines
+    mates = (card for card in cards if pipelines[card.suspect.row] == pipelines[delay.suspect.row])
     if any(card.mean_ns >= thresholds.ALIKE * delay.mean_ns for card in mates):
-        return False
-    if suspect.is_brief and not _is_waited_for(view, delay):
-        return False
-    slowed, replica, job = (times[_places(view, delay)] for times in replayed)
-    gaps, slack = slowed - replica, job - replica
-    varies = len(gaps) > thresholds.MIN_STEPS and 2 * gaps.std() > slack.std()
-    if varies and correlation(gaps, slack) > thresholds.WAIT_CORRELATION:
-        return False
-    if np.maximum(slowed - job, 0).sum() >= thresholds.MIN_DELAY_SHARE * gaps.sum():
         return True
-    # A wait lasts until somebody else arrives. A gap that stays the same whoever is late is the rank's own.
-    left_over = np.sqrt(np.mean((job - slowed) ** 2))
-    return bool(left_over > 2 * gaps.std() + (1 - thresholds.ALIKE) * gaps.mean())
+    return delay.suspect.is_brief and not _is_waited_for(view, delay)
 
 
 def _is_waited_for(view: JobView, delay: Delay) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.robust import mean
+from stream_svc.analysis.robust import mean, median
 from stream_svc.analysis.steps.peers import ALL_TO_ALL_MIX, is_usual
 from stream_svc.model.columns import Floats, Ints, Mask
 
@@ -27,9 +27,12 @@ def reason_for(view: JobView, row: int, columns: Ints, signal: str) -> Reason:
         return "either" if routing_is_unknown or loads_reach_it else "rank"
     excess, weights = operators.excess(row, columns), mean(operators.beside_peers(row, columns)[1], axis=0)
     references = operators.is_reference & np.isfinite(mean(excess, axis=0))
-    if signal != "references" and references.any():
+    if references.any():
+        # One by one, the references must bear it out. Few of them may show only a little of it.
         in_references = np.average(mean(excess, axis=0)[references], weights=weights[references])
-        if in_references < max(thresholds.LEAST_SLOWED * level, series.least / 2):
+        if in_references < max(
+            level / 2 if signal == "references" else thresholds.LEAST_SLOWED * level, series.least / 2
+        ):
             return "load"
     if signal == "replica" or not is_confined(excess, weights, references):
         return "rank"
@@ -43,20 +46,19 @@ def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
 
     `excess` is by step and operator, and `weights` is each operator's usual time.
     """
-    levels = mean(excess, axis=0)
+    levels = median(excess, axis=0)
+    error = np.nan_to_num(1.3 * median(np.abs(np.diff(excess, axis=0)), axis=0) / np.sqrt(len(excess)))
     shares = np.where(np.isfinite(levels), np.nan_to_num(weights), 0)
     shares /= max(shares.sum(), 1)
     # The time of a small operator is mostly its launch, which nothing changes.
-    counted = shares >= 0.02
-    if not (counted & references).any():
+    counted = shares >= 0.01
+    if not (references := references & counted).any():
         return False
-    levels -= np.nan_to_num(np.sqrt(mean(np.diff(excess, axis=0) ** 2, axis=0) / 2 / len(excess)))
-    top = levels[counted].max()
-    size = np.average(levels[counted & references], weights=shares[counted & references])
-    is_same = levels[counted & references].min() <= max(
-        thresholds.HEALTHY_SPREAD, thresholds.LEAST_SLOWED * size
-    )
-    return bool(is_same and shares[levels >= 0.6 * top].sum() < thresholds.BROAD)
+    lowest, size = levels - error, np.average(levels[references], weights=shares[references])
+    is_same = lowest[references].min() <= max(thresholds.HEALTHY_SPREAD, thresholds.LEAST_SLOWED * size)
+    top = lowest[counted].max()
+    is_near_top = levels >= min(thresholds.BROAD * top, top - thresholds.HEALTHY_SPREAD)
+    return bool(is_same and shares[is_near_top].sum() < thresholds.BROAD)
 
 
 def _is_shared(view: JobView, row: int, columns: Ints) -> bool:

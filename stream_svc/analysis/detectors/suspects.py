@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.load import reason_for
@@ -43,7 +44,9 @@ def followed(view: JobView, episode: Episode, course: Course) -> Suspect | None:
         _, common, series = comparison.past
         values = np.log(comparison.load_free[rows[0]] / episode.baseline["own_ns"]) - common
     else:
-        series = comparison.signals.get(course.signal, comparison.signals["references"])
+        # A signal is worked out only while it tells more than the references do.
+        course = course if course.signal in comparison.signals else replace(course, signal="references")
+        series = comparison.signals[course.signal]
         values = series.values[rows[0]]
     spell = Spell.follow(view, course, values, series.noise)
     return Suspect(
@@ -103,6 +106,9 @@ def _unless_load(view: JobView, row: int, spell: Spell, *, is_brief: bool = Fals
 
 def _beside_past(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     """For ranks that have no peers, or most of whose peers slowed too. Else peers judge better."""
+    # Work that differs between peers also differs from the past.
+    if view.comparison.work or "kernels" in view.comparison.signals:
+        return
     usual, _, series = view.comparison.past
     found = series.steady(view.end, firsts, view.chance)
     if not found:

@@ -164,11 +164,7 @@ class Comparison:
     @cached_property
     def load_free(self) -> Floats:
         """Own time as the references tell it, for a rank to be held to its own past."""
-        busy = self.reference / self.reference_share[:, None]
-        for measure in self.work:
-            # Work that differs between peers can also differ from the past.
-            busy = np.where(np.abs(measure) > thresholds.HEALTHY_SPREAD, np.nan, busy)
-        return busy + np.nan_to_num(self.host)
+        return self.reference / self.reference_share[:, None] + np.nan_to_num(self.host)
 
     @cached_property
     def past(self) -> tuple[Floats, Floats, Series]:

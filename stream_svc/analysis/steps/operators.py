@@ -87,8 +87,9 @@ class Operators:
         # Load moves both, and in sound ranks too.
         varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
         # What a rank's operators have in common may be its card, so only the rest is a disagreement.
-        levels = np.abs(median(excess, axis=1))
-        common = weighted_quantile(levels, np.nan_to_num(mean(self._sample_times, axis=1)), 1 / 3)
+        levels, weights = median(excess, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
+        slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
+        levels, common = np.abs(levels), np.maximum(np.maximum(slower, faster), 0)
         spread = np.fmax(
             weighted_quantile(varies.T, np.ones(len(varies)), 0.3), median(levels - common[:, None], axis=0)
         )

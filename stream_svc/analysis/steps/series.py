@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from stream_svc.analysis import thresholds
-from stream_svc.analysis.robust import mean, median, sampled, step_noise, student_threshold
+from stream_svc.analysis.robust import median, sampled, step_noise, student_threshold
 from stream_svc.analysis.thresholds import MIN_STEPS, RECENT_STEPS
 from stream_svc.model.columns import Floats, Ints, Mask
 
@@ -88,7 +88,7 @@ class Series:
 
     def steady(self, end: int, firsts: Ints, chance: float, *, is_last: bool = False) -> dict[int, int]:
         """Rows whose excess is large, steady and beyond chance, and still so; each with its span of steps."""
-        now = mean(self.recent(end, firsts, MIN_STEPS - 1))
+        now = median(self.recent(end, firsts, MIN_STEPS - 1))
         rows = np.flatnonzero(now >= 0.6 * self.least)
         if not len(rows):
             return {}
