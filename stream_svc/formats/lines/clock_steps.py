@@ -8,7 +8,7 @@ those that leapt are moved back instead.
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,11 @@ def correct_clocks(
         if type(line) is not GroupLine:
             by_rank[line.rank].append(line)
     return [fall_ns for rank, own in by_rank.items() for fall_ns in clocks[rank].correct(own)]
+
+
+def are_out_of_step(clocks: Collection[RankClock]) -> bool:
+    """Whether a rank's kinds lie in several files, which each find their own shift, or none."""
+    return any(each.shift_ns for each in clocks) and len({each.family for each in clocks}) > 1
 
 
 def next_clock(family: str, others: Iterable[RankClock]) -> RankClock:

@@ -16,7 +16,7 @@ import msgspec
 
 from stream_svc.formats.lines import schema
 from stream_svc.formats.lines.attempt_rows import TABLES, AttemptRows
-from stream_svc.formats.lines.clock_steps import RankClock, correct_clocks
+from stream_svc.formats.lines.clock_steps import RankClock, are_out_of_step, correct_clocks
 from stream_svc.formats.lines.event_rows import collective_rows, integers, step_rows, task_rows
 from stream_svc.formats.lines.json_lines import Fields, plain, plain_keys
 from stream_svc.formats.lines.parser import LineParser, LineParserState
@@ -41,6 +41,11 @@ MAX_SOURCES = 1 << 16
 _CLOCK_STEP = (
     "its times fall by {:.0f} s while its steps or calls go on, so the node's clock was set back or had "
     "leapt ahead; they are shifted to run on, and times in the report may be off by that much"
+)
+_CLOCKS_APART = StatedBlindSpot(
+    "A clock was set back, and a rank's files could not be shifted alike, so its later steps lack work.",
+    "Write all kinds of a rank's lines to one file.",
+    hides_waits=True,
 )
 _STRICT = msgspec.json.Decoder(schema.Frequent).decode
 _STRICT_PACKED = msgspec.msgpack.Decoder(schema.Frequent).decode
@@ -191,6 +196,8 @@ class EventParser(LineParser):
                 attempt.heard_ns = max(attempt.heard_ns, written_ns)
                 if rank in new_clocks:
                     attempt.clocks[name] = new_clocks.pop(rank)
+                if len(attempt.clocks) > 1 and are_out_of_step(attempt.clocks.values()):
+                    _add_blind_spot(attempt, _CLOCKS_APART)
             return attempt
 
         calls = _with_identity(batch.pop(schema.CollectiveLine, []), name, stats)
@@ -308,6 +315,11 @@ def _with_identity(
     return kept
 
 
+def _add_blind_spot(attempt: AttemptRows, spot: StatedBlindSpot) -> None:
+    spots = dict.fromkeys((*(attempt.info.blind_spots or ()), spot))
+    attempt.describe(RankInfo(blind_spots=tuple(spots)[:MAX_BLIND_SPOTS]))
+
+
 def _note(attempt: AttemptRows, line: Line) -> None:
     attempt.changed = True
     match line:
@@ -323,7 +335,6 @@ def _note(attempt: AttemptRows, line: Line) -> None:
             spot = StatedBlindSpot(
                 line.what[:MAX_SENTENCE_CHARS], line.remedy[:MAX_SENTENCE_CHARS], line.hides_waits
             )
-            spots = dict.fromkeys((*(attempt.info.blind_spots or ()), spot))
-            attempt.describe(RankInfo(blind_spots=tuple(spots)[:MAX_BLIND_SPOTS]))
+            _add_blind_spot(attempt, spot)
         case schema.HeartbeatLine():
             attempt.heartbeat_ns = max(line.time_ns, attempt.heartbeat_ns or 0)

@@ -38,8 +38,8 @@ class MarkedSteps:
                 self.state.begun[step] = time_ns
             elif start_ns is not None and start_ns <= time_ns:
                 steps.append((step, start_ns, time_ns))
-        number, start_ns, end_ns = np.array(steps, np.int64).reshape(-1, 3).T
-        new = STEP_MARKS.rows(len(steps), step=number, start_ns=start_ns, end_ns=end_ns)
+        number, starts, ends = np.array(steps, np.int64).reshape(-1, 3).T
+        new = STEP_MARKS.rows(len(steps), step=number, start_ns=starts, end_ns=ends)
         self.state.steps = STEP_MARKS.join([self.state.steps, new])[-MAX_WAITING_STEPS:]
 
     def take(self, through_ns: int) -> Rows:

@@ -75,6 +75,14 @@ def test_the_shift_outlasts_a_rank_line_that_is_repeated():
     assert contents(reading) == contents(parsed(("a", STEADY)))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_kinds_in_separate_files_get_a_blind_spot(order):
+    events = DISTURBED["set back"]
+    files = [(kind, [each for each in events if each["kind"] == kind]) for kind in ("task", "step")]
+    [spot] = parsed(*files[::order]).activities[-1].info.blind_spots
+    assert spot.hides_waits and "set back" in spot.what
+
+
 def test_lines_in_another_order_and_a_wrong_unit_are_no_step_of_the_clock():
     events = [event for step in range(30) for event in step_events(0, step, base=EPOCH + step * 9000 * MS)]
     in_microseconds = [event | {key: event[key] // 1000 for key in ("start_ns", "end_ns")} for event in FIFTH]
