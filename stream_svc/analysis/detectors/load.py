@@ -24,7 +24,7 @@ def reason_for(view: JobView, row: int, columns: Ints, signal: str) -> Reason:
     if operators is None:
         routing_is_unknown = has_experts and not (comparison.grid.received_bytes[row] > 0).any()
         loads_reach_it = signal != "replica" and level < 2 * series.noise > 0.1
-        return "either" if routing_is_unknown or loads_reach_it else "rank"
+        return "either" if routing_is_unknown or loads_reach_it or _is_common(view, row, columns) else "rank"
     excess, weights = operators.excess(row, columns), mean(operators.beside_peers(row, columns)[1], axis=0)
     references = operators.is_reference & np.isfinite(mean(excess, axis=0))
     if references.any():
@@ -59,6 +59,18 @@ def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
     top = lowest[counted].max()
     is_near_top = levels >= min(thresholds.BROAD * top, top - thresholds.HEALTHY_SPREAD)
     return bool(is_same and shares[is_near_top].sum() < thresholds.BROAD)
+
+
+def _is_common(view: JobView, row: int, columns: Ints) -> bool:
+    """Whether many of its like peers took as long, as at a late place in the context, and not its whole node."""
+    comparison = view.comparison
+    like, nodes = comparison.peers.like, view.node_numbers[comparison.grid.ranks]
+    levels = mean(comparison.signals["references"].values[:, columns])
+    raised = levels >= levels[row] / 2
+    is_many = raised[like == like[row]].sum() >= max(
+        (like == like[row]).sum() / 3, 2 - comparison.peers.context.any()
+    )
+    return bool(is_many and not raised[nodes == nodes[row]].all())
 
 
 def _is_shared(view: JobView, row: int, columns: Ints) -> bool:

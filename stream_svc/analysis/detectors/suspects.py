@@ -107,7 +107,7 @@ def _unless_load(view: JobView, row: int, spell: Spell, *, is_brief: bool = Fals
 def _beside_past(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     """For ranks that have no peers, or most of whose peers slowed too. Else peers judge better."""
     # Work that differs between peers also differs from the past.
-    if view.comparison.work or "kernels" in view.comparison.signals:
+    if view.comparison.has_uneven_work:
         return
     usual, _, series = view.comparison.past
     found = series.steady(view.end, firsts, view.chance)

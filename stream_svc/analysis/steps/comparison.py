@@ -149,6 +149,13 @@ class Comparison:
             )
         return signals
 
+    @property
+    def has_uneven_work(self) -> bool:
+        """Whether load may move the references too."""
+        references = self.signals["references"]
+        is_unsorted = not self.operators and (references.noise > references.least or self.peers.experts > 1)
+        return bool(self.work) or "kernels" in self.signals or is_unsorted
+
     def _beyond_work(self, times: Floats) -> Floats:
         excess = over_peers(times, self.peers.same_work)
         return WorkModel(excess, self.work).unexplained(excess, self.work)

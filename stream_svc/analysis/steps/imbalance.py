@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.analysis.robust import by_label, mean, median, quantile
-from stream_svc.analysis.steps.replay import HOST, Replay
+from stream_svc.analysis.steps.replay import HOST, Replay, total
 from stream_svc.analysis.thresholds import MIN_PAUSE
 from stream_svc.model.columns import Floats
 
@@ -29,13 +29,13 @@ class Imbalance:
             replay.like
         ]
         pauses = times[..., HOST] - even[..., HOST]
-        pauses[pauses < MIN_PAUSE * even.sum(axis=-1)] = 0
+        pauses[pauses < MIN_PAUSE * total(even)] = 0
         stalled[slow_rows], pauses[slow_rows] = pauses[slow_rows], 0
         # Gaps that keep to one rank are its fault, or its wait for the others.
         often = (pauses > 0).mean(axis=1)
         pauses[often > 2 * quantile(often, 0.25) + 0.25] = 0
         times[..., HOST] = even[..., HOST]
-        self.load: Floats = (times - even).sum(axis=-1)  # by rank and step
+        self.load: Floats = total(times - even)  # by rank and step
         self.pauses: Floats = pauses
         for each in (times, even):
             each[..., :HOST] *= slowed

@@ -17,6 +17,11 @@ from stream_svc.model.columns import Floats, Ints, run_starts
 HOST = 2
 
 
+def total(times: Floats) -> Floats:
+    """Over the parts. On so short an axis, this is several times faster than `sum`."""
+    return times @ np.ones(times.shape[-1])
+
+
 class Schedule:
     """Who waits for whom."""
 
@@ -41,12 +46,12 @@ class Schedule:
 
     def replicas(self, times: Floats) -> Floats:
         """By replica and step."""
-        return self._pipelines(self.stages(self._phases(times)).sum(axis=-1))
+        return self._pipelines(total(self.stages(self._phases(times))))
 
     def with_each(self, base: Floats, rows: Ints, extra: Floats) -> tuple[Floats, Floats, Floats]:
         """By row and step: its replica with only that row's `extra`, its replica without, and the job."""
         parts = self.stages(self._phases(base))
-        stages, replica, stage = parts.sum(axis=-1), self._replica[rows], self._stage[rows]
+        stages, replica, stage = total(parts), self._replica[rows], self._stage[rows]
         changed, replicas = stages[replica], self._pipelines(stages)
         changed[np.arange(len(rows)), stage] = np.maximum(
             parts[replica, stage], self._phases(base[rows] + extra)
@@ -55,11 +60,11 @@ class Schedule:
 
     def _phases(self, times: Floats) -> Floats:
         """The stretches of work between which ranks in lockstep meet. Gaps lie among all the kernels."""
-        whole: Floats = times.sum(axis=-1, keepdims=True)
+        whole: Floats = total(times)[..., None]
         if not self._has_experts:
             return whole
         kernels = times[..., :HOST] + 1e-9
-        phases: Floats = whole * kernels / kernels.sum(axis=-1, keepdims=True)
+        phases: Floats = whole * kernels / total(kernels)[..., None]
         return phases
 
     def _pipelines(self, stages: Floats) -> Floats:
@@ -95,11 +100,11 @@ class Replay:
         if not self._stage.any():
             return 0.0
         schedule = Schedule(self.comparison.peers.lockstep, self._stage)
-        stages = schedule.stages(without_hidden_waits(self.times).sum(axis=-1))
-        slowest, total = stages.max(axis=1), stages.sum(axis=1)
+        stages = schedule.stages(total(without_hidden_waits(self.times)))
+        slowest, in_all = stages.max(axis=1), stages.sum(axis=1)
         rest = self.span - np.nan_to_num(self.comparison.transfer) - slowest
         return float(
-            np.clip(np.nan_to_num(median(np.min(rest / np.maximum(total - slowest, 1), axis=0))), 0, 1)
+            np.clip(np.nan_to_num(median(np.min(rest / np.maximum(in_all - slowest, 1), axis=0))), 0, 1)
         )
 
 
