@@ -109,12 +109,16 @@ def _is_sure(job: StoppedJob, graph: WaitGraph, kept: list[Root], possible: list
     waits = [wait for rank in ranks for wait in graph.awaiting.get(rank, ())]
     if _shares_group(job, graph, ranks, rivals) or (rivals and not waits):
         return False
-    # A rank that waits alone may be the one in the wrong call.
-    witnesses = max((len(wait.ranks) for wait in waits), default=len(graph.wait_of))
+    # A rank that waits alone, or beside one that disagrees, may be the one in the wrong call.
+    witnesses = [max(map(len, _sides(job, wait)), default=len(wait.ranks)) for wait in waits]
     if proof in (Proof.NONE, Proof.ABSENT) and has_losses:
-        return proof == Proof.ABSENT and witnesses > 1 and not any(wait.missing & rivals for wait in waits)
-    # But a rank that hangs often writes no dump, so there its absence is a sign in itself.
-    return proof != Proof.UNRECORDED or witnesses > 1 or all(r.progress.is_dump for r in job.ranks.values())
+        # One lost line makes any rank seem absent. Had it waited, it would have failed as the others did.
+        all_failed = all(job.ranks[rank].is_victim for wait in waits for rank in wait.ranks)
+        has_rival = any(wait.missing & rivals for wait in waits)
+        return proof == Proof.ABSENT and max(witnesses, default=2) > 1 and all_failed and not has_rival
+    # A rank that hangs often writes no dump, so among dumps its absence is a sign in itself.
+    is_of_dumps = all(each.progress.is_dump for each in job.ranks.values())
+    return proof != Proof.UNRECORDED or is_of_dumps or min(witnesses, default=len(graph.wait_of)) > 1
 
 
 def _shares_group(job: StoppedJob, graph: WaitGraph, ranks: list[int], others: set[int]) -> bool:

@@ -1,8 +1,10 @@
 """Who broke a job, live and afterwards, whether its ranks are alive, timed out or gone."""
 
 import pytest
+from click.testing import CliRunner
 
 from stream_svc.analysis.endings.fates import Fate, fate_of
+from stream_svc.cli.main import main
 from stream_svc.model.activity import Exit
 from stream_svc.outputs.publication import publish
 from stream_svc.service.analyze import analyze
@@ -165,6 +167,20 @@ def test_a_lost_line_makes_no_second_culprit():
     assert outcome(report)[2:] == ([2], "high")
     groups = report.findings[0].evidence["stack_groups"]
     assert [(each["ranks"], each["frames"]) for each in groups] == [([2], ["read"]), ([0, 1, 3], ["wait"])]
+
+
+def test_where_lines_are_lost_an_absence_needs_a_second_sign():
+    lossy = [line for line in RUNNING if not ('"rank": 0,' in line.text and '"seq": 2,' in line.text)]
+    assert outcome(analyzed(lossy + HUNG))[2:] == ([2], "low")
+    assert outcome(analyzed(lossy + TIMED_OUT))[2:] == ([2], "high")
+
+
+@pytest.mark.parametrize(("name", "code"), [("exception", 1), ("timeout", 1), ("preempted", 0)])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_fail_on_findings_counts_an_ending_after_a_restart_too(tmp_path, name, code, restarts):
+    lines = RUNNING + ENDINGS[name][0] + data_parallel(4, STEPS, cards=2, attempt="b", start_s=60) * restarts
+    (tmp_path / "a.jsonl").write_text("".join(line.text for line in lines))
+    assert CliRunner().invoke(main, ["analyze", str(tmp_path), "--fail-on-findings"]).exit_code == code
 
 
 def test_of_two_ranks_that_disagree_the_one_in_a_new_call_is_suspected():
