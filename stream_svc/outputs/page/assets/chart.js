@@ -5,7 +5,7 @@ import * as format from "format";
 
 export const LEFT = 52;
 const BOTTOM = 20;
-// One long step, such as the first, must not flatten the others: the axis ends at so many usual values.
+// One long step, such as the first, must not flatten the others: the axis leaves out what is so many times the usual.
 const HIGHEST_IN_USUAL = 4;
 
 export const quantile = (values, share) =>
@@ -17,10 +17,10 @@ function roundedUp(value) {
 }
 
 // `lines` are lists of known values, and `ends` the labels of the left and right end.
-// A value that `fits` not is left out of its line, and `beyond` gives the arrow that stands for it.
+// A value that does not fit is left out of its line, and `beyond` gives the arrow that stands for it.
 export function timeAxes({ width, height, top, lines, ends }) {
   const usual = Math.max(...lines.filter((values) => values.length).map((values) => quantile(values, 0.9)));
-  const highest = Math.min(Math.max(...lines.flat()), HIGHEST_IN_USUAL * usual || Infinity);
+  const highest = Math.max(...lines.flat().filter((value) => !usual || value <= HIGHEST_IN_USUAL * usual));
   const [limit, floor] = [roundedUp(Math.max(highest, 1e-6) * 1.05), height - BOTTOM];
   const y = (value) => floor - ((floor - top) * Math.max(value, 0)) / limit;
   const rule = (value) => [

@@ -1,6 +1,6 @@
 // Where the job's time goes: within a recent step, and over its whole run.
 
-import { card, h } from "dom";
+import { card, h, note } from "dom";
 import * as format from "format";
 
 // A part of the time budget: its name, and the class that colours it.
@@ -58,7 +58,12 @@ function goodputBar({ ratio, seconds, lost_seconds: lost }) {
   return bar("goodput", `The whole job, ${format.seconds(seconds)}`, [trained, ...losses.map(loss)]);
 }
 
-export function sharesCard({ time_budget: budget, goodput }) {
+export function sharesCard({ time_budget: budget, goodput, blind_spots: spots }) {
   const bars = [budget && budgetBar(budget), goodput && goodputBar(goodput)].filter(Boolean);
-  return card("shares", "Where the time goes", bars.length > 0 && h("div", { class: "charts" }, bars));
+  return card(
+    "shares",
+    "Where the time goes",
+    bars.length > 0 && h("div", { class: "charts" }, bars),
+    goodput && spots.length > 0 && note("A fault that this input cannot show counts as goodput."),
+  );
 }
