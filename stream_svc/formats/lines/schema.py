@@ -120,4 +120,7 @@ class BlindSpotLine(Line, tag="blind_spot"):
 # Nearly all lines of a file: these are decoded straight into their types.
 Frequent = TaskLine | CollectiveLine | StepLine
 
-KINDS: dict[str, type[Line]] = {str(kind.__struct_config__.tag): kind for kind in Line.__subclasses__()}
+# By their `plain` spelling, which has no underscores.
+KINDS: dict[str, type[Line]] = {
+    str(kind.__struct_config__.tag).replace("_", ""): kind for kind in Line.__subclasses__()
+}
