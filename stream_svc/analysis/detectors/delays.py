@@ -82,7 +82,8 @@ def _added(view: JobView, suspect: Suspect) -> Floats:
 def _longer_gaps(view: JobView, row: int, columns: Ints) -> Floats:
     comparison = view.comparison
     excess = np.expm1(comparison.signals["host"].values[row, columns])
-    return np.nan_to_num(excess * comparison.peers_own[row, columns])
+    gaps: Floats = np.nan_to_num(excess * comparison.peers_own[row, columns])
+    return gaps
 
 
 def _extra(view: JobView, delays: list[Delay], steps: int) -> Floats:

@@ -62,7 +62,7 @@ def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
 
 
 def _is_common(view: JobView, row: int, columns: Ints) -> bool:
-    """Whether many of its like peers took as long, as at a late place in the context, and not its whole node."""
+    """Whether many of its like peers took as long, as at a late context place, and not its whole node."""
     comparison = view.comparison
     like, nodes = comparison.peers.like, view.node_numbers[comparison.grid.ranks]
     levels = mean(comparison.signals["references"].values[:, columns])

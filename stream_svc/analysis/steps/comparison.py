@@ -112,7 +112,19 @@ class Comparison:
     @cached_property
     def reference(self) -> Floats:
         """The part of `busy` on which sound peers agree; all of it where operators cannot tell."""
-        times = self.operators.reference_ns(self.peers.like) if self.operators else self.busy
+        return self._time_in(self.operators.is_reference) if self.operators else self.busy
+
+    @cached_property
+    def outside_experts(self) -> Floats:
+        """The part of `busy` that routing to experts does not change."""
+        return (
+            self._time_in(self.operators.is_dense)
+            if self.operators and self.peers.experts > 1
+            else self.reference
+        )
+
+    def _time_in(self, operators: Mask) -> Floats:
+        times = self.operators.time_in(operators, self.peers.like) if self.operators else self.busy
         return times if 2 * np.isfinite(times).sum() > np.isfinite(self.busy).sum() else self.busy
 
     @cached_property

@@ -19,7 +19,7 @@ from stream_svc.analysis.robust import (
 )
 from stream_svc.analysis.steps.history import StepGrid
 from stream_svc.analysis.steps.workload import WorkModel
-from stream_svc.analysis.thresholds import RECENT_STEPS, REFERENCE_CORRELATION, REFERENCE_SPREAD
+from stream_svc.analysis.thresholds import BURST_EXCESS, RECENT_STEPS, REFERENCE_CORRELATION, REFERENCE_SPREAD
 from stream_svc.model.columns import Floats, Ints, Mask
 
 # Operators that are compared in one job. Its stages have a dozen each, mostly the same.
@@ -81,17 +81,31 @@ class Operators:
         return WorkModel(*self._sample_excess)
 
     @cached_property
+    def _unexplained(self) -> Floats:
+        return self._model.unexplained(*self._sample_excess)
+
+    @cached_property
+    def _disagreement(self) -> Floats:
+        """By rank and operator. What a rank's operators have in common may be its card, and is left out."""
+        levels, weights = median(self._unexplained, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
+        slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
+        return np.abs(levels) - np.maximum(np.maximum(slower, faster), 0)[:, None]
+
+    @property
+    def is_dense(self) -> Mask:
+        """References on which no single rank stands out either, as the one with a hot expert does."""
+        dense: Mask = self.is_reference & ~(self._disagreement > 2 * BURST_EXCESS).any(axis=0)
+        return dense
+
+    @cached_property
     def is_reference(self) -> Mask:
-        excess = self._model.unexplained(*self._sample_excess)
+        excess = self._unexplained
         # A fault that begins moves its rank against its peers, and one of the whole job moves every time.
         # Load moves both, and in sound ranks too.
         varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
-        # What a rank's operators have in common may be its card, so only the rest is a disagreement.
-        levels, weights = median(excess, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
-        slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
-        levels, common = np.abs(levels), np.maximum(np.maximum(slower, faster), 0)
         spread = np.fmax(
-            weighted_quantile(varies.T, np.ones(len(varies)), 0.3), median(levels - common[:, None], axis=0)
+            weighted_quantile(varies.T, np.ones(len(varies)), 0.3),
+            median(self._disagreement, axis=0),
         )
         agree: Mask = ~(spread > max(1.5 * np.fmin.reduce(spread, initial=np.inf), REFERENCE_SPREAD))
         if not agree.all():
@@ -99,14 +113,14 @@ class Operators:
             agree = steady if steady.any() else agree
         return agree
 
-    def reference_ns(self, stages: Ints) -> Floats:
-        """Each step's time in the references that all ranks of its stage have."""
+    def time_in(self, operators: Mask, stages: Ints) -> Floats:
+        """Each step's time in those of the operators that all ranks of its stage have."""
         known = np.isfinite(self._sample_times)
         presence = known.sum(axis=1) / np.maximum(known.any(axis=2).sum(axis=1), 1)[:, None]
         presence[~known.any(axis=(1, 2))] = np.nan
         counted = np.zeros((stages.max(initial=0) + 2, len(self.keys) + 1), bool)
         of_sets = by_label(presence, stages[self._sample], mean) >= 0.9
-        counted[: len(of_sets), :-1] = of_sets & self.is_reference
+        counted[: len(of_sets), :-1] = of_sets & operators
         in_cell = counted[stages[:, None, None], self._places[self._grid.operator_keys]]
         is_whole = self._usable & (in_cell.sum(axis=2) == counted.sum(axis=1)[stages, None])
         times = np.einsum("rso,rso->rs", self._grid.operator_ns, in_cell).astype(float)

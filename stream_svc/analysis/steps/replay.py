@@ -1,7 +1,7 @@
 """Plays steps again with other times, to tell what a finding costs.
 
 A step lasts as long as its slowest replica, a replica as its pipeline, and a stage as its slowest mate.
-The ranks of an expert group meet before and after their experts, so there the references and the other
+The ranks of an expert group meet before and after their experts, so there the experts and the other
 kernels each take as long as on the slowest. Transfers are left out: only differences count.
 """
 
@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_svc.analysis.robust import by_label, median, quantile, sampled
+from stream_svc.analysis.robust import by_label, mean, median, quantile, sampled
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.columns import Floats, Ints, run_starts
 
-# Times are by rank, step and part. The parts are the references, the other kernels, and this one.
+# Times are by rank, step and part. The parts are the kernels outside experts, the others, and this one.
 HOST = 2
 
 
@@ -76,9 +76,10 @@ class Replay:
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, peers, busy = comparison, comparison.peers, comparison.busy
         self._stage = np.maximum(peers.like, 0) * peers.is_pipeline
-        as_usual = busy * comparison.reference_share[:, None]
-        reference = np.where(np.isnan(comparison.reference), as_usual, np.fmin(comparison.reference, busy))
-        times = np.stack((reference, busy - reference, comparison.host), axis=-1)
+        dense = comparison.outside_experts
+        as_usual = busy * np.nan_to_num(mean(dense) / mean(busy), nan=1)[:, None]
+        dense = np.where(np.isnan(dense), as_usual, np.fmin(dense, busy))
+        times = np.stack((dense, busy - dense, comparison.host), axis=-1)
         self.like = np.maximum(peers.like, 0)
         self.usual: Floats = np.nan_to_num(by_label(times, self.like, median))[self.like]
         self.times: Floats = np.where(np.isnan(times), self.usual, times)
