@@ -16,7 +16,7 @@ def report_of(shared):
 def test_the_slowed_worker_is_named_and_none_of_its_victims(report_of):
     [finding] = report_of("stragglers/slow-worker").findings
     assert (finding.id, finding.cause, finding.confidence) == ("slow_rank/0", "device", "high")
-    assert finding.lost_ratio == pytest.approx(0.49, abs=0.1)
+    assert finding.lost_ratio == pytest.approx(0.49, abs=0.05)
     assert finding.evidence["operators"]
 
 
@@ -32,6 +32,51 @@ def test_a_hang_is_traced_to_the_ranks_with_the_fault(report_of, folder, ranks):
     assert report.status == "stalled"
     assert set(blamed(report, "stall")) == ranks
     assert not blamed(report)
+
+
+@pytest.mark.parametrize(
+    ("folder", "rank"),
+    [("sleep-1s", 2), *((f"sleep-20ms-{run}", 2) for run in (1, 2, 3)), ("megatron-tp2", 0)],
+)
+def test_a_short_trace_shows_its_slow_host(report_of, folder, rank):
+    report = report_of(f"traces/{folder}")
+    assert (blamed(report), report.findings[0].confidence) == ({rank: "host"}, "low")
+
+
+def test_one_step_that_ranks_began_at_different_times_blames_nobody(report_of):
+    assert not report_of("traces/dlrm-8rank").findings
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("hot-experts", {"uneven_load/job": "experts"}),
+        ("causal-context", {"uneven_load/job": "context"}),
+        ("lingering-batches", {"uneven_load/job": "batches"}),
+        ("hidden-wait", {"uneven_load/job": "batches"}),
+        ("collector-pauses", {"uneven_load/job/pauses": "pauses"}),
+        ("card-among-experts", {"slow_rank/2": "device", "uneven_load/job": "experts"}),
+        ("card-throttles-in-bursts", {"slow_rank/2": "device"}),
+        ("all-slow", {"job_slowdown/job": "device"}),
+        ("loader-bound", {}),
+    ],
+)
+def test_the_staged_cases_of_speed(report_of, case, expected):
+    report = report_of(f"cases/{case}")
+    assert {
+        each.id: each.cause or each.detail for each in report.findings + report.cleared_findings
+    } == expected
+    cost = {"collector-pauses": 0.23, "card-among-experts": 0.04, "card-throttles-in-bursts": 0.14}.get(case)
+    assert cost is None or report.findings[-1].lost_ratio == pytest.approx(cost, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "case", ["unknown-collective-kernel", "gloo-fsdp-arrivals-only", "gloo-tp-dp-arrivals-only"]
+)
+def test_an_input_that_hides_waits_is_never_healthy(report_of, case):
+    report = report_of(f"cases/{case}")
+    assert report.status != "healthy" and report.blind_spots
+    assert set(blamed(report)) <= {2}
 
 
 def test_one_step_of_a_pipeline_shows_its_heavy_stage(report_of):

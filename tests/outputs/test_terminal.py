@@ -1,5 +1,6 @@
 from stream_svc.outputs.terminal import print_report
 from stream_svc.service.analyze import analyze
+from tests.support.jobs import analyzed, data_parallel
 from tests.support.plain_job import write_plain_job
 
 
@@ -13,6 +14,8 @@ def test_the_report_gives_verdict_cost_evidence_and_what_to_do(tmp_path, capsys)
         "31% of",
         "MatMul: 150 ms against 100 ms",
         "Next: ",
+        "compute 70%, host 0%, communication 6%, waiting 23%",
+        "     2     150 ms       0 ms      10 ms",
     ):
         assert part in text
 
@@ -22,3 +25,10 @@ def test_names_cannot_drive_the_terminal(tmp_path, capsys):
     text = capsys.readouterr().out
     assert "[red]\\x1b[2J:smile:" in text
     assert "\x1b" not in text
+
+
+def test_a_large_job_shows_only_its_extreme_ranks(capsys):
+    print_report(analyzed(data_parallel(20, 2, host=lambda rank, _: 0.02 + 0.01 * (rank == 7))))
+    table = capsys.readouterr().out.partition("The extremes among the ranks\n")[2].partition("\n\n")[0]
+    names = [line.split()[0] for line in table.splitlines()]
+    assert "7" in names and names[-1] == "median" and len(names) < 9

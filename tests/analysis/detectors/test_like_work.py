@@ -1,0 +1,95 @@
+"""Ranks that take longer because they have more to do, or wait, and slow ones among them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from stream_svc.simulator.spec import Fault, Job, Load, Noise
+from tests.support.jobs import analyzed, blamed, data_parallel, event, of_kind, simulated
+from tests.support.truths import played
+
+BASE = Job(layers=1, kernels=2, microbatches=2, steps=20, seed=1, noise=Noise(imbalance=0, pause_chance=0))
+LOADS = {
+    "experts": replace(BASE, ep=4, load=Load(hot_expert=1.0)),
+    "context": replace(BASE, cp=2, dp=4, load=Load(causal=True)),
+    "batches": replace(BASE, load=Load(batches="padded", linger=30)),
+    "pauses": replace(BASE, noise=Noise(imbalance=0, pause_chance=0.15, pause=0.7)),
+}
+
+
+def rewritten(lines, change):
+    return [line._replace(text=json.dumps(change(json.loads(line.text))) + "\n") for line in lines]
+
+
+@pytest.mark.parametrize("detail", LOADS)
+def test_load_names_no_rank_and_says_where_it_comes_from(detail):
+    [finding] = analyzed(simulated(LOADS[detail])).findings
+    assert (finding.kind, finding.detail, finding.culprits) == ("uneven_load", detail, [])
+    assert finding.lost_ratio == pytest.approx(
+        played(LOADS[detail])[1].load_costs[detail].lost_ratio, abs=0.05
+    )
+
+
+@pytest.mark.parametrize("detail", LOADS)
+def test_a_throttled_card_is_found_among_load_at_its_true_cost(detail):
+    job = replace(LOADS[detail], faults=(Fault("throttle", rank=5, factor=1.4),))
+    [finding] = of_kind(analyzed(simulated(job, work=True)), "slow_rank")
+    assert (finding.id, finding.cause, finding.confidence) == ("slow_rank/5", "device", "high")
+    assert finding.lost_ratio == pytest.approx(played(job)[1].faults[0].cost.lost_ratio, abs=0.05)
+
+
+def test_a_gap_that_ends_when_another_rank_arrives_is_a_wait():
+    job = replace(BASE, dp=4, hidden_wait=True, load=Load(batches="padded"))
+    assert not blamed(analyzed(simulated(job)))
+
+
+@pytest.mark.parametrize(("work", "named"), [(1300, {}), (1000, {1: "unknown"})])
+def test_stated_work_excuses_a_rank_where_no_kernel_can(work, named):
+    lines = data_parallel(device=lambda rank, _: 0.4 + 0.12 * (rank == 1), kinds=("collective", "step"))
+    report = analyzed(rewritten(lines, lambda each: each | {"work": work if each["rank"] == 1 else 1000}))
+    assert blamed(report) == named
+    assert named or report.findings[0].detail == "batches"
+
+
+def test_a_rank_that_may_hold_a_hot_expert_is_named_with_low_confidence():
+    lines = data_parallel(device=lambda rank, _: 0.4 + 0.12 * (rank == 1), kinds=("collective", "step"))
+    [finding] = analyzed(rewritten(lines, lambda each: each | {"op": "all_to_all"})).findings
+    assert (finding.id, finding.confidence) == ("slow_rank/1", "low")
+    assert "more to do" in finding.action
+
+
+@pytest.mark.parametrize(("key", "detail"), [("loader_ns", "data_loader"), ("gc_ns", "garbage_collection")])
+def test_a_stated_part_of_the_step_gives_a_slow_host_its_detail(key, detail):
+    lines = data_parallel(host=lambda rank, _: 0.02 + 0.1 * (rank == 2), kinds=("collective", "step"))
+    [finding] = analyzed(rewritten(lines, lambda each: each | {key: 10**8 * (each["rank"] == 2)})).findings
+    assert (finding.id, finding.cause, finding.detail) == ("slow_rank/2", "host", detail)
+
+
+def test_one_odd_send_does_not_part_a_rank_from_its_peers():
+    lines = data_parallel(device=lambda rank, _: 0.4 + 0.1 * (rank == 1))
+    odd = [event(0, "collective", rank=r, group="odd", op="send", start_s=0, end_s=0.001) for r in range(4)]
+    assert blamed(analyzed([*odd, *lines])) == {1: "device"}
+
+
+def test_microseconds_in_an_empty_trace_are_no_finding():
+    tiny = {
+        "device": lambda rank, _: 75e-6,
+        "host": lambda rank, _: 49e-6 * (rank == 1),
+        "transfer": lambda _: 5e-6,
+    }
+    assert not analyzed(data_parallel(steps=1, **tiny)).findings
+
+
+def test_a_producer_that_hides_waits_gets_no_healthy_and_no_sure_culprit():
+    spot = event(0, "blind_spot", rank=0, what="Sends are missed.", remedy="Upgrade.", hides_waits=True)
+    sound = analyzed([*data_parallel(), spot])
+    assert (sound.status, [each.remedy for each in sound.blind_spots]) == ("insufficient_data", ["Upgrade."])
+    [finding] = analyzed([*data_parallel(host=lambda rank, _: 0.02 + 0.1 * (rank == 2)), spot]).findings
+    assert (finding.id, finding.confidence) == ("slow_rank/2", "low")
+
+
+def test_a_rank_that_is_not_recorded_is_a_blind_spot():
+    report = analyzed([line for line in data_parallel() if '"rank": 3' not in line.text])
+    assert report.status == "insufficient_data"
+    assert "3 of 4 ranks" in report.blind_spots[0].what
