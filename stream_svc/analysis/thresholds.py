@@ -79,6 +79,8 @@ LINK_CLEAR_RATIO = 1.2
 LINK_JITTERS = 4
 # The share of a step. Small calls jitter by more than the ratio, and matter to nobody.
 LINK_COST = 0.005
+# The time of a smaller call is latency and scheduling, whatever the link.
+LINK_BYTES = 64 << 10
 
 # --- The whole job. Warm-up after a restart takes a few steps, and the data itself drifts by several percent.
 SLOWDOWN_EXCESS = 0.15

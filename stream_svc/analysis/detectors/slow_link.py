@@ -13,7 +13,7 @@ from stream_svc.analysis.detectors.view import JobView, cost_clause
 from stream_svc.analysis.phrases import listed
 from stream_svc.analysis.robust import mean, median, median_of_others, quantile, right_justified
 from stream_svc.analysis.steps.comparison import recent
-from stream_svc.analysis.thresholds import LINK_CLEAR_RATIO, LINK_COST, LINK_JITTERS, LINK_RATIO
+from stream_svc.analysis.thresholds import LINK_BYTES, LINK_CLEAR_RATIO, LINK_COST, LINK_JITTERS, LINK_RATIO
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask
 from stream_svc.model.findings import Finding, timestamp
 from stream_svc.model.ops import OP_BY_NUMBER, Op
@@ -80,6 +80,7 @@ def _compare(view: JobView, places: Places) -> _Kinds:
     lost = mean(time_ns[:, -PERIODS:]) * (1 - 1 / ratio) / transfers.period_ns
     jitter = median(np.abs(np.diff(np.log(cost), axis=1)))
     is_new = (ratio >= np.fmax(LINK_RATIO, np.exp(LINK_JITTERS * jitter))) & (lost >= LINK_COST)
+    is_new &= (transfers.size_step == 0) | (transfers.size_step >= 2 * np.log2(LINK_BYTES))
     slow = is_new | (enough & (recent(cost, 3) >= LINK_CLEAR_RATIO * held))
     return _Kinds(keys, transfers.lane, transfers.op, usual, others <= 1.1 * usual, ratio, lost, slow)
 

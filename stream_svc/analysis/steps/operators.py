@@ -80,32 +80,29 @@ class Operators:
     def _model(self) -> WorkModel:
         return WorkModel(*self._sample_excess)
 
-    @cached_property
-    def _unexplained(self) -> Floats:
-        return self._model.unexplained(*self._sample_excess)
-
-    @cached_property
-    def _disagreement(self) -> Floats:
+    def _disagreement(self, excess: Floats) -> Floats:
         """By rank and operator. What a rank's operators have in common may be its card, and is left out."""
-        levels, weights = median(self._unexplained, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
+        levels, weights = median(excess, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
         slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
         return np.abs(levels) - np.maximum(np.maximum(slower, faster), 0)[:, None]
 
     @property
     def is_dense(self) -> Mask:
         """References on which no single rank stands out either, as the one with a hot expert does."""
-        dense: Mask = self.is_reference & ~(self._disagreement > 2 * BURST_EXCESS).any(axis=0)
+        dense: Mask = self.is_reference & ~(self._disagreement(self._sample_excess[0]) > BURST_EXCESS).any(
+            axis=0
+        )
         return dense
 
     @cached_property
     def is_reference(self) -> Mask:
-        excess = self._unexplained
+        excess = self._model.unexplained(*self._sample_excess)
         # A fault that begins moves its rank against its peers, and one of the whole job moves every time.
         # Load moves both, and in sound ranks too.
         varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
         spread = np.fmax(
             weighted_quantile(varies.T, np.ones(len(varies)), 0.3),
-            median(self._disagreement, axis=0),
+            median(self._disagreement(excess), axis=0),
         )
         agree: Mask = ~(spread > max(1.5 * np.fmin.reduce(spread, initial=np.inf), REFERENCE_SPREAD))
         if not agree.all():

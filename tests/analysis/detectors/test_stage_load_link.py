@@ -93,3 +93,9 @@ def test_a_network_that_always_jitters_has_no_slow_link():
     draw = random.Random(0)
     reports = watched(data_parallel(2, 600, transfer=lambda step: 0.05 * draw.lognormvariate(0, 0.4)))
     assert not times_with(reports, "slow_link")
+
+
+def test_small_calls_that_take_longer_are_no_slow_link():
+    lines = data_parallel(4, 24, transfer=lambda step: 0.05 if step >= 16 else 0.01)
+    small = [line._replace(text=line.text.replace(str(1 << 26), "4096")) for line in lines]
+    assert of_kind(analyzed(lines), "slow_link") and not of_kind(analyzed(small), "slow_link")
