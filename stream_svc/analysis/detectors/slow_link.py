@@ -39,8 +39,11 @@ class _Kinds:
 
 
 def detect(view: JobView, _found: list[Finding]) -> list[Episode]:
-    if view.uses_host_clock or not len(view.transfers.lane):
+    if view.uses_host_clock:
         return []
+    # An aggregator that has just started has too few calls to say that a link has recovered.
+    if np.isfinite(view.transfers.cost).sum(axis=1).max(initial=0) < PERIODS:
+        return [each for each in view.episodes.values() if each.finding.kind == "slow_link"]
     places = Places(view)
     kinds = _compare(view, places)
     slow = np.flatnonzero(kinds.slow)

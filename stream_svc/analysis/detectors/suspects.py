@@ -159,7 +159,7 @@ def _in_short_profile(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     is_large = level >= np.where(stands_out, thresholds.SHORT_EXCESS_WHEN_LAST, thresholds.SHORT_EXCESS)
     is_large &= (quantile(excess, 0.2) > level / 3) & ~(size < 3.5 * by_step)
     for row in np.flatnonzero(is_large & (firsts == 0)).tolist():
-        signal = "host" if np.nansum(in_gaps[row]) > np.nansum(in_kernels[row]) else "references"
+        signal = "host" if np.nansum(in_gaps[row]) > max(np.nansum(in_kernels[row]), 0) else "references"
         columns, values = np.flatnonzero(np.isfinite(excess[row])), comparison.signals[signal].values[row]
         if suspect := _unless_load(
             view, row, Spell.since(view, signal, np.nan_to_num(values), columns), is_brief=True

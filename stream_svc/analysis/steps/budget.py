@@ -55,7 +55,7 @@ def job_steps(comparison: Comparison) -> Rows:
     grid = comparison.grid
     rows = sampled(len(grid.ranks), _RANKS_SAMPLED)
     is_ordinary = ~(grid.flags & StepFlag.PHASE).any(axis=0) & ~comparison.interrupted.any(axis=0)
-    is_ordinary &= np.isfinite(grid.span).sum(axis=0) >= 0.8 * len(grid.ranks)
+    is_ordinary &= (grid.span > 0).sum(axis=0) >= 0.8 * len(grid.ranks)
     times = {"busy": comparison.busy, "host": comparison.host, "loader": grid.loader, "gc": grid.gc}
     if not comparison.has_kernels and not np.isfinite(comparison.busy).any():
         times["busy"] = grid.span

@@ -65,7 +65,8 @@ class Comparison:
     @cached_property
     def device(self) -> Floats:
         # Lost kernels shorten device time, and would make the other ranks look slow.
-        return np.where(self._usable & self._has_usual(self.grid.tasks), self.grid.device, np.nan)
+        whole = self._usable & self._has_usual(self.grid.tasks) & (self.grid.device > 0)
+        return np.where(whole, self.grid.device, np.nan)
 
     @cached_property
     def own(self) -> Floats:
@@ -234,7 +235,7 @@ class Comparison:
     @cached_property
     def _usable(self) -> Mask:
         outside_phases: Mask = self.grid.flags & StepFlag.PHASE == 0
-        return outside_phases & (self.grid.own > 0)
+        return outside_phases & (self.grid.own > 0) & (self.grid.span > 0)
 
     @cached_property
     def interrupted(self) -> Mask:
