@@ -177,6 +177,7 @@ class JobAnalysis:
             self._judge_earlier(view, earlier_grid)
             self.step_timeline = self.step_timeline.extended(earlier_grid)
         self.step_timeline = self.step_timeline.extended(grid)
+        self.goodput.add_steps(view.comparison)
         if self.live or final:
             ending.explain_past(view, self.past_attempts, self.tracker)
         view = self._judge.catch_up(view, grid, stretch_of)

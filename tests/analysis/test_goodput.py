@@ -4,6 +4,9 @@ from stream_svc.analysis.goodput.account import GoodputAccount
 from stream_svc.model.findings import Finding, timestamp
 from stream_svc.model.state import as_shape, pack_state, unpack_state
 from stream_svc.model.summary import RankProgress
+from stream_svc.service.analyze import analyze
+from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Fault, Job, Lifecycle
 from tests.support.jobs import EPOCH_S, analyzed, data_parallel, end_of, event, last, simulated, watched
 from tests.support.truths import played
@@ -92,3 +95,22 @@ def test_goodput_over_a_restart_is_that_of_the_simulator(ending):
         assert report.goodput.ratio == pytest.approx(true.ratio, abs=0.03)
         for cause in ("startup", "checkpoint"):
             assert report.goodput.lost_seconds[cause] == pytest.approx(true.lost_seconds[cause], rel=0.05)
+
+
+@pytest.mark.parametrize("layout", [{"dp": 4}, {"dp": 2, "tp": 2}])
+@pytest.mark.parametrize("between", [{"checkpoint_every": 4}, {"checkpoint_every": 7}, {"evaluate_every": 4}])
+def test_a_raw_capture_shows_its_checkpoints_and_not_its_evaluations(layout, between, tmp_path):
+    true = write_job(Job(steps=23, layers=1, **layout, **between), tmp_path, CaptureFormat()).goodput
+    goodput = analyze([tmp_path]).report.goodput
+    assert goodput.lost_seconds == pytest.approx(true.lost_seconds, rel=0.05)
+
+
+def test_a_checkpoint_counts_once_however_often_it_is_seen_and_also_as_a_stall(monkeypatch):
+    found = [(EPOCH_S + 10, EPOCH_S + 21, 10), (EPOCH_S + 50, EPOCH_S + 91, 40)]
+    monkeypatch.setattr("stream_svc.analysis.goodput.account.undeclared_checkpoints", lambda _: found)
+    account = GoodputAccount()
+    account.add_steps(None)
+    found[1] = (EPOCH_S + 50.1, EPOCH_S + 91.1, 40)  # as more nodes' clocks are heard
+    account.add_steps(None)
+    goodput = account.update([worked(0, 100)], [episode("stall", 50, 91, 41)], has_steps=True)
+    assert goodput.lost_seconds == {"stall": 41, "checkpoint": 10}

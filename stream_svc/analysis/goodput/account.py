@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 import msgspec
 
 from stream_svc.analysis.goodput.attempts import AttemptLog
+from stream_svc.analysis.goodput.checkpoints import undeclared_checkpoints
 from stream_svc.analysis.goodput.losses import KINDS, STOP_KINDS, LossLog
+from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.model.findings import Finding, unix_seconds
 from stream_svc.model.report import Goodput
 from stream_svc.model.state import Shape
@@ -18,6 +20,14 @@ class GoodputAccount(Shape):
     is_known: bool = False  # without steps or phases, nobody knows what trained
     # The most that each cause has reached. An estimate may be corrected downwards, and a counter may not.
     counters_s: dict[str, float] = {}
+    checkpoints_until_s: float = 0.0  # the end of the last undeclared one that was counted
+
+    def add_steps(self, comparison: Comparison) -> None:
+        """The same steps may be added any number of times."""
+        for start_s, end_s, idle_s in undeclared_checkpoints(comparison):
+            if (start_s + end_s) / 2 > self.checkpoints_until_s:
+                self.losses.note(f"checkpoint {end_s}", "checkpoint", start_s, end_s, idle_s)
+                self.checkpoints_until_s = end_s
 
     def update(
         self, ranks: Collection[RankProgress], findings: Sequence[Finding], *, has_steps: bool
@@ -52,7 +62,8 @@ class GoodputAccount(Shape):
         self.losses.settle(open_keys)
 
     def _goodput(self) -> Goodput | None:
-        lost = self.losses.seconds() | self.attempts.seconds()
+        lost = self.losses.seconds()
+        lost |= {cause: each + lost.get(cause, 0) for cause, each in self.attempts.seconds().items()}
         all_s = max(lost.pop("all", 0), sum(lost.values()))
         if not (self.is_known and all_s):
             return None

@@ -1,7 +1,7 @@
 """A job's time from its first attempt to its last, with start-ups, checkpoints and the gaps between attempts.
 
 Ranks need not agree on an attempt's name, so it is known by the time that it covers. Its lowest rank gives
-its times, which keeps to one clock unless the job moves. The same news may be added any number of times.
+its times, which keeps to one clock unless the job moves. The same progress may be added any number of times.
 """
 
 from itertools import zip_longest

@@ -3,7 +3,8 @@
 An episode loses its seconds evenly from its start to its end. A job waits for its slowest rank, stage or
 link, so at each moment only the largest of each kind counts. The kinds add up, since each is priced without
 the others. A whole job's slowdown takes its share of what they leave, and may be the slow link's own.
-A job that stands loses all of its time to that.
+A job that stands loses all of its time to that. Checkpoints that nobody declared are kept here too, since a
+long one may also be reported as a stall.
 """
 
 from collections.abc import Collection
@@ -16,6 +17,8 @@ STOP_KINDS = ("stall", "crash")
 KINDS = ("slow_rank", "slow_stage", "uneven_load", "slow_link", "job_slowdown", *STOP_KINDS)
 # Beyond so many closed episodes, the earlier half is added up.
 MAX_CLOSED = 64
+
+_CAUSES = (*KINDS, "checkpoint")
 
 
 class LossSpan(Shape, array_like=True):
@@ -58,16 +61,17 @@ class LossLog(Shape):
         spans = self.spans.values()
         bounds = np.minimum([(span.since_s, span.until_s) for span in spans], cut_s)
         edges = np.unique(bounds)
-        shares = np.zeros((len(KINDS), len(edges) - 1))
+        shares = np.zeros((len(_CAUSES), len(edges) - 1))
         for span, (first, last) in zip(spans, np.searchsorted(edges, bounds).tolist(), strict=True):
-            row = shares[KINDS.index(span.kind), first:last]
+            row = shares[_CAUSES.index(span.kind), first:last]
             # Uneven work and pauses are priced apart.
             (np.add if span.kind == "uneven_load" else np.maximum)(row, span.share, out=row)
+        shares, checkpoint = shares[:-1], shares[-1]
         rank, stage, load, link, slowdown, stall, crash = shares
         own = rank + stage + load
         together = np.max([own + link, own + (1 - own) * slowdown, stall, crash], axis=0)
         shares[: -len(STOP_KINDS), stall + crash > 0] = 0
         lost = shares / np.maximum(shares.sum(axis=0), 1e-12) @ (np.minimum(together, 1) * np.diff(edges))
-        return {
-            kind: self.settled_s.get(kind, 0) + each for kind, each in zip(KINDS, lost.tolist(), strict=True)
-        }
+        lost = np.append(lost, (checkpoint - stall - crash).clip(0) @ np.diff(edges))
+        by_cause = zip(_CAUSES, lost.tolist(), strict=True)
+        return {cause: self.settled_s.get(cause, 0) + each for cause, each in by_cause}
