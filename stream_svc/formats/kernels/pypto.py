@@ -97,7 +97,7 @@ def _tensors(function: _Function) -> list[Tensor]:
 
 
 def _producer(operation: _Operation, tensors: dict[int, _DumpedTensor]) -> Producer:
-    if operation.opcode != "ASSEMBLE":
+    if operation.opcode.strip().upper() != "ASSEMBLE":
         return Producer(opmagic=operation.opmagic, is_assemble=False)
     if not operation.ioperands or operation.ioperands[0] not in tensors:
         raise ValueError("its input is not among the function's tensors")

@@ -17,6 +17,11 @@ def with_second_op(**changes):
     return json.dumps(graph).encode()
 
 
+@pytest.mark.parametrize("opcode", ["assemble", "Assemble", " ASSEMBLE "])
+def test_a_respelled_opcode_is_still_checked(opcode):
+    assert read_graph(with_second_op(opcode=opcode)) == read_graph(with_second_op())
+
+
 def test_real_dumps_give_their_known_answers(shared):
     expected = json.loads((shared / "data/graphs/expected.json").read_text())
     assert len(expected) == 5
