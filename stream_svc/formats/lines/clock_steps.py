@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_svc.formats.lines.schema import CollectiveLine, GroupLine, StepLine
+from stream_svc.formats.lines.schema import CollectiveLine, GroupLine, RankLine, StepLine
 from stream_svc.formats.lines.time_check import MAX_SPAN_NS
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.state import Shape
@@ -107,16 +107,15 @@ def correct_clocks(
     clocks: Mapping[int, RankClock], lines: Sequence[Any], calls: list[CollectiveLine], steps: list[StepLine]
 ) -> list[int]:
     """`lines` are those of the ranks in `clocks`, in their order. Returns the size of each fall."""
-    starts = [np.array([line.start_ns for line in kind], np.int64) for kind in (calls, steps) if kind]
-    earliest_ns = min((int(each.min()) for each in starts), default=MAX_TIME)
-    is_rising = all((np.maximum.accumulate(each) - each).max() <= MIN_FALL_NS for each in starts)
-    if is_rising and all(clock.is_steady(earliest_ns) for clock in clocks.values()):
+    starts = [[line.start_ns for line in kind] for kind in (calls, steps) if kind]
+    earliest_ns = min(map(min, starts), default=MAX_TIME)
+    if all(map(_is_rising, starts)) and all(clock.is_steady(earliest_ns) for clock in clocks.values()):
         # As nearly always. Only each rank's last numbers need be noted.
-        last_calls = {line.rank: line for line in calls if line.peer is None}
-        lines = [*last_calls.values(), *{line.rank: line for line in steps}.values()]
+        collectives = (line for line in reversed(calls) if line.peer is None)
+        lines = [*_first_of_each(collectives, len(clocks)), *_first_of_each(reversed(steps), len(clocks))]
     by_rank: dict[int, list[Any]] = defaultdict(list)
     for line in lines:
-        if type(line) is not GroupLine:
+        if type(line) not in (GroupLine, RankLine):
             by_rank[line.rank].append(line)
     return [fall_ns for rank, own in by_rank.items() for fall_ns in clocks[rank].correct(own)]
 
@@ -134,6 +133,20 @@ def next_clock(family: str, others: Iterable[RankClock]) -> RankClock:
     clock = copy.deepcopy(max(alike, key=lambda clock: clock.latest_ns + clock.shift_ns))
     clock.is_inherited = True
     return clock
+
+
+def _is_rising(times: list[int]) -> bool:
+    """But for small falls. Sorting is the quickest test of what is in order already."""
+    return times == sorted(times) or bool((np.maximum.accumulate(times) - times).max() <= MIN_FALL_NS)
+
+
+def _first_of_each(lines: Iterable[Any], ranks: int) -> Iterable[Any]:
+    by_rank: dict[int, Any] = {}
+    for line in lines:
+        by_rank.setdefault(line.rank, line)
+        if len(by_rank) == ranks:
+            break
+    return by_rank.values()
 
 
 def _counted(lines: Sequence[Any]) -> Iterable[tuple[int, str, int, int, int]]:

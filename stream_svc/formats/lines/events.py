@@ -52,6 +52,8 @@ _STRICT_PACKED = msgspec.msgpack.Decoder(schema.Frequent).decode
 _PACKED_ITEMS = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 _ARRAY_MARKS = bytes([*range(0x90, 0xA0), 0xDC, 0xDD])
 
+_Batch = dict[type[Line], list[Any]]  # lines by their kind
+
 
 class SourceState(Shape):
     family: str  # its file name without digits, which rotation keeps
@@ -105,17 +107,18 @@ class EventParser(LineParser):
     def _take(self, name: str, lines: list[Line], written_ns: int, stats: ReadStats) -> None:
         source = self._sources.get(name) or SourceState(re.sub(r"\d+", "", PurePath(name).name.split(".")[0]))
         self._sources.renew(name, source)
-        batch: list[Any] = []
-        for line in lines:
+        batch: _Batch = defaultdict(list)
+        first = 0
+        for index, line in enumerate(lines):
             if type(line) is RankLine:
                 may_be_rerun = self._may_be_rerun(source, line)
                 if may_be_rerun or self._switches(source, line):  # what came before is the former attempt's
-                    self._take_batch(name, batch, written_ns, stats)
-                    batch.clear()
+                    self._take_batch(name, batch, lines[first:index], written_ns, stats)
+                    batch, first = defaultdict(list), index
                 self._declare(name, line, stats, is_new=may_be_rerun)
             else:
-                batch.append(line)
-        self._take_batch(name, batch, written_ns, stats)
+                batch[type(line)].append(line)
+        self._take_batch(name, batch, lines[first:], written_ns, stats)
 
     def _may_be_rerun(self, source: SourceState, line: RankLine) -> bool:
         """A file describes its rank again, with no `attempt`. What follows is kept apart."""
@@ -179,11 +182,10 @@ class EventParser(LineParser):
             message = f"is of format version {line.v}; only what version {schema.FORMAT_VERSION} has is read"
             stats.notices.append(Notice(name, "newer_version", message))
 
-    def _take_batch(self, name: str, in_order: list[Any], written_ns: int, stats: ReadStats) -> None:
+    def _take_batch(
+        self, name: str, batch: _Batch, in_order: list[Any], written_ns: int, stats: ReadStats
+    ) -> None:
         source, rejected = self._sources[name], stats.rejected.total()
-        batch: dict[type[Line], list[Any]] = defaultdict(list)
-        for line in in_order:
-            batch[type(line)].append(line)
         new_clocks = self._correct_clocks(name, in_order, batch, stats)
 
         def attempt_of(rank: int) -> AttemptRows | None:
@@ -225,7 +227,7 @@ class EventParser(LineParser):
             stats.reject(name, "old_attempt", "has lines of an attempt that a later one replaced", superseded)
 
     def _correct_clocks(
-        self, name: str, in_order: list[Any], batch: dict[type[Line], list[Any]], stats: ReadStats
+        self, name: str, in_order: list[Any], batch: _Batch, stats: ReadStats
     ) -> dict[int, RankClock]:
         """Returns the clocks of ranks that have no attempt yet, since only a sound line may begin one."""
         source, clocks, new_clocks = self._sources[name], {}, {}
