@@ -160,7 +160,11 @@ def _vanished(job: StoppedJob, waiters: dict[int, Standing]) -> Finding | None:
         return None
     explanation = explain(job, waiters | {each.rank: each for each in others if was_there(each)})
     ranks = [rank for rank in explanation.ranks if rank not in explanation.graph.wait_of]
-    is_sure = explanation.is_sure and bool(ranks)
+    # After a long wait, a rank that was not recorded may only have been the first to time out.
+    may_have_waited = any(each.still_s >= job.long_s for each in victims) and not job.ranks.keys() >= set(
+        ranks
+    )
+    is_sure = explanation.is_sure and bool(ranks) and not may_have_waited
     if not ranks:  # it may have died within a call
         ranks, is_sure = [each.rank for each in gone], len(gone) == 1 and not _has_gaps(job)
     if not ranks or len(ranks) > max(len(waiters), 1):

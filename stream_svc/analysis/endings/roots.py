@@ -247,6 +247,7 @@ class _Absences:
         self._job, self._graph, self._working = job, graph, working
         waiters = [job.ranks[rank] for rank in graph.wait_of]
         self._waiting_stacks = {each.frames for each in waiters if each.frames}
+        self._waiting_phases = {None, *(each.progress.phase for each in waiters)}
         self._longest_s = max((each.still_s for each in waiters), default=0)
         self._only_logs = not any(each.is_recorded for each in job.ranks.values())
         self._logged = range(min(job.ranks), max(job.ranks)) if self._only_logs else range(0)
@@ -327,7 +328,7 @@ class _Absences:
             return self._root([rank], cause, Proof.NONE)
         if (
             (standing.frames and self._waiting_stacks)
-            or standing.progress.phase
+            or standing.progress.phase not in self._waiting_phases
             or self._fell_silent(standing)
         ):
             return self._root([rank], cause, Proof.ELSEWHERE)
