@@ -47,11 +47,11 @@ def sidecar(folder, captures, live):
     records = collectives = finished = 0
     cpu_s, summarised_s = time.process_time(), time.monotonic()
     while finished < captures:
-        for news in watcher.round():
-            summariser.add(news.poll, time.time())
-            records += news.poll.stats.records["task_start"] + news.poll.stats.records["task_end"]
-            collectives += sum(len(activity.collectives) for activity in news.poll.activities)
-            finished += news.poll.finished
+        for update in watcher.round():
+            summariser.add(update.result, time.time())
+            records += update.result.stats.records["task_start"] + update.result.stats.records["task_end"]
+            collectives += sum(len(activity.collectives) for activity in update.result.activities)
+            finished += update.result.finished
         if not live or time.monotonic() - summarised_s >= WINDOW_S:
             encode_summary(summariser.summary())
             summarised_s = time.monotonic()

@@ -50,10 +50,10 @@ def events(rank: int, ranks: int, steps: int) -> Iterator[dict[str, object]]:
 
 def summarise(expected_steps: int, folder: Path) -> int:
     summariser, lines, steps = Summariser("job", "node", epoch=0), 0, 0
-    for news in Watcher([folder], [KIND], ReadOptions(), live=False).follow():
-        summariser.add(news.poll, now_s=0.0)
-        lines += news.poll.stats.records["event"]
-        steps += len(summariser.summary(final=news.poll.finished).steps)
+    for update in Watcher([folder], [KIND], ReadOptions(), live=False).follow():
+        summariser.add(update.result, now_s=0.0)
+        lines += update.result.stats.records["event"]
+        steps += len(summariser.summary(final=update.result.finished).steps)
     if steps != expected_steps:
         raise SystemExit(f"{steps} steps were summarised, not {expected_steps}")
     return lines

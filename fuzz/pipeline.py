@@ -14,7 +14,7 @@ from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import Summary
 from stream_svc.outputs.publication import publish
 from stream_svc.sources.kinds import KINDS
@@ -22,6 +22,7 @@ from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 from stream_svc.transport.codec import decode_summary, encode_summary
 from stream_svc.transport.topics import MessageKind, NodeTopic
+from tests.support.state import load_state
 
 NOW_S = 1_800_000_000.0
 JOB, NODE = "job", "node"
@@ -43,7 +44,7 @@ def resumed_case(name: str, files: Mapping[str, bytes], path: str) -> Case:
         with folder_of({**files, path: data[: len(data) // 2]}) as folder:
             watcher = Watcher([folder], KINDS, ReadOptions(), live=True)
             while watcher.busy:
-                yield from (news.poll for news in watcher.round())
+                yield from (update.result for update in watcher.round())
             (folder / path).write_bytes(data)
             yield from _to_the_end(folder, watcher.take_changes())
 
@@ -58,7 +59,7 @@ def read(files: Mapping[str, bytes]) -> Iterator[Reading]:
 def _to_the_end(folder: Path, saved: Mapping[str, bytes | None]) -> Iterator[Reading]:
     watcher = Watcher([folder], KINDS, ReadOptions(), live=False)
     watcher.load({key: state for key, state in saved.items() if state})
-    return (news.poll for news in watcher.follow())
+    return (update.result for update in watcher.follow())
 
 
 def check(readings: Iterable[Reading]) -> None:

@@ -33,10 +33,10 @@ def _case(name: str, seed: bytes, message: Callable[[bytes], tuple[str, bytes]])
         with folder_of({}) as folder:
             source = MqttSource(Broker("mqtt://127.0.0.1", Credentials()), ReadOptions(), folder)
             source._inbox.put(Message(*message(data), retained=False))
-            polls = [news.poll for news in source.round()]
-            for notice in (notice for poll in polls for notice in poll.stats.notices):
+            results = [update.result for update in source.round()]
+            for notice in (notice for result in results for notice in result.stats.notices):
                 assert not _EXCEPTION.match(notice.message), notice.message
-            check(polls)
+            check(results)
             source.load({key: state for key, state in source.take_changes().items() if state})
 
     return Case(name, seed, feed)

@@ -54,12 +54,12 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 def _check(paths: tuple[Path, ...]) -> CheckReport:
     stats, functions = ReadStats(), []
     findings: dict[str, Finding] = {}
-    for news in Watcher(paths, [KIND], ReadOptions(), live=False).follow():
-        stats.add(news.poll.stats)
-        for finding in news.poll.findings:
+    for update in Watcher(paths, [KIND], ReadOptions(), live=False).follow():
+        stats.add(update.result.stats)
+        for finding in update.result.findings:
             findings[finding.id] = fuller(findings.get(finding.id), finding)
-        if isinstance(news.poll, GraphResult):
-            functions += news.poll.functions
+        if isinstance(update.result, GraphResult):
+            functions += update.result.functions
     warning = _first_warning(stats.notices)
     if not findings and not stats.kernel_checks:
         raise InputError(warning or f"no sanitizer run and no graph dump in {', '.join(map(str, paths))}")

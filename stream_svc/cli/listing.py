@@ -104,13 +104,13 @@ class RowListing:
         tables, log_once, repeats = RowTables(), LogOnce(log), Repeats()
         held = ReadStats()  # until something is read: a refusal is one line
         with progress() as show_progress:
-            for news in watcher.follow():
-                tables.learn(news.poll)
-                for activity in news.poll.activities:
+            for update in watcher.follow():
+                tables.learn(update.result)
+                for activity in update.result.activities:
                     self._begin()
                     self._writer.write(self._table(tables, repeats.without(activity)))
                 sys.stdout.flush()
-                held.add(news.poll.stats)
+                held.add(update.result.stats)
                 if self._begun:
                     for notice in held.notices:
                         log_once.notice(notice)

@@ -56,10 +56,6 @@ def shape_of(part: Any) -> Any:
     return typing.get_type_hints(part.load)["state"]
 
 
-def load_state(part: Any, state: State) -> None:
-    part.load(as_shape(state, shape_of(part)))
-
-
 def _by_name(table: Table, value: Any) -> Any:
     if isinstance(value, Columns | np.ndarray):
         return table.by_name(value)

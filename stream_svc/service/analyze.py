@@ -40,12 +40,12 @@ def analyze(
     rows = 0
     now_s = time.time()
     while watcher.busy:
-        for news in watcher.round():
-            summariser.add(news.poll, now_s)
-            job = job or next((each.info.job for each in news.poll.activities if each.info.job), None)
-            has_data = has_data or _has_data(news.poll)
+        for update in watcher.round():
+            summariser.add(update.result, now_s)
+            job = job or next((each.info.job for each in update.result.activities if each.info.job), None)
+            has_data = has_data or _has_data(update.result)
             if not has_data:
-                problems.add(news.poll.stats)
+                problems.add(update.result.stats)
         summary = summariser.summary()
         aggregator.ingest(summary, now_s)
         rows += len(summary.calls) + len(summary.steps)

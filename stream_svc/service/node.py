@@ -157,7 +157,7 @@ class Node:
             self.read(steady_time())
 
     def _take(self, update: InputUpdate, now_s: float) -> None:
-        for notice in update.poll.stats.notices:
+        for notice in update.result.stats.notices:
             self._log_once.notice(notice)
             self._store.load_failures += notice.reason == STATE_LOST
         for name, reading in self._by_job(update).items():
@@ -226,26 +226,28 @@ class Node:
 
     def _by_job(self, update: InputUpdate) -> dict[str, Reading]:
         """Activities may name their job. The rest goes to the job that their input had last."""
-        poll, naming = update.poll, self._settings.naming
+        result, naming = update.result, self._settings.naming
         chosen = naming.fixed or update.job or naming.by_path(update.path)
         owner = chosen or self._job_of_input.get(update.key or "")
         readings: dict[str, Reading] = {}
-        for activity in poll.activities:
+        for activity in result.activities:
             owner = chosen or naming.by_data(activity.info.job)
             readings.setdefault(owner, Reading()).activities.append(activity)
-        if (poll.activities or chosen) and update.key and owner:
+        if (result.activities or chosen) and update.key and owner:
             self._job_of_input[update.key] = owner
-        if owner is None and poll.logs and update.path:
+        if owner is None and result.logs and update.path:
             owner = self._job_beside(update.path)
         if owner is None and len(self.jobs) == 1:
             [owner] = self.jobs
-        stats = poll.stats
-        if owner is None and (poll.groups or poll.findings or poll.logs or _counts_anything(stats)):
+        stats = result.stats
+        if owner is None and (result.groups or result.findings or result.logs or _counts_anything(stats)):
             owner = naming.by_data(None)
-        if owner is not None and (poll.groups or poll.findings or poll.logs or any(vars(stats).values())):
+        if owner is not None and (
+            result.groups or result.findings or result.logs or any(vars(stats).values())
+        ):
             reading = readings.setdefault(owner, Reading())
-            reading.groups, reading.findings, reading.stats = poll.groups, poll.findings, stats
-            reading.logs = poll.logs
+            reading.groups, reading.findings, reading.stats = result.groups, result.findings, stats
+            reading.logs = result.logs
         return readings
 
     def _job_beside(self, log: Path) -> str | None:

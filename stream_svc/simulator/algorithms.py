@@ -2,7 +2,7 @@
 
 from stream_svc.model.errors import InputError
 from stream_svc.simulator.cluster import Cluster
-from stream_svc.simulator.program import Op
+from stream_svc.simulator.program import Instruction
 from stream_svc.simulator.spec import Role
 from stream_svc.topology.hccl import names
 from stream_svc.topology.hccl.communicator import Place, Setting, Shape, shape_of, views
@@ -44,7 +44,7 @@ class Algorithms:
         """The rank's HCCL_ALGO."""
         return self._settings[rank]
 
-    def reported(self, rank: int, op: Op) -> str:
+    def reported(self, rank: int, op: Instruction) -> str:
         """Empty for an op that only a stray call uses."""
         if op.peer or op.role is None:
             return POINT_TO_POINT

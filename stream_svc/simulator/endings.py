@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.simulator.cluster import Cluster, Floats
 from stream_svc.simulator.costs import stop_row
-from stream_svc.simulator.program import Op
+from stream_svc.simulator.program import Instruction
 from stream_svc.simulator.spec import Fault
 from stream_svc.simulator.steps import AttemptEnd, OpTimes, ProcessExit, StrayCall, rank_timeline
 
@@ -143,11 +143,11 @@ class _Aftermath:
             exits[rank] = how
 
 
-def _stray_op(fault: Fault, due: Op) -> Op:
+def _stray_op(fault: Fault, due: Instruction) -> Instruction:
     if fault.kind == "other_op":
         return replace(due, name="broadcast")
     if fault.kind == "other_size":
         return replace(due, bytes=due.bytes * 2)
     if fault.kind == "deadlock":
         return replace(due, name="send")
-    return Op("barrier", "world")
+    return Instruction("barrier", "world")

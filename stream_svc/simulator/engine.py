@@ -16,7 +16,7 @@ from stream_svc.simulator.cluster import Cluster, Floats, Ints
 from stream_svc.simulator.costs import Costs, Luck, StageCosts
 from stream_svc.simulator.endings import ending_of
 from stream_svc.simulator.load import Batch, Dataset
-from stream_svc.simulator.program import Agenda, Channel, Op, Program
+from stream_svc.simulator.program import Agenda, Channel, Instruction, Program
 from stream_svc.simulator.spec import Job
 from stream_svc.simulator.steps import FIRST_ATTEMPT, OpTimes, PlayedAttempt, Step
 
@@ -68,7 +68,7 @@ class _StageRun:
         kernels = line.program.is_kernel
         line.start[kernels] = line.met[kernels] = line.ready[kernels]
 
-    def _collective(self, row: int, op: Op, start: Floats) -> Floats:
+    def _collective(self, row: int, op: Instruction, start: Floats) -> Floats:
         assert op.channel is not None
         route = self._routes[op.channel]
         return self._finish(row, start, start[route.columns].max(axis=1)[route.of_column])

@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.cluster import Cluster, Floats
-from stream_svc.simulator.program import COMPUTE_STREAM, Op, Program
+from stream_svc.simulator.program import COMPUTE_STREAM, Instruction, Program
 from stream_svc.simulator.recorder import Losses
 from stream_svc.simulator.spec import require_range
 from stream_svc.simulator.steps import FIRST_ATTEMPT, AttemptEnd, OpTimes, ProcessExit, Step
@@ -126,7 +126,7 @@ class EventWriter:
         closed = [(end, self._line("phase", **phase, end_ns=self._clock(end)))] if end < math.inf else []
         return [(start, self._line("phase", **phase)), *closed]
 
-    def _head(self, op: Op, *, sized: bool = True) -> str:
+    def _head(self, op: Instruction, *, sized: bool = True) -> str:
         """The part of an operation's line that is the same in every step, left open."""
         cluster, rank = self._cluster, self._rank
         if op.role is None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_svc.simulator.cluster import Cluster, Flags, Floats, Ints
-from stream_svc.simulator.program import Channel, Op
+from stream_svc.simulator.program import Channel, Instruction
 from stream_svc.simulator.spec import Fault, Role
 
 # Bytes a nanosecond (GB/s) on one link, as HCCL plans for a 910B, and the latency of one hop.
@@ -12,7 +12,7 @@ LOCAL_LATENCY_NS, REMOTE_LATENCY_NS = 30e3, 60e3
 MESH_LINKS = 7
 
 
-def bus_bytes(op: Op, members: int) -> float:
+def bus_bytes(op: Instruction, members: int) -> float:
     if op.peer:
         return op.bytes
     return op.bytes * (members - 1) / members * (2 if op.name == "all_reduce" else 1)

@@ -52,7 +52,7 @@ Channel = tuple[Role, str, int]
 
 
 @dataclass(frozen=True)
-class Op:
+class Instruction:
     name: str  # a kernel's name, or a collective's op in snake case
     role: Role | None = None  # None for a kernel
     kernel_ns: float = 0.0
@@ -74,7 +74,7 @@ class Op:
         return (self.role, self.name if self.peer else "", self.peer)
 
 
-BARRIER = Op("all_reduce", "world", bytes=32)
+BARRIER = Instruction("all_reduce", "world", bytes=32)
 
 
 class Agenda(NamedTuple):
@@ -120,7 +120,7 @@ class Program:
             if peer:
                 self.microbatch[found] = np.arange(len(found))  # activations travel in order
 
-    def _add_phase(self, name: str, ops: list[Op]) -> None:
+    def _add_phase(self, name: str, ops: list[Instruction]) -> None:
         self.phases[name] = range(len(self.ops), len(self.ops) + len(ops))
         self.ops += ops
 
@@ -133,17 +133,17 @@ class Program:
         return seq
 
 
-def _exchange(job: Job, stage: int, peer: int, *names: str) -> list[Op]:
+def _exchange(job: Job, stage: int, peer: int, *names: str) -> list[Instruction]:
     if not 0 <= stage + peer < job.pp:
         return []
     size = _whole(job.activation_bytes, 1)
     return [
-        Op(name, "pp", bytes=size, peer=peer, batched=bool(i), growth="tokens")
+        Instruction(name, "pp", bytes=size, peer=peer, batched=bool(i), growth="tokens")
         for i, name in enumerate(names)
     ]
 
 
-def _pipeline(job: Job, stage: int, microbatches: int) -> Iterator[Op]:
+def _pipeline(job: Job, stage: int, microbatches: int) -> Iterator[Instruction]:
     """One forward, one backward (1F1B), with the steady state's sends and receives batched in pairs."""
     exchange = partial(_exchange, job, stage)
     forwards = [_pass(job, stage, i, backward=False) for i in range(microbatches)]
@@ -162,32 +162,36 @@ def _pipeline(job: Job, stage: int, microbatches: int) -> Iterator[Op]:
         yield from exchange(1, "receive") + backwards[i] + exchange(-1, "send")
 
 
-def _evaluation(job: Job, stage: int, batches: int) -> Iterator[Op]:
+def _evaluation(job: Job, stage: int, batches: int) -> Iterator[Instruction]:
     """Forward passes only, and then the metrics are summed."""
     for i in range(batches):
         yield from _exchange(job, stage, -1, "receive")
         yield from _pass(job, stage, i, backward=False)
         yield from _exchange(job, stage, 1, "send")
-    yield Op("all_reduce", "world", bytes=8)
+    yield Instruction("all_reduce", "world", bytes=8)
 
 
-def _pass(job: Job, stage: int, microbatch: int, *, backward: bool) -> list[Op]:
+def _pass(job: Job, stage: int, microbatch: int, *, backward: bool) -> list[Instruction]:
     """One microbatch through the stage's layers."""
     pass_ns = job.compute_ms * 1e6 * (1 - OPTIMIZER_SHARE) / job.microbatches / (1 + BACKWARD_COST)
     pass_ns *= BACKWARD_COST if backward else 1
     suffix = "Grad" if backward else ""
 
-    def collective(name: str, role: Role, size: int, growth: Growth = "tokens") -> list[Op]:
+    def collective(name: str, role: Role, size: int, growth: Growth = "tokens") -> list[Instruction]:
         size_bytes = _whole(job.activation_bytes, size)
-        return [Op(name, role, bytes=size_bytes, growth=growth, microbatch=microbatch)] if size > 1 else []
+        return (
+            [Instruction(name, role, bytes=size_bytes, growth=growth, microbatch=microbatch)]
+            if size > 1
+            else []
+        )
 
-    def kernel(operator: Operator, unit_ns: float) -> Op:
+    def kernel(operator: Operator, unit_ns: float) -> Instruction:
         name, share, growth, bound = operator
-        return Op(
+        return Instruction(
             name + suffix, kernel_ns=share * unit_ns, growth=growth, clock_bound=bound, microbatch=microbatch
         )
 
-    def block(operators: tuple[Operator, ...], role: Role, size: int) -> list[Op]:
+    def block(operators: tuple[Operator, ...], role: Role, size: int) -> list[Instruction]:
         chosen = [operators[i % len(operators)] for i in range(job.kernels)]
         unit_ns = pass_ns / (2 * job.layers) / sum(each.share for each in chosen)
         ops = [kernel(each, unit_ns) for each in chosen]
@@ -212,17 +216,17 @@ def _pass(job: Job, stage: int, microbatch: int, *, backward: bool) -> list[Op]:
     return (attention + feed_forward) * job.layers + head
 
 
-def _buckets(job: Job, name: str) -> list[Op]:
+def _buckets(job: Job, name: str) -> list[Instruction]:
     size = job.dp * job.cp
-    bucket = Op(name, "dp", bytes=_whole(job.gradient_bytes // job.buckets, size))
+    bucket = Instruction(name, "dp", bytes=_whole(job.gradient_bytes // job.buckets, size))
     return [bucket] * job.buckets if size > 1 else []
 
 
-def _gradient_buckets(job: Job) -> list[Op]:
+def _gradient_buckets(job: Job) -> list[Instruction]:
     return _buckets(job, "reduce_scatter" if job.sharded else "all_reduce")
 
 
-def _with_gradients(job: Job, backward: list[Op]) -> list[Op]:
+def _with_gradients(job: Job, backward: list[Instruction]) -> list[Instruction]:
     """The last backward pass; with overlap, each bucket leaves as soon as its share of it is done."""
     ops = list(backward)
     if job.overlap:
@@ -231,13 +235,13 @@ def _with_gradients(job: Job, backward: list[Op]) -> list[Op]:
     return ops
 
 
-def _update(job: Job) -> Iterator[Op]:
+def _update(job: Job) -> Iterator[Instruction]:
     if not job.overlap:
         yield from _gradient_buckets(job)
-    yield Op("ApplyAdamW", kernel_ns=job.compute_ms * 1e6 * OPTIMIZER_SHARE, joins=True)
+    yield Instruction("ApplyAdamW", kernel_ns=job.compute_ms * 1e6 * OPTIMIZER_SHARE, joins=True)
     if job.sharded:
         yield from _buckets(job, "all_gather")
-    yield Op("all_reduce", "world", bytes=4)  # the loss
+    yield Instruction("all_reduce", "world", bytes=4)  # the loss
 
 
 def _whole(size: int, members: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stream_svc.simulator.cluster import Cluster, Floats, Ints
-from stream_svc.simulator.program import Channel, Op, Program
+from stream_svc.simulator.program import Channel, Instruction, Program
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class ProcessExit(NamedTuple):
 class StrayCall(NamedTuple):
     """One that a rank makes in place of what its program says, and that never ends."""
 
-    op: Op
+    op: Instruction
     seq: int
     start: float
 

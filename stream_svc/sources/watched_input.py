@@ -58,21 +58,21 @@ class WatchedInput:
 
     def read(self, options: ReadOptions, now_s: float, *, final: bool) -> ReadResult:
         try:
-            poll = self._poll(options, final)
+            result = self._poll(options, final)
         except Exception as error:  # a failure spoils only its own input
             log.debug("%s: reading", self.claim.path, exc_info=True)
             if self.saved is None or self._failures or _is_fault_of_file(error):
                 return self._failed(error, now_s, final)
             # Only the state knew what is new, and counting twice is better than ignoring a live job.
             self.saved = self.reader = None
-            poll = self.read(options, now_s, final=final)
+            result = self.read(options, now_s, final=final)
             consequence = "it is read again from its start, so what was read before may count twice"
-            poll.stats.notices.append(loss_notice(display_path(self.claim.path), error, consequence))
-            return poll
-        if poll.finished or poll.behind_bytes or has_news(poll):
+            result.stats.notices.append(loss_notice(display_path(self.claim.path), error, consequence))
+            return result
+        if result.finished or result.behind_bytes or has_content(result):
             self._birthmark = b"" if final else _birthmark(self.claim) or self._birthmark
             self.saved, self._failures = None, 0
-        return poll
+        return result
 
     def _poll(self, options: ReadOptions, final: bool) -> ReadResult:
         if self.saved == _FINISHED:
@@ -86,10 +86,10 @@ class WatchedInput:
                     self._failures = 0
                     raise
             self.reader = reader
-        poll = self.reader.poll(final=final)
-        for activity in poll.activities:
+        result = self.reader.poll(final=final)
+        for activity in result.activities:
             mark_communication(activity, options.communication_kernels)
-        return poll
+        return result
 
     def _failed(self, error: Exception, now_s: float, final: bool) -> ReadResult:
         """Live, the reader goes on later from where it stands, which is mostly past the fault."""
@@ -106,12 +106,12 @@ class WatchedInput:
             else:
                 outcome = "given up" if final else "some of it may be lost"
                 reason, cause = "reader_failed", f"{outcome} after an error in stream-svc: {error!r}"
-        poll = ReadResult(finished=final)
-        poll.stats.reject(path, reason, display_path(cause))
+        result = ReadResult(finished=final)
+        result.stats.reject(path, reason, display_path(cause))
         if final:
             note = InputNote(display_path(self.claim.path), self.kind.name, "skipped", display_path(cause))
-            poll.stats.inputs.append(note)
-        return poll
+            result.stats.inputs.append(note)
+        return result
 
     def save(self) -> bytes | None:
         state = self._pack()
@@ -127,8 +127,8 @@ class WatchedInput:
         return self.saved or (_FINISHED if self.finished else None)
 
 
-def has_news(poll: ReadResult) -> bool:
-    return bool(poll.activities or poll.groups or poll.findings or any(vars(poll.stats).values()))
+def has_content(result: ReadResult) -> bool:
+    return bool(result.activities or result.groups or result.findings or any(vars(result.stats).values()))
 
 
 def _is_fault_of_file(error: Exception) -> bool:

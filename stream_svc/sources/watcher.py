@@ -14,7 +14,7 @@ from stream_svc.sources.files.unreadable import UnreadableFiles
 from stream_svc.sources.poll_schedule import PollSchedule
 from stream_svc.sources.reader import Claim, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.walker import Walker
-from stream_svc.sources.watched_input import WatchedInput, has_news
+from stream_svc.sources.watched_input import WatchedInput, has_content
 from stream_svc.state.store import Changes
 
 # The pause between looks at idle sources.
@@ -43,7 +43,7 @@ class InputUpdate:
 
     key: str | None
     path: Path | None
-    poll: ReadResult
+    result: ReadResult
     job: str | None = None  # where the source itself names it
 
 
@@ -180,9 +180,9 @@ class Watcher:
         since_s = self._absent_since_s  # the oldest first
         for key, input in list(self._just_left.items()):
             if now_s - since_s[key] >= ABSENCE_S or len(since_s) > MAX_ABSENT:
-                if input.reader is not None and has_news(poll := self._read(input, now_s)):
+                if input.reader is not None and has_content(result := self._read(input, now_s)):
                     self._changed.add(key)
-                    yield InputUpdate(key, input.claim.path, poll)
+                    yield InputUpdate(key, input.claim.path, result)
                 self._just_left.pop(key).put_away()
         while since_s and (len(since_s) > MAX_ABSENT or now_s - next(iter(since_s.values())) > FORGET_S):
             key = next(iter(since_s))
@@ -210,19 +210,21 @@ class Watcher:
                 return
             input = self._backlog[heapq.heappop(queue)[-1]]
             for update in self._poll(input, now_s):
-                rows += sum(len(each.tasks) + len(each.collectives) for each in update.poll.activities)
+                rows += sum(len(each.tasks) + len(each.collectives) for each in update.result.activities)
                 yield update
             if input.key in self._backlog:
                 heapq.heappush(queue, input.order())
 
     def _poll(self, input: WatchedInput, now_s: float) -> Iterator[InputUpdate]:
         final, is_new = not self._live, input.reader is None
-        poll = ReadResult() if self._live and now_s < input.retry_s else self._read(input, now_s)
-        advanced = has_news(poll) or poll.behind_bytes != input.behind_bytes
+        result = ReadResult() if self._live and now_s < input.retry_s else self._read(input, now_s)
+        advanced = has_content(result) or result.behind_bytes != input.behind_bytes
         input.idle_polls = 0 if advanced else input.idle_polls + 1
-        input.behind_bytes, input.polled_s = poll.behind_bytes, now_s
-        input.position_ns = poll.position_ns or input.position_ns
-        if poll.finished or (final and not poll.behind_bytes and input.idle_polls >= MAX_IDLE_FINAL_POLLS):
+        input.behind_bytes, input.polled_s = result.behind_bytes, now_s
+        input.position_ns = result.position_ns or input.position_ns
+        if result.finished or (
+            final and not result.behind_bytes and input.idle_polls >= MAX_IDLE_FINAL_POLLS
+        ):
             input.finished, input.reader = True, None
             self._quiet.discard(input)
         elif self._live and (advanced or is_new):
@@ -230,19 +232,19 @@ class Watcher:
             self._quiet.add(input)
             if advanced:
                 self._quiet.warm(input, now_s)
-        if not input.finished and (final or poll.behind_bytes):
+        if not input.finished and (final or result.behind_bytes):
             self._backlog[input.key] = input
         else:
             self._backlog.pop(input.key, None)
         if advanced or input.finished:
             self._changed.add(input.key)
-            yield InputUpdate(input.key, input.claim.path, poll)
+            yield InputUpdate(input.key, input.claim.path, result)
 
     def _read(self, input: WatchedInput, now_s: float) -> ReadResult:
-        poll = input.read(self._options, now_s, final=not self._live)
+        result = input.read(self._options, now_s, final=not self._live)
         if self._live:
-            self._unreadable.take_from(poll.stats)
-        return poll
+            self._unreadable.take_from(result.stats)
+        return result
 
 
 def path_of(key: str) -> str:

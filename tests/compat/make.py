@@ -110,8 +110,8 @@ def make_schema():
 def make_golden():
     write_simulated(Path("job"), CaptureFormat(), steps=5)
     summariser = Summariser("sim", "node0", 1_800_000_000_000)
-    for news in Watcher([HERE / "job"], KINDS, ReadOptions(), live=False).follow():
-        summariser.add(news.poll, 1_800_000_000.0)
+    for update in Watcher([HERE / "job"], KINDS, ReadOptions(), live=False).follow():
+        summariser.add(update.result, 1_800_000_000.0)
     summary = summariser.summary(final=True)
     position = {"v": 1, "epoch": summary.epoch, "sequence": summary.sequence}
     payloads = {

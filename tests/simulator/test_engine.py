@@ -9,7 +9,7 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.costs import END_JITTER_NS
 from stream_svc.simulator.engine import play
-from stream_svc.simulator.program import Op
+from stream_svc.simulator.program import Instruction
 from stream_svc.simulator.spec import QUIET, Fault, Job
 from stream_svc.topology.parallel.groups import communication_groups
 from stream_svc.topology.parallel.layout import Layout, algorithm_named
@@ -174,7 +174,7 @@ def test_a_job_without_end_yields_step_by_step():
     ],
 )
 def test_ranks_report_what_hccl_would_configure(job, first, last):
-    algorithms, op = Algorithms(Cluster(job)), Op("all_reduce", "dp")
+    algorithms, op = Algorithms(Cluster(job)), Instruction("all_reduce", "dp")
     assert (algorithms.reported(0, op), algorithms.reported(job.world_size - 1, op)) == (first, last)
 
 

@@ -110,7 +110,7 @@ def test_the_profilers_totals_lose_the_time_of_fused_kernels(tmp_path):
     )
     totals = "Step,Computing,Communication(Not Overlapped),Free\n1,100,0,0\n2,40,0,0\n"
     (tmp_path / "step_trace_time.csv").write_text(totals)
-    [activity] = next(Watcher([tmp_path], KINDS, ReadOptions(), live=False).follow()).poll.activities
+    [activity] = next(Watcher([tmp_path], KINDS, ReadOptions(), live=False).follow()).result.activities
     assert activity.step_totals[["compute_ns", "exposed_ns"]].tolist() == [(40_000, 60_000), (40_000, 0)]
 
 

@@ -20,7 +20,7 @@ def test_a_named_file_is_read_though_it_comes_after_its_sibling(tmp_path, suffix
     watcher, ranks = Watcher(paths, KINDS, ReadOptions(), live=True), []
 
     def seen():
-        ranks.extend(each.info.rank for news in watcher.round() for each in news.poll.activities)
+        ranks.extend(each.info.rank for update in watcher.round() for each in update.result.activities)
         return ranks
 
     for rank in order:

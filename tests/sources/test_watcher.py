@@ -23,15 +23,15 @@ class NumberReader:
 
     def poll(self, *, final):
         numbers = self.path.read_text().split()[1:] if self.path.exists() else []
-        poll = ReadResult()
+        result = ReadResult()
         if self.taken < len(numbers):
-            poll.position_ns = int(numbers[self.taken])
-            poll.stats.records["row"] += 1
-            self.log.append((self.path.name, poll.position_ns))
+            result.position_ns = int(numbers[self.taken])
+            result.stats.records["row"] += 1
+            self.log.append((self.path.name, result.position_ns))
             self.taken += 1
-        poll.behind_bytes = max(0, len(numbers) - self.taken)
-        poll.finished = final and not poll.behind_bytes
-        return poll
+        result.behind_bytes = max(0, len(numbers) - self.taken)
+        result.finished = final and not result.behind_bytes
+        return result
 
     def save(self):
         return NumberState(self.taken)
@@ -63,13 +63,13 @@ class Bench:
     def tick(self, times=1):
         for _ in range(times):
             self.now_s += watcher.TICK_S
-            for news in self.watcher.round():
-                self.stats.add(news.poll.stats)
+            for update in self.watcher.round():
+                self.stats.add(update.result.stats)
         return self
 
     def finish(self):
-        for news in self.watcher.follow():
-            self.stats.add(news.poll.stats)
+        for update in self.watcher.follow():
+            self.stats.add(update.result.stats)
         return self
 
     @property

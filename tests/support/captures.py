@@ -13,10 +13,11 @@ from stream_svc.formats.capture.control import Clock, Control
 from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.capture.control import ControlFiles
 from stream_svc.sources.capture.reader import CaptureReader
 from stream_svc.sources.reader import ReadOptions
+from tests.support.state import load_state
 
 EPOCH_NS = 1_780_000_000 * 10**9
 ANCHOR = 10**13

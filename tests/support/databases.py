@@ -21,7 +21,7 @@ from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.transfers import OP_TYPES
 from stream_svc.simulator.cluster import Cluster
 from stream_svc.simulator.engine import play
-from stream_svc.simulator.program import COMPUTE_STREAM, Op
+from stream_svc.simulator.program import COMPUTE_STREAM, Instruction
 from stream_svc.simulator.spec import Job
 from stream_svc.simulator.steps import Step
 from stream_svc.simulator.truth import Truth, TruthKeeper
@@ -71,7 +71,7 @@ class _Export:
         self._strings = Strings()
         self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._calls_in: Counter[str] = Counter()
-        self._counts: dict[Op, int] = {}
+        self._counts: dict[Instruction, int] = {}
 
     def add(self, step: Step) -> None:
         line, string = step.timeline(self._rank), self._strings.number
@@ -103,7 +103,7 @@ class _Export:
             self._rows["TASK"].append(task)
             self._rows["CANN_API"].append((launch, launch, number, string("launch")))
 
-    def _add_call(self, op: Op, number: int, start: int, end: int) -> None:
+    def _add_call(self, op: Instruction, number: int, start: int, end: int) -> None:
         assert op.role is not None
         string, groups = self._strings.number, self._cluster.groups[op.role]
         group = groups.name(self._rank)

@@ -18,12 +18,12 @@ def readers(*paths, **options):
 def drain(reader, into=None, *, final=True):
     into = into or Reading()
     while True:
-        poll = reader.poll(final=final)
-        into.activities += poll.activities
-        into.groups += poll.groups
-        into.stats.add(poll.stats)
-        if not poll.behind_bytes:
-            assert poll.finished == final
+        result = reader.poll(final=final)
+        into.activities += result.activities
+        into.groups += result.groups
+        into.stats.add(result.stats)
+        if not result.behind_bytes:
+            assert result.finished == final
             return into
 
 

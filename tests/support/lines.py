@@ -54,7 +54,7 @@ def merged(readings):
 
 def read_all(*paths, **options):
     watcher = Watcher(paths, [lines.KIND, documents.KIND], ReadOptions(**options), live=False)
-    return merged(news.poll for news in watcher.follow())
+    return merged(update.result for update in watcher.follow())
 
 
 def catch_up(reader, *, final=False):

@@ -72,7 +72,7 @@ def last_states(members: Iterable[Member]) -> list[LastState]:
     ]
 
 
-class Claim(msgspec.Struct):
+class RivalClaim(msgspec.Struct):
     """A rank as a sender reports it, while another sender's reports of it count."""
 
     info: RankInfo
@@ -118,7 +118,7 @@ class Members:
         self.version = 0  # changes with the ranks of the present attempt, and with any `RankInfo`
         self._restart: _Restart | None = None
         self._last_heard: Member | None = None
-        self.claims = BoundedDict[tuple[str, int], Claim](MAX_CLAIMS)
+        self.claims = BoundedDict[tuple[str, int], RivalClaim](MAX_CLAIMS)
 
     def update(self, summary: Summary, now_s: float) -> MemberChanges:
         changes = MemberChanges()
@@ -183,11 +183,11 @@ class Members:
         if not is_own and not restarts and not _may_take_over(member, progress, now_s):
             if info:
                 heard_s = claim.heard_s if claim and claim.progress == progress else now_s
-                self.claims[summary.node, rank] = Claim(info, progress, heard_s)
+                self.claims[summary.node, rank] = RivalClaim(info, progress, heard_s)
             changes.ignored.append(rank)
             return None
         if not is_own:  # if the former sender goes on with it, that is another job's rank
-            self.claims[member.sender, rank] = Claim(member.info, member.progress, member.heard_s)
+            self.claims[member.sender, rank] = RivalClaim(member.info, member.progress, member.heard_s)
         same_steps = summary.epoch == member.as_of[0] and progress.generation == member.progress.generation
         if restarts or not (is_own and same_steps):
             changes.recut.append(rank)

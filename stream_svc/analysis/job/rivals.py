@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from stream_svc.analysis import thresholds
-from stream_svc.analysis.job.members import TAKEOVER_S, Claim, Member
+from stream_svc.analysis.job.members import TAKEOVER_S, Member, RivalClaim
 from stream_svc.analysis.node.reruns import runs_elsewhere
 from stream_svc.model.summary import RankProgress
 
@@ -14,7 +14,7 @@ _REMEDY = (
 
 
 def why_not_one_job(
-    members: Mapping[int, Member], claims: Mapping[tuple[str, int], Claim], now_s: float
+    members: Mapping[int, Member], claims: Mapping[tuple[str, int], RivalClaim], now_s: float
 ) -> str | None:
     # After this long without the other job, its ranks have been taken over.
     recent = [

@@ -164,11 +164,11 @@ def _read(claim: Claim, options: ReadOptions, stats: ReadStats, *, final: bool) 
         reader = claim.open(options)
         yield False
         while True:
-            poll = reader.poll(final=final)
-            stats.add(poll.stats)
-            records = (+poll.stats.records).keys() - {"skipped"}
-            yield bool(records or poll.findings or poll.stats.kernel_checks)
-            if poll.finished:
+            result = reader.poll(final=final)
+            stats.add(result.stats)
+            records = (+result.stats.records).keys() - {"skipped"}
+            yield bool(records or result.findings or result.stats.kernel_checks)
+            if result.finished:
                 return
     except Exception as error:  # as in a service, a failure spoils only its own input
         stats.reject(str(claim.path), "unreadable", str(error))

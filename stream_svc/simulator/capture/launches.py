@@ -9,7 +9,7 @@ from stream_svc.simulator.capture import records
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.capture.records import HCCL, LAUNCH, MASTER, NODE, NONE, SLAVE, HostRecords, Link
 from stream_svc.simulator.capture.transfers import END, IDLE, LOCAL, START, Moment, Plan, Transfer, plan
-from stream_svc.simulator.program import COMPUTE_STREAM, Channel, Op
+from stream_svc.simulator.program import COMPUTE_STREAM, Channel, Instruction
 
 SLOT = 30  # host ticks that submitting one task takes
 STREAMS_PER_CHANNEL = 16  # a master stream, one for an AICPU kernel, and one for each plane
@@ -65,10 +65,10 @@ class Launcher:
     def __init__(self, algorithms: Algorithms, rank: int, host: HostRecords, form: CaptureFormat) -> None:
         self._algorithms, self._rank, self._host, self._form = algorithms, rank, host, form
         self._streams: dict[Channel | None, int] = {None: COMPUTE_STREAM}
-        self._launches: dict[Op, Launch] = {}
+        self._launches: dict[Instruction, Launch] = {}
         self.communicators: dict[tuple[int, ...], bytes] = {}  # mc2_comm_info records, by their streams
 
-    def launch(self, op: Op) -> Launch:
+    def launch(self, op: Instruction) -> Launch:
         if op not in self._launches:
             self._launches[op] = self._kernel(op) if op.role is None else self._collective(op)
         return self._launches[op]
@@ -85,7 +85,7 @@ class Launcher:
     def _vector_task(self, stream: int) -> Task:
         return Task(stream, SQE_V6_VECTOR if self._form.v6 else SQE_CORE)
 
-    def _kernel(self, op: Op) -> Launch:
+    def _kernel(self, op: Instruction) -> Launch:
         launch, task = Launch(), Task(COMPUTE_STREAM)
         if op.name.startswith(("MatMul", "GroupedMatmul")):
             host_type, engine = "KERNEL_AICORE", ENGINE_CUBE
@@ -101,7 +101,7 @@ class Launcher:
         self._close(launch, 0, launch.ticks, op.name, engine)
         return launch
 
-    def _collective(self, op: Op) -> Launch:
+    def _collective(self, op: Instruction) -> Launch:
         planned = plan(self._algorithms, self._rank, op)
         if self._form.early_wait:
             parked = Transfer("Notify_Wait", (IDLE, 0), (START, 400), Link(transport=LOCAL))

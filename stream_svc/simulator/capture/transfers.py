@@ -7,7 +7,7 @@ import numpy as np
 from stream_svc.simulator.algorithms import Algorithms
 from stream_svc.simulator.capture.records import DescribedCall, Link
 from stream_svc.simulator.network import bus_bytes
-from stream_svc.simulator.program import Op
+from stream_svc.simulator.program import Instruction
 
 # A task's times are offsets in nanoseconds from one of its operation's anchors. Anchor ARRIVAL + i is the
 # arrival of the i-th mesh peer. Every collective lasts 30 µs after MET, which leaves room for the offsets.
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     mesh_peers: list[int]  # global ranks, in the order of their anchors
 
 
-def plan(algorithms: Algorithms, rank: int, op: Op) -> Plan:
+def plan(algorithms: Algorithms, rank: int, op: Instruction) -> Plan:
     """In a mesh, the rank waits for each peer until that peer arrives. Across nodes and in a ring it waits
     for one neighbour, until everyone has."""
     assert op.role is not None
@@ -82,7 +82,7 @@ def _wait(remote: int, plane: int, start: Moment, end: Moment) -> Transfer:
     return Transfer("Notify_Wait", start, end, Link(remote, plane, transport=LOCAL))
 
 
-def _over_hccs(op: Op, remote: int, plane: int, size: int, arrival: int) -> list[Transfer]:
+def _over_hccs(op: Instruction, remote: int, plane: int, size: int, arrival: int) -> list[Transfer]:
     name = "Reduce_Inline" if "reduce" in op.name else "Memcpy"
     return [
         Transfer("Notify_Record", (START, 2000), (START, 2700), Link(remote, plane)),
@@ -91,7 +91,7 @@ def _over_hccs(op: Op, remote: int, plane: int, size: int, arrival: int) -> list
     ]
 
 
-def _over_rdma(op: Op, remote: int, plane: int, size: int, arrival: int) -> list[Transfer]:
+def _over_rdma(op: Instruction, remote: int, plane: int, size: int, arrival: int) -> list[Transfer]:
     """An RDMA send only rings a doorbell; the time of the transfer shows in the wait that follows it."""
 
     def send(anchor: int, offset: int, rdma_type: int = RDMA_NOTIFY) -> Transfer:

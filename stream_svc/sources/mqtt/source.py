@@ -91,15 +91,15 @@ class MqttSource:
         self._take_messages()
         holding = {sender for sender, parser in self._parsers.items() if parser.buffer.held_rows}
         for sender in self._stats.keys() | holding:
-            poll = ReadResult(stats=self._stats.pop(sender, ReadStats()))
+            result = ReadResult(stats=self._stats.pop(sender, ReadStats()))
             if sender and sender in self._parsers:
                 reading = self._parsers[sender].release(now_ns=time.time_ns())
                 for activity in reading.activities:
                     mark_communication(activity, self._communication_kernels)
-                poll.activities, poll.groups = reading.activities, reading.groups
-                poll.stats.add(reading.stats)
+                result.activities, result.groups = reading.activities, reading.groups
+                result.stats.add(reading.stats)
                 self._changed.add(sender)
-            yield _from(sender, InputUpdate(None, None, poll))
+            yield _from(sender, InputUpdate(None, None, result))
         for update in self._watcher.round():
             yield _from(self._spool.sender_of(update.path) if update.path else None, update)
 
@@ -180,7 +180,7 @@ def _from(sender: _Sender | None, update: InputUpdate) -> InputUpdate:
     """The topic says whose data it is, whatever the data says."""
     if sender is None:
         return update
-    for activity in update.poll.activities:
+    for activity in update.result.activities:
         activity.info = msgspec.structs.replace(activity.info, node=sender[0])
     return replace(update, job=sender[1])
 

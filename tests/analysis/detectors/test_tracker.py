@@ -1,6 +1,7 @@
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.model.findings import Finding, timestamp
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
+from tests.support.state import load_state
 
 S = 10**9
 

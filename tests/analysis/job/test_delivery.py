@@ -11,8 +11,9 @@ from stream_svc.analysis.job import senders
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.activity import Exit
 from stream_svc.model.errors import InputError
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from tests.support.activities import SECOND, START_NS, Halves, between, data_parallel, summarise, waited
+from tests.support.state import load_state
 
 STEP_COUNT = 12
 

@@ -12,11 +12,12 @@ from stream_svc.model.activity import COLLECTIVES, STEP_MARKS, Activity
 from stream_svc.model.job import RankInfo, group_key
 from stream_svc.model.ops import Op
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.model.summary import STEPS, StepFlag
 from stream_svc.simulator.spec import Fault, Job, Noise
 from stream_svc.transport.codec import encode_summary
 from tests.support.activities import MS, START_NS, between, kernels, pieces, simulated, summarise
+from tests.support.state import load_state
 
 STEP_COUNT = 30
 

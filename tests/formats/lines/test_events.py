@@ -12,8 +12,9 @@ from stream_svc.model.activity import IN_FLIGHT, UNTIMED, Exit, Phase, Stack, Ta
 from stream_svc.model.job import Group, LayoutHint, RankInfo, group_key
 from stream_svc.model.ops import Op
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from tests.support.lines import EPOCH, MS, contents, jsonl, rows, step_events, steps_events
+from tests.support.state import load_state
 
 TASK, _, CALL, STEP = step_events(3, 0)
 

@@ -8,7 +8,7 @@ from stream_svc.model.activity import TaskClass
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.job import group_key
 from stream_svc.model.ops import Op
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
 from tests.support.lines import (
@@ -22,6 +22,7 @@ from tests.support.lines import (
     read_all,
     rows,
 )
+from tests.support.state import load_state
 
 
 def record(kind, step, begin_ms, end_ms, **fields):

@@ -109,8 +109,8 @@ def test_a_record_log_after_its_report_adds_nothing_and_the_errors_stay_open(bro
     canary, now_s = write_canary(tmp_path, FAULTS), time.time()
     summariser, aggregator = Summariser("canary", "node", 1), Aggregator(AnalysisOptions(), live=True)
     for path in (canary.report, canary.record_log, canary.buffer, canary.graph):
-        for news in Watcher([path], KINDS, ReadOptions(), live=False).follow():
-            summariser.add(news.poll, now_s)
+        for update in Watcher([path], KINDS, ReadOptions(), live=False).follow():
+            summariser.add(update.result, now_s)
         aggregator.ingest(summariser.summary(), now_s)
         aggregator.evaluate(now_s)
     site.show(*aggregator.evaluate(now_s + 300), changed(slow, status="finished"))

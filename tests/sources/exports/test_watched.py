@@ -6,11 +6,12 @@ import time
 import pytest
 
 from stream_svc.model.reading import Reading
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.exports.run import PROMISED_S, SETTLE_S, SUSPECT_S
 from tests.support import export_samples as samples
 from tests.support.export_samples import KEY, as_csv, write_export
 from tests.support.exports import by_rank, drain, joined, read, readers
+from tests.support.state import load_state
 
 
 class Watch:

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from stream_svc.formats.text import numbered_lines
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail
+from tests.support.state import load_state
 
 LINES = [f"行 {number} {'x' * (number % 7)}" for number in range(40)]
 TEXT = "".join(line + "\n" for line in LINES)

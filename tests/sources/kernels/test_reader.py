@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from stream_svc.model.read_stats import ReadStats
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.sources.files import whole
 from stream_svc.sources.kernels import files as kernel_files
@@ -12,6 +12,7 @@ from stream_svc.sources.kernels.recognise import KIND
 from stream_svc.sources.reader import Folder, ReadOptions
 from stream_svc.sources.watcher import Watcher
 from tests.support.needs import eventually
+from tests.support.state import load_state
 
 WRITE, FLAG = "kernel_error/canary_copy/illegal_write/0x1c0", "kernel_error/canary_copy/unpaired_flag/0x1e0"
 
@@ -143,7 +144,7 @@ def test_the_watcher_finds_a_canary_that_starts_later(tmp_path):
     canary = write_canary(tmp_path, FAULTS)
 
     def all_inputs_found():
-        ids.update((news.path, each.kind) for news in watcher.round() for each in news.poll.findings)
+        ids.update((update.path, each.kind) for update in watcher.round() for each in update.result.findings)
         return len(ids) == 4
 
     eventually(all_inputs_found, "a finding from each input")

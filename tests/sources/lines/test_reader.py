@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from stream_svc.model.job import group_key
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.lines import reader as lines
 from stream_svc.sources.lines.reader import LinesReader
 from stream_svc.sources.reader import ReadOptions
@@ -29,6 +29,7 @@ from tests.support.lines import (
     step_events,
     steps_events,
 )
+from tests.support.state import load_state
 
 HEADER = [{"kind": "rank", "rank": rank, "job": "j"} for rank in (0, 1)]
 EVENTS = [event for step in range(60) for rank in (0, 1) for event in step_events(rank, step)]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from stream_svc.model.errors import InputError
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.service.analyze import analyze
 from stream_svc.sources.logs.reader import LogReader
 from stream_svc.sources.reader import ReadOptions
@@ -14,6 +14,7 @@ from tests.support import jobs, logs
 from tests.support.jobs import outcome
 from tests.support.logs import VERSIONS, timeout, torchrun_end, traceback
 from tests.support.needs import shared_path
+from tests.support.state import load_state
 
 CRASH = traceback(2, "ValueError: bad batch") + traceback(0, logs.PEER_GONE)
 CRASH += torchrun_end({0: 1, 2: 1, 1: -15}, signalled=[1])

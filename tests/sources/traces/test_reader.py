@@ -8,12 +8,13 @@ import sys
 import pytest
 
 from stream_svc.model.ops import Op
-from stream_svc.model.state import load_state, pack_state, unpack_state
+from stream_svc.model.state import pack_state, unpack_state
 from stream_svc.sources.files import whole
 from stream_svc.sources.reader import Folder, ReadOptions
 from stream_svc.sources.traces import reader as documents
 from tests.support.lines import EPOCH, merged, read_all, rows
 from tests.support.needs import python_module
+from tests.support.state import load_state
 
 TRACE_HEAD = b'{"schemaVersion": 1, "traceEvents": ['
 GLOO_JOB = """
