@@ -1,1 +1,1 @@
-"""Fuzzes the parsers, and all that their results pass through. docs/fuzzing.md has the method."""
+"""Fuzzes the parsers, and all that their results pass through. docs/dev/fuzzing.md has the method."""

@@ -2,7 +2,7 @@
 
 Taken for compute, such a kernel makes a waiting rank look slow. A fused one also computes, but its two
 parts cannot be told apart, so all of its time counts as communication and none as evidence against a card.
-docs/inputs.md lists the sources that the names come from.
+docs/dev/readers.md lists the sources that the names come from.
 """
 
 import functools

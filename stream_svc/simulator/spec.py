@@ -40,7 +40,7 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
 class Fault:
     """One thing wrong, in the steps from `onset` up to but not including `end`.
 
-    docs/simulator.md describes each kind. Steps are counted as they are played, on through restarts.
+    docs/dev/simulator.md describes each kind. Steps are counted as they are played, on through restarts.
     """
 
     kind: FaultKind

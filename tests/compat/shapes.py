@@ -145,7 +145,9 @@ def missing_upgrades(recorded, now):
 if __name__ == "__main__":
     recorded, now = json.loads(RECORD.read_text()), current()
     if problems := missing_upgrades(recorded, now):
-        sys.exit("\n".join([*problems, "Add a step to stream_svc/state/upgrades; see docs/architecture.md."]))
+        sys.exit(
+            "\n".join([*problems, "Add a step to stream_svc/state/upgrades; see docs/dev/architecture.md."])
+        )
     if now != recorded and any(RECORD.parent.glob(f"state-v{FORMAT_VERSION}[.-]*")):
         sys.exit(f"Version {FORMAT_VERSION} of the state folder is released: raise FORMAT_VERSION.")
     RECORD.write_text(json.dumps(now, indent=1) + "\n")

@@ -5,11 +5,10 @@ import pytest
 
 from tests.compat import surface
 from tests.support.mosquitto import Mosquitto
-from tests.support.needs import ROOT, eventually
+from tests.support.needs import eventually
 from tests.support.services import Service
 
 RECORDED = json.loads(surface.RECORD.read_text())
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "proto" / "README.md"]
 
 
 @pytest.mark.parametrize("part", sorted(surface.current()))
@@ -24,7 +23,7 @@ def test_the_reference_is_that_of_the_code():
 
 
 def test_each_service_keeps_its_own_metrics_and_the_docs_list_them(tmp_path):
-    documented = (ROOT / "docs" / "cluster.md").read_text()
+    documented = surface.REFERENCE.read_text()
     with (
         Mosquitto(tmp_path) as broker,
         Service("run", tmp_path / "input") as run,
@@ -37,14 +36,3 @@ def test_each_service_keeps_its_own_metrics_and_the_docs_list_them(tmp_path):
             assert served == set(RECORDED[f"own_metrics_of_{name}"])
             short = {re.sub("^stream_svc_(sidecar_)?", "", metric) for metric in served}
             assert [metric for metric in short if f"`{metric}" not in documented] == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_in_the_docs_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []

@@ -234,11 +234,14 @@ def test_shellcheck_accepts_the_scripts():
     )
 
 
-@pytest.mark.parametrize("page", ["deployment", "alerts"])
+@pytest.mark.parametrize(
+    "page", ["start", "findings", "alerts", "pytorch", "ascend", "inputs", "cluster", "tools"]
+)
 def test_commands_in_the_docs_have_those_options(page):
     text = (ROOT / f"docs/{page}.md").read_text().replace("\\\n", "")
     found = re.findall(rf"stream-svc ({'|'.join(COMMANDS)})\b([^`\n]*)", text)
     assert found
     for name, rest in found:
-        flags = {word.partition("=")[0] for word in shlex.split(rest, comments=True) if word.startswith("--")}
+        words = shlex.split(rest.partition(" -- ")[0], comments=True)
+        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
         assert flags <= {flag for parameter in subcommand(name).params for flag in parameter.opts}

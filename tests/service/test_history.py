@@ -57,7 +57,7 @@ def test_a_card_slow_in_two_jobs_leads_after_they_expired_and_the_service_was_ki
 
     program("jq", "jq")
     recipe = re.search(
-        r"```sh\n(stream-svc history .*?)```", (ROOT / "docs/alerts.md").read_text(), re.DOTALL
+        r"```sh\n(stream-svc history \S+SOURCE.*?)```", (ROOT / "docs/findings.md").read_text(), re.DOTALL
     )[1]
     recipe = recipe.replace("stream-svc", shlex.join(map(str, STREAM_SVC)))
     subprocess.run(recipe, shell=True, cwd=tmp_path, env=clean_environment(SOURCE=str(state)), check=True)
