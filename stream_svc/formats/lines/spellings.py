@@ -1,11 +1,20 @@
 """An event line from an object that is not written exactly as the schema has it."""
 
 import re
+import signal
 import zlib
 from typing import Any
 
 from stream_svc.formats.lines.json_lines import Fields, as_text, bare, build, plain_keys
-from stream_svc.formats.lines.schema import GroupLine, LayoutKeys, Line, RankLine, StackLine, TaskLine
+from stream_svc.formats.lines.schema import (
+    ExitLine,
+    GroupLine,
+    LayoutKeys,
+    Line,
+    RankLine,
+    StackLine,
+    TaskLine,
+)
 from stream_svc.formats.values import listed
 from stream_svc.model.errors import InputError
 
@@ -13,6 +22,7 @@ from stream_svc.model.errors import InputError
 MAX_FRAMES = 128
 
 _DEVICE_NAME = re.compile(r"[a-zA-Z]+:(\d+)")
+_SIGNALS = {each.name.removeprefix("SIG"): each.value for each in signal.Signals}
 
 
 def event_line(kind: type[Line], fields: Fields) -> Line:
@@ -25,6 +35,8 @@ def event_line(kind: type[Line], fields: Fields) -> Line:
         fields["stream"] = _stream_number(fields.get("stream"))
     elif kind is StackLine and "frames" in fields:
         fields["frames"] = frame_texts(fields["frames"])
+    elif kind is ExitLine and isinstance(name := fields.get("signal"), str):
+        fields["signal"] = _SIGNALS.get(name.strip().upper().removeprefix("SIG"), name)
     return build(kind, fields)
 
 

@@ -190,3 +190,9 @@ def test_every_object_is_counted_and_the_state_can_be_saved(events, packed):
     restored = EventParser("test")
     load_state(restored, unpack_state(pack_state(parser.save())))
     assert contents(restored.release()) == contents(parser.release())
+
+
+@pytest.mark.parametrize("signal", [9, "9", "SIGKILL", "kill"])
+def test_a_signal_is_read_by_its_number_or_its_name(signal):
+    [activity] = parse([{"kind": "exit", "rank": 3, "signal": signal}]).activities
+    assert activity.exit.signal == 9
