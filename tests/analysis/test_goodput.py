@@ -114,3 +114,10 @@ def test_a_checkpoint_counts_once_however_often_it_is_seen_and_also_as_a_stall(m
     account.add_steps(None)
     goodput = account.update([worked(0, 100)], [episode("stall", 50, 91, 41)], has_steps=True)
     assert goodput.lost_seconds == {"stall": 41, "checkpoint": 10}
+
+
+@pytest.mark.parametrize("ahead_s", [30, 3600, -3600])
+def test_a_node_whose_clock_is_off_adds_no_time_and_no_restart(ahead_s):
+    ranks = [worked(0, 100), worked(ahead_s, ahead_s + 101, rank=8)]
+    goodput = GoodputAccount().update(ranks, [], has_steps=True)
+    assert (goodput.seconds, goodput.lost_seconds) == (100, {})

@@ -41,9 +41,9 @@ class GoodputAccount(Shape):
     def _add_ranks(self, ranks: Collection[RankProgress]) -> None:
         """Of one attempt. Only those that can decide its times are looked at."""
         if working := [each for each in ranks if each.progress_ns]:
-            self.attempts.add(min(working, key=lambda each: each.rank))
-            self.attempts.add(max(working, key=lambda each: each.progress_ns or 0))
-            self.attempts.add(max(working, key=_checkpoint_ns))
+            lowest = min(working, key=lambda each: each.rank)
+            furthest = max(working, key=lambda each: each.progress_ns or 0)
+            self.attempts.add(lowest, furthest, max(working, key=_checkpoint_ns))
 
     def _add_findings(self, findings: Sequence[Finding]) -> None:
         open_keys = set()

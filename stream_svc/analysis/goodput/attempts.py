@@ -6,6 +6,8 @@ its times, which keeps to one clock unless the job moves. The same progress may 
 
 from itertools import zip_longest
 
+from msgspec.structs import replace
+
 from stream_svc.model.state import Shape
 from stream_svc.model.summary import PhaseTimes, RankProgress
 
@@ -64,9 +66,18 @@ class AttemptLog(Shape):
     def worked_until_s(self) -> float:
         return self.attempts[-1].worked_until_s if self.attempts else 0
 
-    def add(self, progress: RankProgress) -> None:
-        new = _times_of(progress)
-        if new is None or new.began_s < self.earlier_until_s:
+    def add(self, *ranks: RankProgress) -> None:
+        """Ranks of one attempt, the lowest first."""
+        known = list(filter(None, map(_times_of, ranks)))
+        for each in known:
+            # One that has worked as long as the lowest differs from it only by its clock.
+            if abs(each.worked_s - known[0].worked_s) <= TAKEOVER_S:
+                self._add(replace(known[0], checkpoint_s=each.checkpoint_s))
+            else:
+                self._add(each)
+
+    def _add(self, new: AttemptTimes) -> None:
+        if new.began_s < self.earlier_until_s:
             return
         same = [each for each in self.attempts if each.is_same(new)]
         if same:
