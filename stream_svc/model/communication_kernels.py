@@ -51,7 +51,12 @@ _KNOWN: tuple[tuple[str, Op | None], ...] = (
     (r"dispatch_layout|deep_ep::.*epilogue", None),
     (r"deep_ep::.*(notify|barrier|clean_low_latency|pp_send|pp_recv|fetch_wait)|notify_dispatch", Op.OTHER),
     (r"deep_ep::.*(dispatch|combine)", Op.ALL_TO_ALL),
-    (r"cam_moe_|moe_low_latency_|dispatch_normal|dispatch_ffncombine|fused_deep_moe", Op.ALL_TO_ALL),
+    (r"cam_moe_|moe_low_latency_|(dispatch|combine)_normal|fused_deep_moe", Op.ALL_TO_ALL),
+    # vLLM's fused experts on Ascend.
+    (r"dispatch_(ffn_?|gmm_)combine", Op.ALL_TO_ALL),
+    # NVSHMEM and Ascend's SHMEM, where the host puts a wait on a stream.
+    (r"barrier_on_stream_kernel", Op.BARRIER),
+    (r"wait_until_on_stream_kernel", Op.OTHER),
     # Ascend's MC2 family. Its matrix products, such as MatmulAllReduce, are known by their op.
     (r"moe_distribute_(dispatch|combine)", Op.ALL_TO_ALL),
     (r"distribute_barrier", Op.BARRIER),
@@ -97,4 +102,15 @@ def role_of(name: str, extra: ExtraKernels = ()) -> KernelRole | None:
 def _function_name(name: str) -> str:
     """`void ns::oneShot<T>(T*)` gives `void_ns::one_shot`."""
     name = re.sub(r"\(anonymous namespace\)|<unnamed>", "", name[:MAX_NAME_CHARS].strip())
+    name = _demangled(name)
     return re.sub(r"(?<=[a-z])(?=[A-Z])| ", "_", re.split(r"[<(]", name)[0]).lower()
+
+
+def _demangled(name: str) -> str:
+    """`_ZN2ns4waitILi8EEEvPi` gives `ns::wait`: each part follows its length. Other names stay."""
+    parts, at = [], start.end() if (start := re.match("_ZN?L?", name)) else len(name)
+    while length := re.match("[0-9]{1,4}", name[at:]):
+        first = at + length.end()
+        at = first + int(length[0])
+        parts.append(name[first:at])
+    return "::".join(parts) or name
