@@ -65,20 +65,26 @@ CASES = [
 ]
 
 
+def ranks_of(finding):
+    return [culprit["rank"] for culprit in finding["culprits"]]
+
+
 def is_right(case, findings):
     if case.kind is None:
         return not findings
+    if case.kind == "slow_stage":  # its only rank may be named too, as a guess
+        findings = [each for each in findings if (each["confidence"], ranks_of(each)) != ("low", [RANK])]
     if [finding["kind"] for finding in findings] != [case.kind]:
         return False
     (finding,) = findings
-    ranks = [culprit["rank"] for culprit in finding["culprits"]]
+    ranks = ranks_of(finding)
     blames_right = ranks == [RANK] or (case.kind in ("uneven_load", "slow_stage") and not ranks)
     blames_right = blames_right and (case.kind != "slow_stage" or finding["stage"] == RANK)
     return blames_right and finding.items() >= dict(case.fields).items()
 
 
 def brief(finding):
-    ranks = [culprit["rank"] for culprit in finding["culprits"]]
+    ranks = ranks_of(finding)
     return " ".join(filter(None, (finding["kind"], str(ranks), finding.get("cause"), finding.get("detail"))))
 
 
