@@ -105,6 +105,10 @@ def test_a_raw_capture_shows_its_checkpoints_and_not_its_evaluations(layout, bet
     assert goodput.lost_seconds == pytest.approx(true.lost_seconds, rel=0.05)
 
 
+def test_the_long_first_step_of_a_real_profile_is_no_checkpoint(shared):
+    assert "checkpoint" not in analyze([shared / "data/traces/sleep-20ms-1"]).report.goodput.lost_seconds
+
+
 def test_a_checkpoint_counts_once_however_often_it_is_seen_and_also_as_a_stall(monkeypatch):
     found = [(EPOCH_S + 10, EPOCH_S + 21, 10), (EPOCH_S + 50, EPOCH_S + 91, 40)]
     monkeypatch.setattr("stream_svc.analysis.goodput.account.undeclared_checkpoints", lambda _: found)

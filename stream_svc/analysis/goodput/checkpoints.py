@@ -23,6 +23,7 @@ def undeclared_checkpoints(comparison: Comparison) -> list[tuple[float, float, f
     is_apart = (grid.tasks == 0) & (grid.calls == 1) & (grid.flags & StepFlag.INFERRED != 0)
     is_apart &= grid.flags & StepFlag.DAMAGED == 0
     holds_one = (is_longer | is_apart) & (grid.end_ns > 0)
+    holds_one[:, :1] = False  # a recording's first step is long with warming up
     is_declared = (grid.flags & StepFlag.PHASE).any(axis=0)
     columns = np.flatnonzero((2 * holds_one.sum(axis=0) >= len(grid.ranks)) & ~is_declared)
     if not len(columns):
