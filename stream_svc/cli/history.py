@@ -1,9 +1,11 @@
 from pathlib import Path
+from typing import get_args
 
 import click
 import msgspec
 
 from stream_svc.model.errors import InputError
+from stream_svc.model.findings import Kind
 from stream_svc.outputs.history import HistoryLists, history_lines
 from stream_svc.service.history import history_at, history_in
 from stream_svc.state.history.query import DEFAULT_LIMIT
@@ -18,7 +20,9 @@ LISTED_FOR_A_PERSON = 20
 @click.option("--job", metavar="NAME", help="Only this job's incidents.")
 @click.option("--node", metavar="NAME", help="Only incidents with a culprit on this node.")
 @click.option("--device", type=int, help="Only incidents with a culprit on this device.")
-@click.option("--kind", metavar="KIND", help="Only incidents of this kind.")
+@click.option(
+    "--kind", metavar="KIND", type=click.Choice(get_args(Kind)), help="Only incidents of this kind."
+)
 @click.option(
     "--since", metavar="TIME", help="Only those that began since: 2026-12-01, or an age such as 7d."
 )

@@ -64,6 +64,10 @@ def test_a_card_slow_in_two_jobs_leads_after_they_expired_and_the_service_was_ki
     assert (tmp_path / "suspects").read_text() == "node0\n"
 
 
+def test_a_mistyped_kind_is_refused_and_not_answered_with_no_incidents(tmp_path):
+    assert "'slow-rank' is not one of 'slow_rank'" in history(tmp_path, "--kind", "slow-rank")
+
+
 @pytest.mark.parametrize("is_url", [False, True])
 def test_a_source_without_a_history_is_named(tmp_path, is_url):
     source = f"http://127.0.0.1:{free_port()}" if is_url else tmp_path
