@@ -40,7 +40,8 @@ def detect(view: JobView, found: list[Finding]) -> list[Episode]:
     if len(present) < SLOWDOWN_STEPS or not view.past.has_faster(float(np.median(present["span"]))):
         return []
     past = view.past.like(present)
-    if len(past) < thresholds.MIN_STEPS:
+    # A host's first steps only fill its device's queue, so they must be a small part of the past.
+    if len(past) < (3 * SLOWDOWN_STEPS if view.uses_host_clock else thresholds.MIN_STEPS):
         return []
     # The quicker half, so that a job which slows little by little does not take its baseline along.
     quicker = past[past["span"] <= np.median(past["span"])]
