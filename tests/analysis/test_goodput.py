@@ -125,3 +125,10 @@ def test_a_node_whose_clock_is_off_adds_no_time_and_no_restart(ahead_s):
     ranks = [worked(0, 100), worked(ahead_s, ahead_s + 101, rank=8)]
     goodput = GoodputAccount().update(ranks, [], has_steps=True)
     assert (goodput.seconds, goodput.lost_seconds) == (100, {})
+
+
+def test_lines_that_are_delivered_twice_are_no_restart_and_cost_the_same():
+    lines = simulated(Job(dp=4, steps=14, layers=1, faults=(Fault("device", rank=1, factor=1.4),)))
+    once, twice = analyzed(lines), analyzed([line for line in lines for _ in range(2)])
+    assert [each.confidence for each in twice.findings] == ["high"]
+    assert twice.goodput.lost_seconds == pytest.approx(once.goodput.lost_seconds, rel=0.05)
