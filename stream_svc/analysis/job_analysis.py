@@ -22,7 +22,7 @@ from stream_svc.analysis.job.topology import JobTopology, make_topology
 from stream_svc.analysis.step_judge import StepJudge, StepJudgeState
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
-from stream_svc.analysis.steps.peers import find_peers
+from stream_svc.analysis.steps.peers import Peers, find_peers
 from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.analysis.thresholds import MIN_STALL_S
 from stream_svc.kernels.accounts import distinct
@@ -172,7 +172,7 @@ class JobAnalysis:
             self._history.trim()
             self.tracker.update(self.notes.findings.values(), now_s * 1e9)
             return view, self.tracker.findings()
-        for earlier in self._history.take_earlier_runs():
+        for earlier in self._history.take_earlier_runs(list(topology.members)):
             earlier_grid = make_grid(earlier, calls.lanes.clocks)
             self._judge_earlier(view, earlier_grid)
             self.step_timeline = self.step_timeline.extended(earlier_grid)
@@ -189,26 +189,34 @@ class JobAnalysis:
         self._judge.remember(view)
         return view, self.tracker.findings()
 
-    def _comparer(self, grid: StepGrid) -> Callable[[StepGrid], Stretch]:
+    def _comparer(self, grid: StepGrid, stated_peers: Peers | None = None) -> Callable[[StepGrid], Stretch]:
         """For any stretch of the grid's columns."""
         topology = self.topology
-        peers = find_peers(grid, topology.trusted_layout, topology.groups, topology.sending, topology.edges)
+        peers = stated_peers or find_peers(
+            grid, topology.trusted_layout, topology.groups, topology.sending, topology.edges
+        )
         stated = (spot for each in topology.members.values() for spot in each.info.blind_spots or ())
         hides_waits = any(spot.hides_waits for spot in stated)
         return lambda part: Stretch(Comparison(part, peers, hides_waits))
 
     def _judge_earlier(self, view: JobView, grid: StepGrid) -> None:
-        """An attempt that was over before the job was first judged. Only the present layout is known."""
-        if grid.ranks.tolist() != list(view.members):
-            return
+        """An attempt that was over before the job was first judged."""
         members = {}
         for rank, time_ns in zip(grid.ranks.tolist(), grid.end_ns.max(axis=1).tolist(), strict=True):
             # A restart often moves a slow rank to another card.
             state = self.past_attempts.state_at(rank, time_ns)
             info = state.info if state else RankInfo(rank=rank)
             members[rank] = Member(info=info, sender="", progress=RankProgress(rank=rank))
+        if list(members) == list(view.members):
+            stretch_of = self._comparer(grid)
+        elif {each.info.world_size for each in members.values()} == {len(members)}:
+            # The layout and groups that are known are those of the present attempt, which has another size.
+            peers = find_peers(grid, None, {}, (), self.topology.edges[:0])
+            stretch_of = self._comparer(grid, peers)
+        else:
+            return
         view = replace(view, members=members, waited_ns=None, is_over=False, steps_seen=len(grid.steps))
-        self._judge.judge(self._judge.catch_up(view, grid, self._comparer(grid)))
+        self._judge.judge(self._judge.catch_up(view, grid, stretch_of))
         self._judge.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
 
     def _logs(self, now_s: float) -> list[LoggedRank]:

@@ -132,18 +132,20 @@ class StepHistory:
     def _keep(self, steps: Rows) -> None:
         self._parts, self._rows, self._forgotten, self._is_compact = [steps], len(steps), {}, True
 
-    def take_earlier_runs(self) -> list[Rows]:
+    def take_earlier_runs(self, members: list[int]) -> list[Rows]:
         """Attempts that were over before the job was first judged, as in finished files. Oldest first."""
         present = self.compact()
         steps, self._earlier = self._earlier, None
         if steps is None or not len(steps):
             return []
+        # A rank that the present attempt has not got may still hold its last run.
+        is_present = np.isin(present["rank"], members)
         steps = STEPS.join([steps, present])
         order = np.lexsort((steps["serial"], steps["generation"], steps["rank"]))
         order = order[run_starts(*(steps[name][order] for name in ("rank", "generation", "serial")))]
         steps = STEPS.take(steps, order)
         runs, counts = _runs(steps["rank"], steps["step"], steps["generation"])
-        runs[(runs == counts - 1) & np.isin(steps["rank"], present["rank"])] = UNKNOWN
+        runs[(runs == counts - 1) & np.isin(steps["rank"], present["rank"][is_present])] = UNKNOWN
         return [steps.compress(runs == run) for run in range(runs.max() + 1)[-MAX_EARLIER_RUNS:]]
 
 

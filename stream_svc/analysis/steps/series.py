@@ -108,7 +108,9 @@ class Series:
         raised = (spans > 0.5 * level[..., None]).sum(axis=2)
         # A pause lifts the mean and not the median, whose own error is a quarter larger.
         passes = (level >= self.least) & (np.minimum(averages[likely], level + 0.5 * error) >= bar)
-        passes &= (raised >= 0.7 * _SPANS) & (median(recent[likely, 1 - MIN_STEPS :])[:, None] > 0.5 * level)
+        passes &= (raised >= np.maximum(0.7 * _SPANS, MIN_STEPS)) & (
+            median(recent[likely, 1 - MIN_STEPS :])[:, None] > 0.5 * level
+        )
         found = {}
         for at, span in zip(*np.nonzero(passes), strict=True):
             row, steps, height = int(rows[likely[at]]), int(_SPANS[span]), 0.7 * level[at, span]

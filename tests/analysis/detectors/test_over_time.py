@@ -67,9 +67,10 @@ def test_a_job_is_held_to_its_attempt_before(judge):
     ]
 
 
-def test_a_fault_of_an_earlier_attempt_is_booked_to_the_card_that_had_it():
+@pytest.mark.parametrize("ranks_after", [4, 3])
+def test_a_fault_of_an_earlier_attempt_is_booked_to_the_card_that_had_it(ranks_after):
     before = data_parallel(4, 16, device=lambda rank, _: 0.4 + 0.1 * (rank == 3), attempt="a")
-    after = data_parallel(4, 12, start_s=end_of(before) + 10, attempt="b")
+    after = data_parallel(ranks_after, 12, start_s=end_of(before) + 10, attempt="b")
     moved = [line._replace(text=line.text.replace('"node0"', '"spare"')) for line in after]
     [finding] = analyzed(before + moved).cleared_findings
     assert [(each.rank, each.node) for each in finding.culprits] == [(3, "node0")]
