@@ -158,6 +158,7 @@ class JobAnalysis:
             is_over=final or all(over),
             idle_s=now_s - self.liveness.progress_s if self.live else None,
             silent_s=now_s - self.liveness.data_s,
+            watched_s=self.liveness.watched_s(now_s),
             silent_senders=silent_senders,
             late_senders=late_senders,
             has_advanced=self.liveness.has_advanced or not self.live,

@@ -111,6 +111,8 @@ ONE_ENDING_S = 3 * 3600
 WORK_BEFORE_ARRIVAL = 0.7
 # So many consecutive ranks without a recording are a lost node. Fewer can be missing by chance.
 SMALLEST_NODE = 4
+# A job's files are found and read, and its nodes' sidecars have started, this long after its first data.
+TIME_TO_REPORT_S = 60.0
 # More independent faults than this do not strike at once.
 MAX_ROOTS = 64
 # After a restart, the senders' last word on the attempt before has come within this many windows.

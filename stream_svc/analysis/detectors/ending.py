@@ -44,6 +44,10 @@ def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     job.is_usual = partial(_is_usual, view)
     is_cut = view.is_live and is_unheard
     finding = conclude(job, None if is_cut else watch, has_steps=view.steps_seen > 0, was_cut=is_cut)
+    is_new = view.is_live and view.watched_s < max(thresholds.TIME_TO_REPORT_S, 2 * view.usual_pause_s)
+    if finding and is_new and any(each.rank not in job.ranks for each in finding.culprits):
+        summary = f"{finding.summary} The job is new here, and some of its ranks may have yet to report."
+        finding = replace(finding, confidence="low", summary=summary)
     # Only progress ends a stall; the job's death does not.
     return [finding] if finding else [each for each in before if each.kind == "stall" and is_still]
 

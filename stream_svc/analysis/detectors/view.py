@@ -66,6 +66,7 @@ class JobView:
     is_over: bool  # no more data will come, so short data is all that there is
     idle_s: float | None  # since any rank advanced; None for finished files
     silent_s: float  # since any data came
+    watched_s: float  # since the job was first heard of
     silent_senders: Set[str]
     late_senders: Set[str]  # not heard in the last window; the silent ones too
     has_advanced: bool  # while we watched; what was there at the start may be old

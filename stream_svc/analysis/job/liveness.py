@@ -35,6 +35,9 @@ class Liveness:
         """After the first window, in which the senders report data that may be old."""
         return self.progress_s - self._first_s >= self._window_s / 2
 
+    def watched_s(self, now_s: float) -> float:
+        return now_s - self._first_s
+
     def usual_pause_s(self) -> float:
         """Between two signs of progress. The longest is left out, since it may have been a stall."""
         return max(min(sorted(self._standstills_s)[-2], LONGEST_USUAL_PAUSE_S), self._window_s)

@@ -1,5 +1,7 @@
 """Who broke a job, live and afterwards, whether its ranks are alive, timed out or gone."""
 
+import json
+
 import pytest
 from click.testing import CliRunner
 
@@ -155,6 +157,18 @@ def test_ranks_whose_backlog_is_still_being_read_do_not_work_on_alone():
     lines += [line._replace(due_s=max(line.due_s - 10, 0)) for line in alive([2, 3], 60)]
     found = {tuple(each[2]) for each in map(outcome, watched(lines, window_s=2).values()) if each}
     assert found == {(2,)}
+
+
+@pytest.mark.parametrize("late_s", [25, 1000])
+def test_ranks_never_heard_of_have_time_to_report(late_s):
+    lines = data_parallel(12, STEPS) + waiting(*range(9), 10, 11) + alive(range(12), 90)
+    late = [line for line in lines if json.loads(line.text)["rank"] >= 8]
+    lines = [line._replace(node="node0") for line in lines if json.loads(line.text)["rank"] < 8]
+    lines += [line._replace(node="node1", due_s=max(line.due_s, late_s)) for line in late]
+    found = {time_s: outcome(report) for time_s, report in watched(lines, until_s=80).items()}
+    assert found[20][2:] == ([8, 9, 10, 11], "low")
+    assert all(each[2] == [9] for at_s, each in found.items() if at_s < 60 and each and each[3] == "high")
+    assert found[80][2:] == ([9] if late_s < 60 else [8, 9, 10, 11], "high")
 
 
 def test_a_lost_line_makes_no_second_culprit():
