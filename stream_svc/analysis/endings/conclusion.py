@@ -48,7 +48,7 @@ def conclude(
     elif unexplained:
         return crash.unexplained_failure(job, unexplained)
     if explanation is None:
-        return None
+        return crash.signalled_alone(job) if has_ended else None
 
     has_victims = has_ended and any(each.is_victim for each in waiters.values())
     if timed_out or (causes and (has_victims or failed)):
@@ -160,6 +160,8 @@ def _vanished(job: StoppedJob, waiters: dict[int, Standing]) -> Finding | None:
         return None
     explanation = explain(job, waiters | {each.rank: each for each in others if was_there(each)})
     ranks = [rank for rank in explanation.ranks if rank not in explanation.graph.wait_of]
+    if job.has_only_logs and not _silence_tells(job, ranks, victims):
+        ranks = [rank for rank in ranks if rank in job.ranks]
     # After a long wait, a rank that was not recorded may only have been the first to time out.
     may_have_waited = any(each.still_s >= job.long_s for each in victims) and not job.ranks.keys() >= set(
         ranks
@@ -171,6 +173,14 @@ def _vanished(job: StoppedJob, waiters: dict[int, Standing]) -> Finding | None:
         summary = "The job has failed: ranks lost their connection to a peer, and nothing shows to which."
         return crash.crash_finding(job, [], is_sure=False, summary=summary)
     return crash.crash_finding(job, ranks, is_sure=is_sure)
+
+
+def _silence_tells(job: StoppedJob, ranks: list[int], victims: list[Standing]) -> bool:
+    """Whether ranks that the logs never mention may be the lost peer, which can as well be beyond them."""
+    silent = sum(rank not in job.ranks for rank in ranks)
+    # torchrun lists a worker that dies, unless the whole node has gone with it.
+    has_table = any(each.exit and each.exit.code is not None for each in victims)
+    return silent < len(victims) and (not has_table or silent >= thresholds.SMALLEST_NODE)
 
 
 def _has_gaps(job: StoppedJob) -> bool:

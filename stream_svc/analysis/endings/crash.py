@@ -56,6 +56,18 @@ def own_failure(job: StoppedJob, failed: list[Standing]) -> Finding | None:
     return crash_finding(job, sorted(each.rank for each in alike), is_sure=is_sure)
 
 
+def signalled_alone(job: StoppedJob) -> Finding | None:
+    """A scheduler signals the launcher too, so one worker that is ended under its launcher is suspect."""
+    ended = [each for each in job.having(Fate.STOPPED) if each.exit and not each.exit.by_launcher]
+    if not job.has_only_logs or len(ended) != 1 or not ended[0].exit or ended[0].exit.error:
+        return None
+    summary = (
+        f"The job has failed: {where(ended[0].culprit)} {how_it_ended(ended[0].exit)}, "
+        "and the log shows neither its launcher nor a scheduler sending that."
+    )
+    return crash_finding(job, [ended[0].rank], is_sure=False, summary=summary)
+
+
 def sort_out_unexplained(job: StoppedJob) -> list[Standing]:
     """Marks as victims the ranks whose unexplained exit is one's, and returns the others.
 

@@ -6,6 +6,7 @@ import re
 from signal import Signals
 
 from stream_svc.model.activity import Exit
+from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.text import MAX_ERROR_CHARS
 
 
@@ -44,6 +45,9 @@ _ERRORS = [
 ]
 # As gloo and TORCH_DISTRIBUTED_DEBUG put it. The rank that notices need not be the odd one.
 _MISMATCH = re.compile(r"preamble\.length|collective mismatch|mismatch between collectives")
+# As `monitored_barrier` and HCCL put it.
+_AWAITED = re.compile(r"Ranks? ([\d, ]+) failed to pass monitoredBarrier|from remote rank:? ?\[(\d+)\]")
+_SET_UP = re.compile(r"waiting for clients|store based barrier|is setting up \w{4} communicator")
 _PLACE = re.compile(r" \([^()]*:\d+\)$")
 
 
@@ -75,6 +79,17 @@ def signal_name(end: Exit) -> str | None:
 
 def tells_of_mismatch(end: Exit | None) -> bool:
     return bool(end and end.error and _MISMATCH.search(end.error))
+
+
+def tells_of_set_up(end: Exit | None) -> bool:
+    return bool(end and end.error and _SET_UP.search(end.error))
+
+
+def awaited_ranks(end: Exit | None) -> set[int]:
+    """Those that a timeout's text names. They are places in a group, and ranks only in the default one."""
+    named = _AWAITED.search(end.error) if end and end.error else None
+    numbers = re.findall(r"\b\d{1,6}\b", named[1] or named[2]) if named else []
+    return {rank for rank in map(int, numbers) if rank < MAX_RANKS}
 
 
 def without_place(error: str) -> str:

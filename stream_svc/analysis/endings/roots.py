@@ -249,7 +249,7 @@ class _Absences:
         self._waiting_stacks = {each.frames for each in waiters if each.frames}
         self._waiting_phases = {None, *(each.progress.phase for each in waiters)}
         self._longest_s = max((each.still_s for each in waiters), default=0)
-        self._only_logs = not any(each.is_recorded for each in job.ranks.values())
+        self._only_logs = job.has_only_logs
         self._logged = range(min(job.ranks), max(job.ranks)) if self._only_logs else range(0)
         self._least_work_s = {
             wait: min(job.ranks[rank].worked_s for rank in wait.ranks) for wait in graph.waits

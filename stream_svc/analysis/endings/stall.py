@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from stream_svc.analysis.endings.fates import Fate, how_it_ended
+from stream_svc.analysis.endings.fates import Fate, how_it_ended, tells_of_set_up
 from stream_svc.analysis.endings.roots import Explanation, Proof
 from stream_svc.analysis.endings.stacks import MAX_FRAMES, MAX_LISTED_RANKS, stack_groups
 from stream_svc.analysis.endings.standings import OpenCall, StoppedJob
@@ -33,8 +33,9 @@ MORE_EVIDENCE = (
 def stall_finding(job: StoppedJob, explanation: Explanation, stalled_s: float, *, is_sure: bool) -> Finding:
     graph, roots, ranks = explanation.graph, explanation.roots, explanation.ranks
     unknown = [rank for rank in ranks if rank not in job.ranks or not job.ranks[rank].is_recorded]
-    only_logs = not any(each.is_recorded for each in job.ranks.values())
-    if only_logs and roots and roots[0].proof <= Proof.UNLOGGED and len(ranks) >= max(len(graph.wait_of), 2):
+    only_logs = job.has_only_logs
+    is_by_silence = roots and roots[0].proof <= Proof.UNLOGGED and not _errors_name_them(explanation)
+    if only_logs and is_by_silence and len(ranks) >= max(len(graph.wait_of), 2):
         ranks = []  # most of the job is missing from the logs, and probably waited too
     # Of many ranks that were never recorded, most are probably in the call too.
     is_sure &= explanation.is_sure and sum(r not in job.ranks for r in unknown) <= max(len(job.ranks) // 2, 1)
@@ -68,6 +69,8 @@ def stall_finding(job: StoppedJob, explanation: Explanation, stalled_s: float, *
     place += f" of {group.role + ' ' if group and group.role else ''}group {label}" if label else ""
     if not call and any(job.ranks[rank].progress.phase == "startup" for rank in graph.wait_of):
         place = " in its start-up"
+    elif not call and any(tells_of_set_up(each.exit) for each in timed_out):
+        place = " in its start-up, or in setting up a group"
     summary = f"The job has stopped{place}{_why(job, cause, ranks, evidence.get('sides', []))}."
     action = _ACTIONS[cause] if ranks or sides else _ALL_ENTERED
     if only_logs and (not is_sure or not (ranks or sides)):
@@ -153,7 +156,14 @@ def _op(call: OpenCall | None) -> str | None:
     )
 
 
+def _errors_name_them(explanation: Explanation) -> bool:
+    named = {rank for wait in explanation.graph.waits if not wait.call for rank in wait.missing}
+    return bool(named) and named.issuperset(explanation.ranks)
+
+
 def _what_logs_lack(job: StoppedJob, explanation: Explanation) -> str:
+    if _errors_name_them(explanation):
+        return "A timeout's text says so, by a place in its group: that is the rank in the default group."
     if any(each.is_guessed for each in job.ranks.values()):
         return "These logs give a rank's place in its group, which is its rank only in the default group."
     silent = [str(rank) for rank in range(job.size) if rank not in explanation.graph.wait_of]

@@ -93,6 +93,10 @@ class StoppedJob:
         """At least."""
         return max(self.world_size or 0, max(self.ranks, default=-1) + 1)
 
+    @property
+    def has_only_logs(self) -> bool:
+        return not any(each.is_recorded for each in self.ranks.values())
+
     def having(self, *fates: Fate) -> list[Standing]:
         return [each for each in self.ranks.values() if each.fate in fates]
 

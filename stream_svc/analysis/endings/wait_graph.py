@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 
+from stream_svc.analysis.endings.fates import awaited_ranks
 from stream_svc.analysis.endings.standings import OpenCall, Standing, StoppedJob
 from stream_svc.model.job import NO_GROUP
 from stream_svc.model.ops import Op
@@ -68,7 +69,10 @@ class WaitGraph:
     def _find_missing(self, wait: Wait) -> None:
         call, rank = wait.call, wait.ranks[0]
         if call is None:
-            wait.is_open_ended = True
+            if self._job.has_only_logs:
+                named = {peer for each in wait.ranks for peer in awaited_ranks(self._waiters[each].exit)}
+                wait.missing = named.difference(self._waiters)
+            wait.is_open_ended = not wait.missing
         elif call.peer >= 0:
             if call.peer != rank and not _meets(rank, call, self._calls_of(call.peer)):
                 wait.missing = {call.peer}

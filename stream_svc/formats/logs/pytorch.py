@@ -56,6 +56,8 @@ _FAILED = re.compile(
 _SIGNALLED = re.compile(r"Sending process (\d{1,9}) closing signal")
 _STOP = re.compile(r"Received \S{1,20} death signal|\*\*\* (?:JOB|STEP) .{1,200} CANCELLED AT")
 _SIZE = re.compile(r"NCCL INFO .* nranks (\d{1,6})\b")
+_REMOTE_RANK = re.compile(r"from remote rank:? ?\[\d{1,6}\]")
+_HOST = re.compile(r"[\w.-]+")
 _ABORT = "std::exception"
 _LAUNCHERS_OWN = ("ChildFailedError", "SignalException", "CalledProcessError", "Rendezvous")
 
@@ -165,6 +167,10 @@ class PytorchLogParser(Shape):
             self.follows_until = number + MAX_STRAY_LINES
         if (error := self.tracebacks.feed(writer, text)) and not self._is_stopping(number):
             self._about(rank, number).error = error
+        elif peer := _REMOTE_RANK.search(text):  # CANN's reason comes some lines below the exception's first
+            lines = self.ranks.get(rank)
+            if lines and lines.error and not _REMOTE_RANK.search(lines.error):
+                lines.error = clipped_error(f"{lines.error}; EI0002: no answer {peer[0]}")
 
     def _is_stopping(self, number: int) -> bool:
         return self.stop_line is not None and number - self.stop_line < LINES_OF_A_STOP
@@ -204,7 +210,7 @@ class PytorchLogParser(Shape):
         if name == "time":
             row.time_ns = full_time_ns(value)
         elif name == "host":
-            row.host = clipped(value.strip()) or None
+            row.host = clipped(host[0]) if (host := _HOST.search(value)) else None
         elif name == "rank":
             row.rank = int(rank[1]) if (rank := _ROW_RANK.match(value)) and int(rank[1]) < MAX_RANKS else None
         elif name == "traceback" and HEADER in value:

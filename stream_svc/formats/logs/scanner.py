@@ -4,8 +4,11 @@ Nearly all of a log is progress, so it is searched for fixed marks and not split
 or a table of failures is followed line by line.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
+
+import msgspec
 
 from stream_svc.formats.logs import plog, pytorch
 from stream_svc.formats.logs.plog import PlogParser
@@ -47,9 +50,17 @@ class LogScanner(Shape):
             start, number = end, number + 1
 
     def _feed_line(self, raw: bytes, number: int, written_ns: int) -> None:
-        line = _COLOUR.sub("", to_utf8(raw).decode()).rstrip()
+        line = _COLOUR.sub("", _unwrapped(to_utf8(raw).decode())).rstrip()
         if not (plog.TAG in raw and self.plog.feed(line)):
             self.pytorch.feed(line, number, written_ns)
+
+
+def _unwrapped(line: str) -> str:
+    """Docker's json-file driver stores each line as `{"log": ..., "stream": ...}`."""
+    if line.startswith('{"log":'):
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(line, type=dict[str, str])["log"]
+    return line
 
 
 def _places(text: bytes, mark: bytes) -> Iterator[int]:

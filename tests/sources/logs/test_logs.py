@@ -91,10 +91,13 @@ def test_a_rank_that_the_launcher_had_to_kill_hung_and_did_not_crash(read):
         lambda text: "".join(f"2026-03-02T09:10:03.1Z \x1b[31m{line}\x1b[0m\n" for line in text.splitlines()),
         lambda text: " 7%|▋  | 70/1000 [00:10<02:11]\r" * 3000 + " 8%|▊  |" + text,
         lambda text: text.replace("\n[rank2]", "\nloss: 0.3\n[rank2]"),
+        lambda text: "".join(
+            json.dumps({"log": x, "stream": "stderr"}) + "\n" for x in text.splitlines(True)
+        ),
         lambda text: text.encode("utf-16"),
         lambda text: gzip.compress((logs.progress(400) + text).encode()),
     ],
-    ids=["plain", "srun", "pdsh", "colour", "bar", "mixed", "utf-16", "gzip"],
+    ids=["plain", "srun", "pdsh", "colour", "bar", "mixed", "docker", "utf-16", "gzip"],
 )
 def test_the_rank_that_raised_is_named_and_not_the_first_that_torchrun_saw(read, spoil):
     report = read(spoil(CRASH))
@@ -115,6 +118,37 @@ def test_a_killed_rank_is_named_from_the_table(read):
 def test_a_traceback_without_a_rank_goes_to_the_worker_that_failed(read, error, expected):
     text = traceback(None, error) + torchrun_end({1: 1, 0: -15}, signalled=[0])
     assert outcome(read(text))[::2] == expected
+
+
+@pytest.mark.parametrize(
+    ("victims", "table", "culprits"), [([1], False, []), ([0, 1, 3], True, []), ([0, 1, 3], False, [2])]
+)
+def test_a_silent_rank_is_the_lost_peer_only_if_a_launcher_would_not_have_told(
+    read, victims, table, culprits
+):
+    text = "".join(traceback(rank, logs.PEER_GONE) for rank in victims)
+    report = read(text + torchrun_end(dict.fromkeys(victims, 1)) * table)
+    assert outcome(report) == ("crash", "unknown", culprits, "low")
+
+
+def test_a_worker_that_alone_was_told_to_end_is_suspected(read):
+    assert outcome(read(torchrun_end({4: -15, 5: -15}, signalled=[5]))) == ("crash", "killed", [4], "low")
+    assert not read(torchrun_end({4: -15, 5: -15})).findings
+
+
+@pytest.mark.parametrize(
+    ("error", "culprits"),
+    [
+        ("[Rank 0]: Ranks 3, 5 failed to pass monitoredBarrier in 30000 ms", [3, 5]),
+        ("error code is 507048\n[rank0]: EI0002: no Notify record from remote rank [5]", [5]),
+    ],
+)
+def test_a_timeout_that_names_whom_it_waited_for_is_followed(read, error, culprits):
+    assert outcome(read(traceback(0, f"RuntimeError: {error}"))) == ("stall", "unknown", culprits, "low")
+
+
+def test_a_timeout_of_the_store_is_in_the_start_up(read):
+    assert "start-up" in read(traceback(9, "DistStoreError: Timed out after 9 s waiting for clients")).verdict
 
 
 def test_a_preemption_names_nobody(read):
