@@ -27,6 +27,7 @@ class LoggedRank(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     written_ns: int  # when the file last changed. The lines' own times are local, in an unknown zone
     is_guessed: bool = False  # the lines give a place in some group, which was taken for the rank
     is_withdrawn: bool = False  # the log has gone on to another run
+    is_abridged: bool = False  # the log leaves out repeated lines, so a rank's silence means nothing
     node: str | None = None
     device: int | None = None
     world_size: int | None = None

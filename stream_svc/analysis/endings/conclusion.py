@@ -177,6 +177,8 @@ def _vanished(job: StoppedJob, waiters: dict[int, Standing]) -> Finding | None:
 
 def _silence_tells(job: StoppedJob, ranks: list[int], victims: list[Standing]) -> bool:
     """Whether ranks that the logs never mention may be the lost peer, which can as well be beyond them."""
+    if job.has_abridged_logs:
+        return False
     silent = sum(rank not in job.ranks for rank in ranks)
     # torchrun lists a worker that dies, unless the whole node has gone with it.
     has_table = any(each.exit and each.exit.code is not None for each in victims)

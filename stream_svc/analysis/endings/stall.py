@@ -35,7 +35,7 @@ def stall_finding(job: StoppedJob, explanation: Explanation, stalled_s: float, *
     unknown = [rank for rank in ranks if rank not in job.ranks or not job.ranks[rank].is_recorded]
     only_logs = job.has_only_logs
     is_by_silence = roots and roots[0].proof <= Proof.UNLOGGED and not _errors_name_them(explanation)
-    if only_logs and is_by_silence and len(ranks) >= max(len(graph.wait_of), 2):
+    if only_logs and is_by_silence and (job.has_abridged_logs or len(ranks) >= max(len(graph.wait_of), 2)):
         ranks = []  # most of the job is missing from the logs, and probably waited too
     # Of many ranks that were never recorded, most are probably in the call too.
     is_sure &= explanation.is_sure and sum(r not in job.ranks for r in unknown) <= max(len(job.ranks) // 2, 1)
@@ -164,6 +164,8 @@ def _errors_name_them(explanation: Explanation) -> bool:
 def _what_logs_lack(job: StoppedJob, explanation: Explanation) -> str:
     if _errors_name_them(explanation):
         return "A timeout's text says so, by a place in its group: that is the rank in the default group."
+    if job.has_abridged_logs:
+        return "Ray has left out the lines that several ranks repeat; RAY_DEDUP_LOGS=0 keeps them."
     if any(each.is_guessed for each in job.ranks.values()):
         return "These logs give a rank's place in its group, which is its rank only in the default group."
     silent = [str(rank) for rank in range(job.size) if rank not in explanation.graph.wait_of]

@@ -86,6 +86,7 @@ class StoppedJob:
     world_size: int | None
     long_s: float  # a wait that no healthy step of this job holds
     unreachable: Mapping[int, str] = field(default_factory=dict)  # ranks whose sidecar is silent, and which
+    has_abridged_logs: bool = False  # see `LoggedRank`
     is_usual: Callable[[OpenCall], bool] = lambda call: False  # its group has lately finished one like it
 
     @property
@@ -182,6 +183,7 @@ def _add_logs(job: StoppedJob, logs: list[LoggedRank]) -> None:
     if not is_recorded and any(log.call or log.exit for log in logs):
         for each in job.ranks.values():
             each.is_recorded, each.positions, each.progress = False, {}, RankProgress(rank=each.rank)
+    job.has_abridged_logs = any(log.is_abridged for log in logs)
     rank_at = {place: log.rank for log in logs for place in log.places.items()}
     for log in logs:
         if log.rank not in job.ranks:

@@ -20,6 +20,7 @@ from stream_svc.model.state import Shape
 from stream_svc.model.text import clipped, clipped_error
 
 _UNCAUGHT = "  what():  "  # a C++ exception, after which the process aborts
+_REPEATED = "x across cluster]"  # Ray prints one line for all workers that say much the same
 # Every line that is read holds one of these, or follows a traceback's header or a table's.
 FAILURE_MARKS = (
     b"Watchdog caught collective",
@@ -94,11 +95,13 @@ class PytorchLogParser(Shape):
     signalled: set[int] = set()  # workers' pids
     has_marked_watchdog: bool = False  # then the lines without a rank only repeat the others
     stop_line: int | None = None
+    is_abridged: bool = False
     follows_until: int = 0  # every line up to this one is wanted
     has_news: bool = False
 
     def feed(self, line: str, number: int, written_ns: int) -> None:
         self.has_news = True
+        self.is_abridged |= _REPEATED in line
         before, *marked = _RANK.split(line)
         for rank, text in zip(map(int, marked[::2]), marked[1::2], strict=True):
             if rank < MAX_RANKS and not self._watchdog(rank, text, number, written_ns):
@@ -260,10 +263,10 @@ class PytorchLogParser(Shape):
         if self.untabled and (not ranks or self.untabled[1] in (-signal.SIGKILL, -signal.SIGSEGV)):
             ranks.setdefault(self.untabled[0], RankLines(lines, code=self.untabled[1], is_guessed=True))
         self._share_out_errors(ranks, own_rank, lines)
-        return [
-            _logged(each, LoggedRank(path=path, rank=rank, written_ns=written_ns, world_size=self.world_size))
-            for rank, each in ranks.items()
-        ]
+        blank = LoggedRank(
+            path=path, rank=0, written_ns=written_ns, world_size=self.world_size, is_abridged=self.is_abridged
+        )
+        return [_logged(each, msgspec.structs.replace(blank, rank=rank)) for rank, each in ranks.items()]
 
     def _share_out_errors(self, ranks: dict[int, RankLines], own_rank: int | None, lines: int) -> None:
         """Before PyTorch 2.3, and before a process group exists, a traceback names no rank."""

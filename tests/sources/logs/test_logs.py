@@ -151,6 +151,12 @@ def test_a_timeout_of_the_store_is_in_the_start_up(read):
     assert "start-up" in read(traceback(9, "DistStoreError: Timed out after 9 s waiting for clients")).verdict
 
 
+def test_a_rank_that_ray_may_have_folded_away_is_no_suspect(read):
+    report = read(timeouts("2.5", [0, 2]).replace("timing out.", "timing out. [repeated 6x across cluster]"))
+    assert outcome(report) == ("stall", "unknown", [], "low")
+    assert "RAY_DEDUP_LOGS" in report.verdict
+
+
 def test_a_preemption_names_nobody(read):
     stop = "slurmstepd: error: *** JOB 4711 ON node0 CANCELLED AT 2026-03-02T09:10:00 DUE TO PREEMPTION ***\n"
     report = read(stop + traceback(0, logs.PEER_GONE) + traceback(2, logs.PEER_GONE))
