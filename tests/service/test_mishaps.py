@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from stream_svc.formats.capture import streams
+from stream_svc.matching.capture import CaptureMatcher
 from stream_svc.service.analyze import analyze
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
@@ -144,6 +146,23 @@ def test_a_source_that_returns_counts_once(tmp_path, format, how):
         report = run.until(lambda report: report.counts.collectives >= expected.collectives)
         assert report.counts.collectives == expected.collectives
         run.until(lambda report: report.counts == expected and not report.nodes[0].unreadable)
+
+
+def test_a_source_that_vanishes_in_the_middle_of_a_poll_loses_no_count(tmp_path, monkeypatch):
+    source = simulated(tmp_path / "mount", CaptureFormat())
+    expected, feed = analyze([source]).report.counts, CaptureMatcher.feed
+
+    def feed_and_vanish(matcher, stream, *rest, **options):
+        feed(matcher, stream, *rest, **options)
+        if stream == streams.TASK_LOG:
+            source.rename(tmp_path / "away")
+            monkeypatch.setattr(CaptureMatcher, "feed", feed)
+
+    monkeypatch.setattr(CaptureMatcher, "feed", feed_and_vanish)
+    with Run(source) as run:
+        run.until(lambda report: "source_away" in [notice.reason for notice in report.notices])
+        (tmp_path / "away").rename(source)
+        assert run.until(lambda report: report.counts.tasks == expected.tasks).counts == expected
 
 
 def test_one_file_that_returns_counts_once_and_another_in_its_place_is_read(tmp_path):

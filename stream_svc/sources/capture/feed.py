@@ -85,7 +85,7 @@ class CaptureFeed:
         fed = may_read and self._feed(tails, now_s, ended, final)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if not final and self._is_away(now_s):
-            return ReadResult()
+            return ReadResult(stats=matcher.stats.take_counts())  # they are no part of the saved state
         if ended and not unread:
             self._notice_cut_files(tails)
         grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
