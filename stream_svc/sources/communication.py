@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_svc.analysis.node.intervals import Intervals
+from stream_svc.matching.naming.string_table import ActivityStrings
 from stream_svc.model.activity import COLLECTIVES, Activity, TaskClass
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.columns import Mask
@@ -13,9 +14,11 @@ from stream_svc.model.job import NO_GROUP
 def mark_communication(activity: Activity, extra: ExtraKernels) -> None:
     """No input names the group of such a call, so it counts as a wait but is not lined up."""
     tasks, strings = activity.tasks, activity.strings
+    # A capture has a further name for each run of a collective, whose tasks are communication already.
+    count = strings.first_run if isinstance(strings, ActivityStrings) else len(strings)
     # Whichever is fewer: a table of strings can serve many small activities.
-    names = range(len(strings)) if len(strings) < len(tasks) else set(tasks["name"].tolist())
-    roles = {name: role for name in names if name >= 0 and (role := role_of(strings[name], extra))}
+    names = range(count) if count < len(tasks) else set(tasks["name"].tolist())
+    roles = {name: role for name in names if 0 <= name < count and (role := role_of(strings[name], extra))}
     if not roles:
         return
     computes = tasks["task_class"] == TaskClass.COMPUTE
