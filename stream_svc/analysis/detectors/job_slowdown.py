@@ -121,10 +121,6 @@ def _episode(view: JobView, spell: Spell, usual: dict[str, float]) -> Episode:
         cause=cause,
         detail=detail,
         confidence="high",
-        since=outcome.since,
-        until=outcome.until,
-        lost_ratio=outcome.lost_ratio,
-        lost_seconds=outcome.lost_seconds,
         summary=f"The whole job's steps take {outcome.excess:.0%} longer than they did{part}"
         f"{cost_clause(outcome.lost_ratio)}.",
         action=f"{action} If the work itself has changed, state it as each step's `work`.",
@@ -135,4 +131,6 @@ def _episode(view: JobView, spell: Spell, usual: dict[str, float]) -> Episode:
             "past_step_seconds": round(usual["span"] / 1e9, 6),
         },
     )
-    return Episode(finding, outcome.course, {name: ns for name, ns in usual.items() if np.isfinite(ns)})
+    return Episode(
+        outcome.stamp(finding), outcome.course, {name: ns for name, ns in usual.items() if np.isfinite(ns)}
+    )

@@ -86,17 +86,13 @@ def _episode(view: JobView, delay: Delay, whole_nodes: set[str]) -> Episode:
         cause=cause,
         detail=detail,
         confidence="low" if doubt else "high",
-        since=outcome.since,
-        until=outcome.until,
-        lost_ratio=outcome.lost_ratio,
-        lost_seconds=outcome.lost_seconds,
         summary=f"{who[0].upper()}{who[1:]} takes {outcome.excess:.0%} longer than {baseline}{when}"
         f"{_BECAUSE.get(detail or cause, '')}{cost_clause(outcome.lost_ratio)}.",
         action=f"{doubt} {action}" if doubt else action,
         evidence=evidence,
     )
     # Further ranks can change what a short profile shows, so it is judged anew each time.
-    return Episode(finding, None if suspect.is_brief else outcome.course, suspect.baseline)
+    return Episode(outcome.stamp(finding), None if suspect.is_brief else outcome.course, suspect.baseline)
 
 
 def _doubt(view: JobView, delay: Delay, outcome: Outcome) -> str | None:

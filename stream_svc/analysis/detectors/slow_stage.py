@@ -84,10 +84,6 @@ def _episode(view: JobView, stage: int, spell: Spell) -> Episode:
         stage=stage,
         culprits=[],
         confidence="high" if is_sure else "low",
-        since=outcome.since,
-        until=outcome.until,
-        lost_ratio=outcome.lost_ratio,
-        lost_seconds=outcome.lost_seconds,
         summary=f"Pipeline stage {stage} (ranks {listed([str(rank) for rank in ranks])}) takes "
         f"{outcome.excess:.0%} longer than the other stages{cost_clause(outcome.lost_ratio)}.",
         action=_ACTIONS[signal],
@@ -97,7 +93,7 @@ def _episode(view: JobView, stage: int, spell: Spell) -> Episode:
             "nodes": [view.node_names[node] for node in np.setdiff1d(view.node_numbers[ranks], [-1])[:16]],
         },
     )
-    return Episode(finding, outcome.course if is_sure else None)
+    return Episode(outcome.stamp(finding), outcome.course if is_sure else None)
 
 
 def _may_be_its_rank(view: JobView, finding: Finding) -> bool:

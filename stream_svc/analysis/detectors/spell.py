@@ -10,7 +10,7 @@ from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median
 from stream_svc.analysis.thresholds import MIN_STEPS, QUIET_STEPS, RECENT_STEPS
 from stream_svc.model.columns import Floats, Ints, run_lengths, run_starts
-from stream_svc.model.findings import timestamp
+from stream_svc.model.findings import Finding, timestamp
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,16 @@ class Outcome:
     lost_seconds: float
     since: str | None
     until: str | None
+
+    def stamp(self, finding: Finding) -> Finding:
+        """The finding with its start, end and cost."""
+        return replace(
+            finding,
+            since=self.since,
+            until=self.until,
+            lost_ratio=self.lost_ratio,
+            lost_seconds=self.lost_seconds,
+        )
 
 
 @dataclass(frozen=True)

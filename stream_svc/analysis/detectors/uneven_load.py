@@ -107,10 +107,6 @@ def _episode(view: JobView, spell: Spell, imbalance: Imbalance) -> Episode:
         culprits=[],
         detail=detail,
         confidence="high",
-        since=outcome.since,
-        until=outcome.until,
-        lost_ratio=outcome.lost_ratio,
-        lost_seconds=outcome.lost_seconds,
         summary=f"The load is uneven: {what}. The slowest rank of a step takes {outcome.excess:.0%} longer "
         f"than the mean{cost_clause(outcome.lost_ratio)}.",
         action=f"{action} Replacing a card will not help.",
@@ -122,7 +118,7 @@ def _episode(view: JobView, spell: Spell, imbalance: Imbalance) -> Episode:
             "most_often_slowest": comparison.grid.ranks[rows[np.argsort(-times, kind="stable")[:4]]].tolist(),
         },
     )
-    return Episode(finding, outcome.course)
+    return Episode(outcome.stamp(finding), outcome.course)
 
 
 def _detail(view: JobView, load: Floats, columns: Ints) -> Detail | None:
