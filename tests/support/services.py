@@ -132,11 +132,9 @@ class Server:
 class Service(Server):
     """`with Service("run", folder, "--window", 0.2) as service:`. It does not wait; `ready` does."""
 
-    def __init__(self, command, *arguments, environment=None):
+    def __init__(self, command, *arguments, environment=None, program=STREAM_SVC):
         port = free_port()
-        super().__init__(
-            [*STREAM_SVC, command, "--listen", f"127.0.0.1:{port}", *arguments], port, environment
-        )
+        super().__init__([*program, command, "--listen", f"127.0.0.1:{port}", *arguments], port, environment)
 
     def ready(self):
         eventually(lambda: self.status("/readyz") == 200, "the service to be ready")
