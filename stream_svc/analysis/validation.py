@@ -53,11 +53,16 @@ def _validate_ranks(summary: Summary) -> None:
 
 def _validate_tables(summary: Summary) -> None:
     calls, steps, operators, pending = summary.calls, summary.steps, summary.operators, summary.pending
+    for rows in (calls, summary.settled_calls):
+        if len(rows):
+            _below(rows["rank"], MAX_RANKS, "a call's rank")
+            _below(rows["end_ns"], MAX_TIME_NS, "a call's time")
+            _below(rows["algorithm"] + 1, len(summary.strings) + 1, "a call's algorithm")
+    if len(sums := summary.settled_ranks):
+        _below(sums["rank"], MAX_RANKS, "a call's rank")
+        _below(sums["duration_ns"] | sums["waited_for_ns"], 2**63, "a sum of calls")
     if len(calls):
-        _below(calls["rank"], MAX_RANKS, "a call's rank")
-        _below(calls["end_ns"], MAX_TIME_NS, "a call's time")
         _require(max(calls["peer"].max(), calls["wait_peer"].max()) < MAX_RANKS, "a call's peer")
-        _below(calls["algorithm"] + 1, len(summary.strings) + 1, "a call's algorithm")
     if len(steps):
         _below(steps["rank"], MAX_RANKS, "a step's rank")
         _below(steps["serial"], MAX_SERIAL, "a step's serial")

@@ -76,6 +76,15 @@ CALLS = Table(
     op="u1",
 )
 
+# Calls that the node has settled, since it had every member's record. They are not in `CALLS`.
+# A row is the record of the member that came last, with the earliest of the members' ends.
+SETTLED_CALLS = Table(
+    rank="i4", group="u8", end_ns="i8", duration_ns="i8", bytes="i8", algorithm="i2", op="u1"
+)
+
+# For a rank in a group, over those calls: its latest end, its time in them, and the others' waits for it.
+SETTLED_RANKS = Table(rank="i4", group="u8", end_ns="i8", duration_ns="i8", waited_for_ns="i8")
+
 # A rank's costliest operators, as the mean time in a recent step. New rows replace all of that rank's.
 OPERATORS = Table(rank="i4", name="i2", duration_ns="i8")
 
@@ -185,6 +194,8 @@ class Summary(msgspec.Struct, kw_only=True):
     strings: list[str] = []
     steps: Rows = msgspec.field(default_factory=STEPS.rows)
     calls: Rows = msgspec.field(default_factory=CALLS.rows)
+    settled_calls: Rows = msgspec.field(default_factory=SETTLED_CALLS.rows)
+    settled_ranks: Rows = msgspec.field(default_factory=SETTLED_RANKS.rows)
     operators: Rows = msgspec.field(default_factory=OPERATORS.rows)
     pending: Rows = msgspec.field(default_factory=PENDING.rows)
     positions: Rows = msgspec.field(default_factory=POSITIONS.rows)
@@ -196,6 +207,11 @@ class Summary(msgspec.Struct, kw_only=True):
     endings: list[LastState] = []  # of attempts that a restart has replaced
     logs: list[LoggedRank] = []
 
+    def without_increments(self) -> "Summary":
+        """Without the tables that add to what came before, and so must not be taken twice."""
+        names = ("calls", "settled_calls", "settled_ranks", "transfers")
+        return msgspec.structs.replace(self, **{name: TABLES[name].rows() for name in names})
+
 
 TABLES = {
     "steps": STEPS,
@@ -204,4 +220,6 @@ TABLES = {
     "pending": PENDING,
     "positions": POSITIONS,
     "transfers": TRANSFERS,
+    "settled_calls": SETTLED_CALLS,
+    "settled_ranks": SETTLED_RANKS,
 }

@@ -173,7 +173,7 @@ class Node:
         summaries = []
         for name, job in self.jobs.items():
             if job.summariser.has_news:
-                summaries.append(job.summariser.summary())
+                summaries.append(job.summariser.settled_summary())
                 job.sequence = summaries[-1].sequence
                 self._changed_jobs.add(name)
             job.calls, job.may_be_stuck = 0, False

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_svc.analysis.calls.alignment import FIRST_SEQ, CallAligner
+from stream_svc.analysis.calls.batch import CallBatch, CallTables
 from stream_svc.analysis.calls.joiner import CallJoiner
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.recent import RecentTimes
@@ -17,11 +18,11 @@ from stream_svc.model.calls import CallStats
 from stream_svc.model.columns import Columns, Floats, Ints, Rows
 from stream_svc.model.job import Group
 from stream_svc.model.ops import IS_POINT_TO_POINT, Op
-from stream_svc.model.summary import CALLS
+from stream_svc.model.summary import CALLS, SETTLED_CALLS
 
 # Calls are joined in batches: large enough to be quick, and small enough to stay near the cache.
 BATCH_ROWS = 65_536
-_COPIED_COLUMNS = ("seq", "end_ns", "duration_ns", "bytes", "op")
+_COPIED_COLUMNS = ("seq", "end_ns", "duration_ns", "bytes", "algorithm", "op")
 
 
 class Calls:
@@ -37,18 +38,22 @@ class Calls:
         self._joiner = CallJoiner(self.lanes)
         self._waits, self._durations = RecentTimes(), RecentTimes()
         self._last_arrivals = RecentTimes()
-        self._queued: list[tuple[Rows, Rows]] = []  # the calls, and their algorithms in the job's numbers
-        self._queued_rows = 0
+        self._batch = CallBatch()
 
-    def add(self, calls: Rows, strings: Sequence[str], now_s: float) -> None:
-        self._queued.append((calls, self._totals.number_algorithms(calls["algorithm"], strings)))
-        self._queued_rows += len(calls)
+    def add(self, tables: CallTables, strings: Sequence[str], now_s: float) -> None:
+        self._batch.add(tables, strings)
         # Each batch goes over all that is held, so it must not be much smaller.
-        if self._queued_rows >= max(BATCH_ROWS, (self._aligner.held_rows + self._joiner.held_rows) // 4):
+        if self._batch.size >= max(BATCH_ROWS, (self._aligner.held_rows + self._joiner.held_rows) // 4):
             self.process(now_s)
 
     def process(self, now_s: float, *, final: bool = False) -> None:
-        records = self._take_records(now_s)
+        batch, self._batch = self._batch, CallBatch()
+        tables = batch.joined(self._totals.number_algorithm)
+        records = self._records_of(tables.calls, now_s)
+        if len(tables.settled_ranks):
+            self._add_settled_ranks(tables.settled_ranks, now_s)
+        if len(tables.settled_calls):
+            self._add_settled_calls(tables.settled_calls)
         has_seq = (records["seq"] >= 0) & (records["seq"] < FIRST_SEQ)
         aligned, given_up = self._aligner.align(records.where(~has_seq), now_s, final=final)
         self._totals.unaligned += given_up
@@ -67,12 +72,23 @@ class Calls:
             whole = settled.where(settled["members"] == sizes[settled["lane"]])
             self.transfers.add_recent(whole, self.step_ns)
 
-    def _take_records(self, now_s: float) -> Columns:
-        """Book what each queued record tells by itself, and return those that can be lined up."""
-        queued, self._queued, self._queued_rows = self._queued, [], 0
-        calls = CALLS.join([rows for rows, _ in queued])
+    def _add_settled_ranks(self, rows: Rows, now_s: float) -> None:
+        heads = CALLS.rows(len(rows), rank=rows["rank"], group=rows["group"])
+        _, endpoints, _ = self.lanes.assign(heads, self.groups, now_s)
+        self._durations.add(endpoints[endpoints >= 0], rows["duration_ns"][endpoints >= 0])
+        self._book(rows["rank"], rows["waited_for_ns"], heads["op"])
+
+    def _add_settled_calls(self, rows: Rows) -> None:
+        calls = Columns({name: rows[name].copy() for name in SETTLED_CALLS.names})
+        calls["lane"] = self.lanes.of_groups(calls.pop("group"))
+        calls = calls.where(calls["lane"] >= 0)
+        self._last_arrivals.add(calls["rank"], np.ones(calls.size, np.int64))
+        self.transfers.add_totals(calls)
+        self.transfers.add_recent(calls, self.step_ns)
+
+    def _records_of(self, calls: Rows, now_s: float) -> Columns:
+        """Book what each record tells by itself, and return those that can be lined up."""
         records = Columns({name: calls[name].copy() for name in _COPIED_COLUMNS})
-        records["algorithm"] = np.concatenate([np.empty(0, np.int16), *(numbers for _, numbers in queued)])
         records["lane"], records["endpoint"], records["usable"] = self.lanes.assign(calls, self.groups, now_s)
         named = np.flatnonzero(calls["wait_peer"] >= 0)
         named = named[calls["wait_ns"][named] >= 0]

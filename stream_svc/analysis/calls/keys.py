@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stream_svc.model.arrays import find
-from stream_svc.model.columns import UNKNOWN, Ints, Rows
+from stream_svc.model.columns import UNKNOWN, Ints, Rows, run_lengths, run_starts
 
 
 class PackedKey:
@@ -60,5 +60,8 @@ class KeyTable:
         return found
 
     def find(self, keys: Ints) -> Ints:
-        places = find(self._sorted, keys)
-        return np.where(places >= 0, self._order[places], UNKNOWN) if len(self) else places
+        if not len(self):
+            return np.full(len(keys), UNKNOWN)
+        firsts = run_starts(keys)  # equal keys come in runs, and each run is looked up once
+        places = find(self._sorted, keys[firsts])
+        return np.repeat(np.where(places >= 0, self._order[places], UNKNOWN), run_lengths(firsts, len(keys)))

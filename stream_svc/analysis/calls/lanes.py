@@ -82,6 +82,10 @@ class Lanes:
         usable = self._can_line_up(heads, lanes)
         return np.repeat(lanes, lengths), np.repeat(endpoints, lengths), np.repeat(usable, lengths)
 
+    def of_groups(self, groups: Rows) -> Ints:
+        """The lane of each group's collectives; UNKNOWN where it has none yet."""
+        return self.lanes.find(groups.view(np.int64))
+
     def _lanes_of(self, calls: Rows) -> Ints:
         keys = np.array(calls["group"])
         directed = np.flatnonzero(_DIRECTED[calls["op"]] & (calls["peer"] >= 0))

@@ -1,10 +1,7 @@
 """What a job's calls add up to, over all of its attempts."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from stream_svc.analysis.node.names import renumbered
 from stream_svc.analysis.node.totals import MAX_LABEL_CHARS
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows, Strings
@@ -39,11 +36,8 @@ class CallTotals:
         before = self.bus.get(key, (0.0, 0.0))
         self.bus[key] = before[0] + bus_bytes, before[1] + seconds
 
-    def number_algorithms(self, column: Rows, strings: Sequence[str]) -> Rows:
-        """From a summary's numbers to the job's."""
-        return renumbered(column, lambda number: self._number(strings[number][:MAX_LABEL_CHARS]))
-
-    def _number(self, name: str) -> int:
+    def number_algorithm(self, name: str) -> int:
+        name = name[:MAX_LABEL_CHARS]
         has_room = name in self._algorithms or len(self._algorithms.values) < MAX_ALGORITHMS
         return self._algorithms.number(name) if has_room and name != "unknown" else UNKNOWN
 

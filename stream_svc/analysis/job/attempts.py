@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from stream_svc.analysis.calls.batch import CallTables
 from stream_svc.analysis.calls.calls import Calls
 from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S
 from stream_svc.analysis.calls.totals import CallTotals
 from stream_svc.analysis.job.members import MemberChanges
+from stream_svc.model.arrays import MAX_TIME
+from stream_svc.model.columns import Mask, Rows
 from stream_svc.model.job import Group
 from stream_svc.model.summary import Summary
 
@@ -66,21 +69,18 @@ class Attempts:
         }
 
     def add_calls(self, summary: Summary, changes: MemberChanges, now_s: float) -> None:
-        calls = summary.calls
+        tables = CallTables(summary.calls, summary.settled_calls, summary.settled_ranks)
         if changes.ignored:
-            calls = calls.compress(~np.isin(calls["rank"], changes.ignored))
-        if not len(calls):
-            return
-        earliest_ns = calls["end_ns"].min() if changes.former_until_ns else 0
-        is_former = np.zeros(len(calls), bool)
-        for rank, until_ns in changes.former_until_ns.items():
-            if until_ns is None or until_ns > earliest_ns:
-                is_former |= (calls["rank"] == rank) & (until_ns is None or calls["end_ns"] < until_ns)
-        if is_former.any():
-            self._former = self._former or Calls(self.totals, self._groups, self._grace_s)
-            self._former.add(calls.compress(is_former), summary.strings, now_s)
-            self._former_heard_s, calls = now_s, calls.compress(~is_former)
-        self.calls.add(calls, summary.strings, now_s)
+            tables = tables.where(lambda rows: ~np.isin(rows["rank"], changes.ignored))
+        if changes.former_until_ns:
+            former = tables.where(lambda rows: _is_former(rows, changes.former_until_ns))
+            if former.size:
+                self._former = self._former or Calls(self.totals, self._groups, self._grace_s)
+                self._former.add(former, summary.strings, now_s)
+                self._former_heard_s = now_s
+                tables = tables.where(lambda rows: ~_is_former(rows, changes.former_until_ns))
+        if tables.size:
+            self.calls.add(tables, summary.strings, now_s)
 
     def restart(self, world_size: int | None, now_s: float) -> None:
         if world_size is not None:
@@ -114,3 +114,12 @@ class Attempts:
             self._former.process(now_s, final=True)
             self._former.close_window(0)
         self._former = None
+
+
+def _is_former(rows: Rows, former_until_ns: dict[int, int | None]) -> Mask:
+    earliest_ns = rows["end_ns"].min(initial=MAX_TIME)
+    is_former = np.zeros(len(rows), bool)
+    for rank, until_ns in former_until_ns.items():
+        if until_ns is None or until_ns > earliest_ns:
+            is_former |= (rows["rank"] == rank) & (until_ns is None or rows["end_ns"] < until_ns)
+    return is_former

@@ -8,10 +8,9 @@ from itertools import pairwise
 import msgspec
 
 from stream_svc.analysis.node.totals import saturated
-from stream_svc.model.activity import TRANSFERS
 from stream_svc.model.read_stats import Notice
 from stream_svc.model.state import Shape
-from stream_svc.model.summary import CALLS, COUNTERS, CollectiveTotal, Summary, Totals
+from stream_svc.model.summary import COUNTERS, CollectiveTotal, Summary, Totals
 
 # Gaps that a late message may still fill. Older ones stay counted as lost.
 MAX_GAPS = 256
@@ -79,7 +78,7 @@ class Sender(Shape, kw_only=True):
         if not summary.is_snapshot and not epoch.hear(summary.sequence):
             return None
         if epoch.is_repeating:
-            summary = msgspec.structs.replace(summary, calls=CALLS.rows(), transfers=TRANSFERS.rows())
+            summary = summary.without_increments()
         if summary.sequence >= epoch.latest:
             epoch.latest = summary.sequence
             epoch.is_repeating = epoch.is_repeating and _falls_short(summary.totals, epoch.totals)

@@ -12,6 +12,7 @@ from stream_svc.analysis.node.rank import RankTracker, RankTrackerState
 from stream_svc.analysis.node.reruns import first_start_ns, is_of_rival, rerun_start_ns, split
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.screen import screened
+from stream_svc.analysis.node.settling import MIN_WORLD_SIZE, settle
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
 from stream_svc.kernels.accounts import fuller
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
@@ -251,6 +252,22 @@ class Summariser:
         summary.findings = news.findings[-MAX_NOTES:]
         summary.notices = news.notices[-MAX_NOTES:]
         summary.inputs = news.inputs[-MAX_NOTES:]
+        return summary
+
+    def settled_summary(self) -> Summary:
+        """The same, with the calls settled that need no other node, if the job is large."""
+        if max((each.info.world_size or 0 for each in self._ranks.values()), default=0) < MIN_WORLD_SIZE:
+            return self.summary()
+        settlement = settle(CALLS.join(self._news.calls), self._groups)
+        self._news.calls = [settlement.calls]
+        summary, names = self.summary(), self._names.strings.values
+        summary.settled_calls, summary.settled_ranks = settlement.settled_calls, settlement.settled_ranks
+        strings, algorithms = Strings(summary.strings), summary.settled_calls["algorithm"]
+        algorithms[:] = renumbered(algorithms, lambda old: strings.number(algorithm_label(names[old])))
+        summary.strings = strings.values
+        if len(held := settlement.held):
+            self._news.calls, self._news.active = [held], set(held["rank"].tolist())
+            self.has_news = True
         return summary
 
     def snapshot(self) -> Summary:

@@ -3,9 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from stream_svc.model.activity import TRANSFERS
 from stream_svc.model.errors import InputError
-from stream_svc.model.summary import CALLS
 from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.clock import steady_time
 from stream_svc.transport import messages
@@ -107,7 +105,8 @@ class SummaryReceiver:
         stream = self._stream(topic, summary.epoch)
         if message.retained and topic.kind == MessageKind.SUMMARY:
             # Its totals are the latest. Its calls may have been counted before a restart.
-            summary.is_snapshot, summary.calls, summary.transfers = True, CALLS.rows(), TRANSFERS.rows()
+            summary = summary.without_increments()
+            summary.is_snapshot = True
         self._windows.ingest(summary, now_s)
         if stream.epoch != summary.epoch:
             return

@@ -9,10 +9,8 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-import msgspec
-
 from stream_svc.model.errors import InputError
-from stream_svc.model.summary import CALLS, Summary
+from stream_svc.model.summary import Summary
 from stream_svc.service.clock import steady_time
 from stream_svc.service.node import Node, NodeJob, NodeSettings
 from stream_svc.sources.watcher import TICK_S
@@ -158,7 +156,7 @@ class SidecarWorker:
             sequence=summary.sequence,
             totals=summary.totals,
         )
-        for version in (summary, msgspec.structs.replace(summary, calls=CALLS.rows()), totals_only):
+        for version in (summary, summary.without_increments(), totals_only):
             try:
                 return encode_summary(version)
             except (InputError, OverflowError, UnicodeError):
