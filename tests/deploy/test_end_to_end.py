@@ -49,7 +49,8 @@ def test_a_slow_card_becomes_one_alert_that_names_it(tmp_path):
             service.ready()
         targets = {"aggregators": pair, "sidecars": sidecars, "alertmanagers": [alertmanager]}
         prometheus = start(shipped_prometheus(tmp_path / "prometheus", **targets))
-        start(training(tmp_path / "job", Fault("device", rank=5, factor=1.5, onset=5)))
+        # At 1.5 times, goodput would come near the threshold of its own alert.
+        start(training(tmp_path / "job", Fault("device", rank=5, factor=1.25, onset=5)))
 
         def slow_rank_notices():
             sent = alertmanager.notifications
@@ -75,8 +76,12 @@ def test_a_slow_card_becomes_one_alert_that_names_it(tmp_path):
             assert_clean_metrics(service)
         panels.await_data(prometheus, [query for query in panels.queries() if query.needs_sidecars], JOB)
 
-        eventually(lambda: len(alerts(prometheus)) == 1, "that alert to be the only one")
-        [before] = alerts(prometheus)
+        def only_alert():
+            active = alerts(prometheus)
+            print([each["labels"]["alertname"] for each in active])
+            return len(active) == 1 and active[0]
+
+        before = eventually(only_alert, "that alert to be the only one")
         pair[0].kill()
         alone = "max_over_time(count(stream_svc_job_status == 1)[4s:1s])"
         eventually(lambda: prometheus.value(alone) == 1, "rules to have run with one aggregator")

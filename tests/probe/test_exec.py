@@ -54,7 +54,8 @@ def test_an_unchanged_script_reports_itself(run):
     result = run(script, *options, LOCAL_RANK="1", ASCEND_RT_VISIBLE_DEVICES="4,5", HCCL_ALGO="level1:ring")
     assert (result.returncode, result.stdout, result.stderr) == (0, "256\n", "")
     stated = {"kind": "rank", "job": "llama", "node": "n7", "device": 5, "hccl_algo": "level1:ring"}
-    assert result.events[0].items() >= stated.items()
+    # An earlier `rank` line may have been written before the process group was joined.
+    assert of_kind(result.events, "rank")[-1].items() >= stated.items()
     kinds = [event["kind"] for event in result.events if event["kind"] in ("collective", "step", "exit")]
     assert kinds == ["collective", "step"] * 3 + ["exit"]
 
