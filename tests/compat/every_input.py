@@ -5,6 +5,7 @@ Under each, `files/<job>` is copied to `live/<job>`, and `messages` is what an `
 """
 
 import contextlib
+import json
 import os
 from pathlib import Path
 
@@ -20,13 +21,14 @@ from stream_svc.service.job_names import JobNaming, path_pattern
 from stream_svc.service.node import NodeSettings
 from stream_svc.service.run import Pipeline, RunSettings
 from stream_svc.service.sidecar.worker import SidecarWorker
+from stream_svc.state.history.query import IncidentQuery
 from stream_svc.state.store import Store
 from stream_svc.transport.broker import Broker, Credentials
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.link import Message
 from stream_svc.transport.topics import MessageKind, NodeTopic
 
-ARCHIVE = Path(__file__).with_name("state-v1-every-input.tar.xz")
+ARCHIVES = sorted(Path(__file__).parent.glob("state-v*-every-input.tar.xz"))
 # Readers store absolute paths. This one leads to the working folder of whoever opens the state.
 HERE = Path("/proc/self/cwd")
 NODE = NodeSettings(
@@ -36,7 +38,7 @@ NODE = NodeSettings(
     node="node0",
     naming=JobNaming(pattern=path_pattern("live/{job}")),
 )
-ANALYSIS = AnalysisOptions(expire_s=1e10)  # the samples grow old
+ANALYSIS = AnalysisOptions(expire_s=1e10, retention_days=36_500)  # the samples grow old
 # These come from joining a call across ranks. An aggregator stores no half-joined calls.
 JOINED = ("bus_bytes_total", "transfer_seconds_total", "waited_for_seconds_total")
 
@@ -79,6 +81,10 @@ def results_of_outbox(worker):
         topic = NodeTopic(MessageKind.SUMMARY, "node0", entry.job)
         aggregator.ingest(decode_summary(topic, worker.outbox.payload(entry)), 0)
     return aggregator.evaluate(0, final=True)
+
+
+def incidents(pipeline):
+    return json.loads(pipeline.windows.history.incidents_json(IncidentQuery()))["incidents"]
 
 
 def totals(results):

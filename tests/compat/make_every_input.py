@@ -157,13 +157,14 @@ def record(archive):
         for path in stage.rglob("*"):
             os.utime(path, (written_s, written_s))
     with every_input.sidecar() as sidecar, every_input.run() as run:
-        play("first", (sidecar, run), 3.5)
+        play("first", (sidecar, run), 8)
         facts = {"folder": str(Path.cwd()), "stopped": totals(sidecar, run)}
+        facts["incidents"] = every_input.incidents(run)
     shutil.rmtree("live")
     for name in ("sidecar", "run"):
         os.rename(name, f"stopped-{name}")
     with every_input.sidecar() as sidecar, every_input.run() as run:
-        play("first", (sidecar, run), 3.5)
+        play("first", (sidecar, run), 8)
         play("whole", (sidecar, run), 40)  # until msMonitor's last rows are no longer held
         facts["undisturbed"] = totals(sidecar, run)
     Path("facts.json").write_text(json.dumps(facts, indent=1))

@@ -1,6 +1,6 @@
-"""States that version 1 stored in mid-stream go on to the totals of its undisturbed run.
+"""States that each release stored in mid-stream go on to the totals of its undisturbed run.
 
-If one of these fails, write an upgrade. Never record the archive again.
+If one of these fails, write an upgrade. Never record an archive again.
 """
 
 import contextlib
@@ -25,9 +25,9 @@ JOBS = [
 SERVICES = ["sidecar", "run"]
 
 
-def unpack():
+def unpack(path):
     """Into the working folder."""
-    with tarfile.open(every_input.ARCHIVE) as archive:
+    with tarfile.open(path) as archive:
         archive.extractall(filter="data")
     facts = json.loads(Path("facts.json").read_text())
     for service in SERVICES:
@@ -47,8 +47,8 @@ def read_on(sidecar, run):
     return {"sidecar": every_input.results_of_outbox(sidecar), "run": run.windows.results}
 
 
-@pytest.fixture(scope="module")
-def resumed(tmp_path_factory):
+@pytest.fixture(scope="module", params=every_input.ARCHIVES, ids=lambda path: path.name.split("-")[1])
+def resumed(request, tmp_path_factory):
     """Restarts twice, so that what today's code stores of an old state is loaded too."""
     errors = logging.handlers.BufferingHandler(1000)
     errors.setLevel(logging.ERROR)
@@ -56,12 +56,13 @@ def resumed(tmp_path_factory):
         stack.enter_context(contextlib.chdir(tmp_path_factory.mktemp("every-input")))
         logging.getLogger("stream_svc").addHandler(errors)
         stack.callback(logging.getLogger("stream_svc").removeHandler, errors)
-        facts = unpack()
+        facts = unpack(request.param)
         # msMonitor's last rows are held until their file is old, which it must be whatever the date.
         later_ns = Path("facts.json").stat().st_mtime_ns + 60 * 10**9
         stack.enter_context(mock.patch("time.time_ns", lambda now=time.time_ns: max(now(), later_ns)))
         with every_input.sidecar() as sidecar, every_input.run() as run:
             unsent = every_input.totals(every_input.results_of_outbox(sidecar))
+            incidents = every_input.incidents(run)
             loaded = {"sidecar": set(sidecar.node.jobs), "run": set(run.node.jobs)}
             for service in (sidecar, run):  # totals would not show it: this sender had no events held back
                 assert list(service.node._subscribed[0]._parsers) == [("node1", "mqtt-events")]
@@ -85,7 +86,13 @@ def resumed(tmp_path_factory):
                     break
         trouble = [record.getMessage() for record in errors.buffer] + list(Path().glob("*/damaged-*"))
     return SimpleNamespace(
-        facts=facts, unsent=unsent, loaded=loaded, results=results, totals=totals, trouble=trouble
+        facts=facts,
+        unsent=unsent,
+        loaded=loaded,
+        incidents=incidents,
+        results=results,
+        totals=totals,
+        trouble=trouble,
     )
 
 
@@ -100,6 +107,10 @@ def test_an_input_goes_on_to_the_totals_of_an_undisturbed_run(resumed, service, 
 def test_unsent_summaries_are_kept(resumed):
     for job, expected in resumed.facts["stopped"]["sidecar"].items():
         assert differences(expected, resumed.unsent[job]) == {}, job
+
+
+def test_incidents_are_kept_whole(resumed):
+    assert resumed.incidents == resumed.facts.get("incidents", [])  # version 1 had no history
 
 
 @pytest.mark.parametrize("service", SERVICES)
