@@ -15,6 +15,8 @@ from stream_svc.model.errors import InputError
 
 # CPU time for one input. Seeds take milliseconds; the largest job that an input may declare takes seconds.
 MAX_CPU_S = 20
+# libFuzzer's flag to run each input of the corpus once, and no other.
+CORPUS_ONLY = "-runs=0"
 
 
 class Unsuitable(Exception):
@@ -30,11 +32,12 @@ class Case:
     name: str
     seed: bytes
     feed: Callable[[bytes], object]  # raises on a fault; a refusal is none
+    parse: Callable[[bytes], object] | None = None  # the first part of `feed`, where the rest costs far more
 
-    def run(self, data: bytes) -> None:
+    def run(self, data: bytes, *, whole: bool = True) -> None:
         with _cpu_limit(), _nothing_swallowed(), warnings.catch_warnings(), contextlib.suppress(Unsuitable):
             warnings.simplefilter("error", RuntimeWarning)
-            self.feed(data)
+            (self.feed if whole or self.parse is None else self.parse)(data)
 
 
 def refusing(parse: Callable[[bytes], object]) -> Callable[[bytes], None]:

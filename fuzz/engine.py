@@ -1,6 +1,7 @@
 """Runs one target under atheris. A fault is saved and the run goes on, so that one cannot hide the next.
 
-An input's first byte picks the case. `python -m fuzz.engine TARGET FOLDER SECONDS` is started by `fuzz`.
+An input's first byte picks the case. `fuzz` starts `python -m fuzz.engine TARGET FOLDER LIMIT`, where the
+limit is a flag of libFuzzer's.
 """
 
 import os
@@ -13,7 +14,7 @@ from random import Random
 
 import atheris  # type: ignore[import-untyped]
 
-from fuzz.case import Case, Hang
+from fuzz.case import CORPUS_ONLY, Case, Hang
 from fuzz.mutate import mutate
 from fuzz.targets import cases_of
 
@@ -22,12 +23,14 @@ MAX_MEMORY_BYTES = 2 << 30
 MAX_INPUT_BYTES = 64 << 10
 # Elapsed, for a hang in compiled code or one that uses no CPU. It ends the run.
 MAX_ELAPSED_S = 120
+# Where a case can stop after its parser, one input in so many goes on to the report.
+WHOLE_EVERY = 32
 _UNGUIDED = ("stream_svc.simulator", "stream_svc.outputs", "stream_svc.sources.walker")
 
 
 class Engine:
-    def __init__(self, cases: list[Case], folder: Path) -> None:
-        self._cases, self._folder = cases, folder
+    def __init__(self, cases: list[Case], folder: Path, whole_every: int) -> None:
+        self._cases, self._folder, self._whole_every = cases, folder, whole_every
         self._seen: set[str] = set()
         self._began_s = time.process_time()
         self._executions = 0
@@ -38,7 +41,7 @@ class Engine:
             return
         case = self._cases[data[0] % len(self._cases)]
         try:
-            case.run(data[1:])
+            case.run(data[1:], whole=self._executions % self._whole_every == 0)
         except (Exception, Hang) as error:
             self._save(case, data[1:], error)
         self._executions += 1
@@ -61,12 +64,12 @@ class Engine:
         if (kind := place + str(error)[:12].strip("-0123456789")) not in self._seen:
             self._seen.add(kind)
             folder = self._folder / "faults" / f"{len(self._seen)}-{place}"
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
             (folder / case.name).write_bytes(data)
             (folder / "traceback").write_text("".join(traceback.format_exception(error)), errors="replace")
 
 
-def main(target: str, folder: Path, seconds: int) -> None:
+def main(target: str, folder: Path, limit: str) -> None:
     with atheris.instrument_imports(include=["stream_svc"], exclude=_UNGUIDED):
         cases = cases_of(target)
     corpus = folder / "corpus"
@@ -75,17 +78,16 @@ def main(target: str, folder: Path, seconds: int) -> None:
         (corpus / f"seed-{number}").write_bytes(bytes([number]) + case.seed)
     resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     flags = {
-        "max_total_time": seconds,
         "max_len": MAX_INPUT_BYTES,
         "timeout": MAX_ELAPSED_S,
         "mutate_depth": 2,
         "artifact_prefix": f"{folder}/",
     }
-    engine = Engine(cases, folder)
-    arguments = [target, *(f"-{name}={value}" for name, value in flags.items()), str(corpus)]
+    engine = Engine(cases, folder, 1 if limit == CORPUS_ONLY else WHOLE_EVERY)
+    arguments = [target, limit, *(f"-{name}={value}" for name, value in flags.items()), str(corpus)]
     atheris.Setup(arguments, engine.execute, custom_mutator=engine.mutate)
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])

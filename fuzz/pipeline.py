@@ -20,6 +20,7 @@ from stream_svc.outputs.publication import publish
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
+from stream_svc.state.history.incidents import IncidentHistory
 from stream_svc.transport.codec import decode_summary, encode_summary
 from stream_svc.transport.topics import MessageKind, NodeTopic
 from tests.support.state import load_state
@@ -28,6 +29,11 @@ NOW_S = 1_800_000_000.0
 JOB, NODE = "job", "node"
 
 _analysed: set[int] = set()
+
+
+def parser_case(name: str, seed: bytes, parse: Callable[[bytes], Iterable[Reading]]) -> Case:
+    """For a parser that needs no files, and so is quick enough for long runs."""
+    return Case(name, seed, lambda data: check(parse(data)), lambda data: _check_notes(parse(data)))
 
 
 def file_case(
@@ -64,21 +70,27 @@ def _to_the_end(folder: Path, saved: Mapping[str, bytes | None]) -> Iterator[Rea
 
 def check(readings: Iterable[Reading]) -> None:
     """Many inputs are read alike, and analysing costs more than reading, so each result is analysed once."""
-    readings, stats = list(readings), ReadStats()
-    for reading in readings:
-        stats.add(reading.stats)
-    explained = {notice.reason for notice in stats.notices if notice.message}
-    assert (+stats.rejected).keys() <= explained, f"{stats.rejected} is counted and not explained"
-    pack_state({"notes": [*stats.notices, *stats.inputs]})  # they quote the input, and must fit the wire
+    readings = list(readings)
+    _check_notes(readings)
     if (digest := _digest(readings)) not in _analysed:
         analyse(readings)
         _analysed.add(digest)
 
 
+def _check_notes(readings: Iterable[Reading]) -> None:
+    stats = ReadStats()
+    for reading in readings:
+        stats.add(reading.stats)
+    explained = {notice.reason for notice in stats.notices if notice.message}
+    assert (+stats.rejected).keys() <= explained, f"{stats.rejected} is counted and not explained"
+    pack_state({"notes": [*stats.notices, *stats.inputs]})  # they quote the input, and must fit the wire
+
+
 def _digest(readings: list[Reading]) -> int:
     parts: list[Any] = []
     for reading in readings:
-        parts += (reading.groups, reading.findings, [notice.reason for notice in reading.stats.notices])
+        parts += (reading.groups, reading.findings, reading.logs)
+        parts.append([notice.reason for notice in reading.stats.notices])
         for activity in reading.activities:
             parts += vars(replace(activity, origin="", strings=())).values()
             names = [*activity.tasks["name"], *activity.collectives["algorithm"]]
@@ -103,7 +115,12 @@ def analyse(readings: Iterable[Reading]) -> dict[str, Any]:
 
 def conclude(aggregator: Aggregator, now_s: float, *, final: bool) -> dict[str, Any]:
     """The reports, by job."""
-    publication = publish(aggregator.evaluate(now_s, final=final))
+    results, history = (
+        aggregator.evaluate(now_s, final=final),
+        IncidentHistory(AnalysisOptions(), on_disk=True),
+    )
+    history.record(results, now_s)
+    publication = publish(results, history.cards.recent_device_faults)
     pack_state(aggregator.save())
     return {job: json.loads(report) for job, report in publication.reports.items()}
 

@@ -1,46 +1,49 @@
-"""The files of a raw capture, in the variants that have parsers of their own."""
+"""The data streams of a raw capture, fed straight to the matcher."""
 
-import re
-from collections.abc import Iterator
+import copy
+import functools
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
-from fuzz.case import Case
-from fuzz.pipeline import check, file_case, read, resumed_case
-from fuzz.seeds import PAIR, simulated
-from stream_svc.simulator.capture.format import CaptureFormat
-
-_VARIANTS = {
-    "v4": CaptureFormat(step_marks=True, metadata=True),
-    "v6": CaptureFormat(stars="v6", rank_id=True),
-    "aicpu": CaptureFormat(dispatch="aicpu", ids="split", rank_id=True),
-    "level0": CaptureFormat(level=0, ids="plain", first_task_id=65_532, rank_id=True),
-}
-_TEXT = re.compile(r"(device_\d+/[^/]+|host/info.json|_dic.slice_0)$")
+from fuzz.case import Case, folder_of
+from fuzz.pipeline import parser_case
+from fuzz.seeds import CAPTURE_FORMATS, capture_of, spread
+from stream_svc.formats.capture.control import Control
+from stream_svc.formats.capture.streams import STREAMS, parse_slice_name
+from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
+from stream_svc.model.job import RankInfo
+from stream_svc.model.reading import Reading
+from stream_svc.sources.capture.control import ControlFiles
 
 
 def cases() -> Iterator[Case]:
-    for variant, form in _VARIANTS.items():
-        both = simulated(PAIR, form)
-        capture = PurePath(next(iter(both))).parts[:2]
-        files = {path: data for path, data in both.items() if PurePath(path).parts[:2] == capture}
-        texts = [path for path in files if _TEXT.search(path) and not path.endswith(".done")]
-        streams = [path for path in files if path.endswith("slice_0") and path not in texts]
-        for side in ("/device_", "/host/"):
-            yield _streams_case(f"{variant}_{side.strip('/_')}", files, [p for p in streams if side in p])
-        unfinished = {path: data for path, data in files.items() if not re.search(r"end_info|done$", path)}
-        yield resumed_case(f"{variant}_resumed", unfinished, next(p for p in streams if "stars_soc" in p))
-        if variant == "v4":
-            yield from (file_case(PurePath(path).name, files, path) for path in texts)
+    for variant, form in CAPTURE_FORMATS.items():
+        files = capture_of(form)
+        control = _control(files)
+        slices = {path: found[0] for path in files if (found := parse_slice_name(PurePath(path).name))}
+        streams = {stream: files[path] for path, stream in slices.items() if stream in STREAMS}
+        for side in ("device", "host"):
+            varied = [name for path, name in slices.items() if f"/{side}" in path and name in streams]
+            seed = b"".join(streams[name] for name in varied)
+            yield parser_case(f"{variant}_{side}", seed, functools.partial(_match, control, streams, varied))
 
 
-def _streams_case(name: str, files: dict[str, bytes], paths: list[str]) -> Case:
-    """The input is these files end to end, so that records which refer to each other change together."""
+def _control(files: Mapping[str, bytes]) -> Control:
+    with folder_of(files) as folder:
+        [device] = folder.rglob("device_*")
+        found = ControlFiles(device, int(device.name.removeprefix("device_")))
+        control = found.read(settled=True)[0]
+        control.expanded = bool(found.expands_streams())
+        return control
 
-    def feed(data: bytes) -> None:
-        changed = dict(files)
-        for path in paths:
-            changed[path], data = data[: len(files[path])], data[len(files[path]) :]
-        changed[paths[-1]] += data
-        check(read(changed))
 
-    return Case(name, b"".join(files[path] for path in paths), feed)
+def _match(
+    control: Control, streams: Mapping[str, bytes], varied: list[str], data: bytes
+) -> Iterator[Reading]:
+    state = CaptureMatcherState()
+    matcher = CaptureMatcher(copy.deepcopy(control), state, "capture", RankInfo(rank=0), [control.device])
+    for stream, piece in spread(data, streams, varied).items():
+        matcher.feed(stream, piece)
+    yield matcher.advance(0, ended=True)
+    while not state.finished:
+        yield matcher.advance(0, ended=True)

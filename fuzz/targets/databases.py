@@ -33,6 +33,13 @@ _CLUSTER: _Tables = {
     "HostInfo": [{"hostUid": "1", "hostName": "node"}],
     "RankDeviceMap": [{"rankId": 1, "deviceId": 1, "hostUid": "1"}],
 }
+_MEMBERS = {"rank_set": "(1,3)"}
+_OLDER_CLUSTER: _Tables = {
+    "ClusterStepTraceTime": _CLUSTER["ClusterStepTraceTime"],
+    "ClusterCommAnalyzerTime": [row | _MEMBERS for row in _CLUSTER["ClusterCommunicationTime"]],
+    "ClusterCommAnalyzerMatrix": [_LINK | _MEMBERS],
+    "ClusterBaseInfo": [{"distributed_args": '{"world_size": 4}'}],
+}
 
 
 def cases() -> Iterator[Case]:
@@ -43,6 +50,7 @@ def cases() -> Iterator[Case]:
         ("profiler", files, path, _at_level_1(_tables(files[path]))),
         ("analysis", identity, "analysis.db", _ANALYSIS),
         ("cluster", {}, "cluster_analysis.db", _CLUSTER),
+        ("older_cluster", {}, "cluster_analysis.db", _OLDER_CLUSTER),
     ):
         yield file_case(f"{name}_values", others | {place: as_json(tables)}, place, described(_database))
         yield file_case(f"{name}_bytes", others | {place: _database(tables)}, place)

@@ -1,4 +1,4 @@
-"""The profiler's CSV and JSON exports, of a rank and of a cluster."""
+"""The profiler's CSV and JSON exports, of a rank and of a cluster, and msprof's CSV."""
 
 from collections.abc import Iterator
 
@@ -25,6 +25,14 @@ def cases() -> Iterator[Case]:
     }
     for files in (rank, cluster):
         yield from (file_case(name, files, name) for name in files)
+    titles = {"Name": "Op Name", "Start Time(us)": "Task Start Time(us)", "Duration(us)": "Task Duration(us)"}
+    header = [(titles | {"Accelerator Core": "Task Type"}).get(title, title) for title in samples.KERNELS[0]]
+    path = "PROF_1/mindstudio_profiler_output/op_summary_1.csv"
+    summary = {
+        path: samples.as_csv([header, *samples.KERNELS[1:]]).encode(),
+        "PROF_1/device_5/info.json.5": b'{"rank_id": 3}',
+    }
+    yield file_case("op_summary", summary, path)
     sheet = samples.as_csv(samples.KERNELS, ";", "\r\n").replace(".", ",").encode("gbk")
     yield file_case(
         "spreadsheet", {"kernel_details.csv": sheet, "profiler_info_3.json": b"{}"}, "kernel_details.csv"

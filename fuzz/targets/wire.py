@@ -10,12 +10,13 @@ import msgspec
 
 from fuzz.case import Case, Unsuitable, refusing, without_folders, written_by
 from fuzz.pipeline import JOB, NODE, NOW_S, conclude, read
-from fuzz.seeds import FAULTY_JOBS, as_json, as_lines, described, event_lines
-from fuzz.targets.lines import EVENTS
+from fuzz.seeds import EVENTS, FAULTY_JOBS, RERUNS, as_json, as_lines, described, event_lines
+from fuzz.targets.logs import CRASH, HANG, PLOGS
 from stream_svc.analysis.aggregator import Aggregator
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
+from stream_svc.model.read_stats import Notice
 from stream_svc.model.summary import TABLES
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.transport import messages
@@ -36,6 +37,9 @@ def cases() -> Iterator[Case]:
     for name, files in (
         *((name, {"a.jsonl": event_lines(job)}) for name, job in FAULTY_JOBS.items()),
         ("every_kind", {"a.jsonl": as_lines(EVENTS)}),
+        ("reruns", {"a.jsonl": as_lines(EVENTS + RERUNS)}),
+        ("logs", {"a.log": HANG + CRASH}),
+        ("plogs", PLOGS),
         ("mixed", mixed),
     ):
         details, tables = _values(_summary_of(files))
@@ -79,6 +83,8 @@ def _summary_of(files: dict[str, bytes]) -> bytes:
     summariser = Summariser(JOB, NODE, 1)
     for reading in read(files):
         summariser.add(reading, NOW_S)
+    if "a.log" in files:  # in only one seed, since it keeps a job from being judged in full
+        summariser.note_unreadable([Notice("b.log", "unreadable", "permission denied")])
     return encode_summary(summariser.summary(final=True))
 
 
