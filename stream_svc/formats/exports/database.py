@@ -19,6 +19,8 @@ MAX_TABLE_ROWS = 20_000_000
 
 _key = functools.lru_cache(maxsize=1024)(column_name)
 
+_Joined = tuple[int, dict[str, Any]]  # the number of rows, and each column's integers with commas between
+
 
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -40,14 +42,30 @@ class Database:
         """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`."""
         stored = self._stored(table, names)
         # One string for a column costs less than a Python object for each of its values.
-        joined = [f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in stored.values()]
-        count, *texts = self._select(table, "count(*)", *joined).fetchone() if stored else (0,)
-        found = {
-            name: np.fromstring(text, np.int64, sep=",")
-            for name, text in zip(stored, texts, strict=True)
-            if text
-        }
-        return Columns({name: found[name] if name in found else np.full(count, UNKNOWN) for name in names})
+        count, found = self._as_stored(table, stored) or self._converted(table, stored) if stored else (0, {})
+        return Columns(
+            {
+                name: np.fromstring(found[name], np.int64, sep=",") if found.get(name) else np.full(count, UNKNOWN)
+                for name in names
+            }
+        )
+
+    def _as_stored(self, table: str, columns: dict[str, str]) -> _Joined | None:
+        """None unless every value is an integer or missing. It takes half as long as converting them."""
+        arrays = (f"CAST(json_group_array({column}) AS BLOB)" for column in columns.values())
+        try:
+            count, *found = self._select(table, "count(*)", *arrays).fetchone()
+        except sqlite3.OperationalError:  # a blob, or an SQLite without JSON
+            return None
+        texts = [text[1:-1].replace(b"null", b"%d" % UNKNOWN) for text in found]
+        if any(text.translate(None, b"-0123456789,") for text in texts):
+            return None
+        return count, dict(zip(columns, texts, strict=True))
+
+    def _converted(self, table: str, columns: dict[str, str]) -> _Joined:
+        joined = (f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns.values())
+        count, *texts = self._select(table, "count(*)", *joined).fetchone()
+        return count, dict(zip(columns, texts, strict=True))
 
     def rows(self, table: str, *names: str) -> Iterable[tuple[Any, ...]]:
         """Rows as they are stored. A missing column reads as None."""
