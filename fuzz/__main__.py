@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from fuzz.case import CORPUS_ONLY
-from fuzz.targets import TARGETS, cases_of
+from fuzz.targets import PARSERS, TARGETS, cases_of
 
 
 @click.command()
@@ -47,7 +47,7 @@ def _fuzz(target: str, folder: Path, limit: str) -> bool:
     (folder / "log").write_text("")
     status = _run_engine(target, folder, limit)
     counts = "" if status else (folder / "counts").read_text()
-    if not status and any(case.parse for case in cases_of(target)):
+    if not status and target in PARSERS:
         status = _run_engine(target, folder, CORPUS_ONLY)  # each reached new code, so it goes to the report
     faults = sorted(folder.glob("faults/*/traceback"))
     if status:

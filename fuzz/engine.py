@@ -16,7 +16,7 @@ import atheris  # type: ignore[import-untyped]
 
 from fuzz.case import CORPUS_ONLY, Case, Hang
 from fuzz.mutate import mutate
-from fuzz.targets import cases_of
+from fuzz.targets import PARSERS, cases_of
 
 # Address space. Past it an allocation raises MemoryError, even one that is never touched.
 MAX_MEMORY_BYTES = 2 << 30
@@ -24,7 +24,7 @@ MAX_INPUT_BYTES = 64 << 10
 # Elapsed, for a hang in compiled code or one that uses no CPU. It ends the run.
 MAX_ELAPSED_S = 120
 # Where a case can stop after its parser, one input in so many goes on to the report.
-WHOLE_EVERY = 32
+WHOLE_EVERY = 64
 _UNGUIDED = ("stream_svc.simulator", "stream_svc.outputs", "stream_svc.sources.walker")
 
 
@@ -70,7 +70,7 @@ class Engine:
 
 
 def main(target: str, folder: Path, limit: str) -> None:
-    with atheris.instrument_imports(include=["stream_svc"], exclude=_UNGUIDED):
+    with atheris.instrument_imports(include=PARSERS.get(target, ["stream_svc"]), exclude=_UNGUIDED):
         cases = cases_of(target)
     corpus = folder / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)

@@ -102,7 +102,8 @@ def _message(details: Any, tables: Any) -> bytes:
     packed = {}
     for name, rows in tables.items():
         table = TABLES[name]
-        filled = table.rows(len(rows), **{column: [row[column] for row in rows] for column in table.names})
+        columns = {column: [row[column] for row in rows] for column in table.names}
+        filled = table.rows(len(rows), **columns) if rows else table.rows()
         # Each column's bytes of equal weight go side by side.
         planes = {
             c: filled[c].copy().view("u1").reshape(-1, table.dtype[c].itemsize).T.tobytes()
