@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from bs4.dammit import UnicodeDammit
 
 from stream_svc.model.errors import InputError
 
@@ -25,8 +24,22 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 def decode_text(data: bytes) -> str:
     """UTF-8, GBK, or what a BOM says. Windows-1252 is ruled out, so that a damaged byte costs only itself."""
+    if data.isascii():
+        return data.decode()
+    from bs4.dammit import UnicodeDammit  # slow to load, and nearly all input is ASCII
+
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "gb18030"], exclude_encodings=["windows-1252"])
     return decoded.unicode_markup or ""
+
+
+def without_byte_order_mark(head: bytes) -> tuple[bytes, str]:
+    """And the encoding that the mark names, or UTF-8."""
+    if head[:4].isascii():
+        return head, "utf-8"
+    from bs4.dammit import EncodingDetector
+
+    rest, encoding = EncodingDetector.strip_byte_order_mark(head)
+    return rest, encoding or "utf-8"
 
 
 def to_utf8(data: bytes) -> bytes:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-from bs4.dammit import EncodingDetector
 
+from stream_svc.formats.text import without_byte_order_mark
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.content import BOMB_MESSAGE, GZIP_MAGIC, GZIP_WBITS, cause_of, is_bomb
@@ -241,8 +241,7 @@ class LineTail:
             if len(data) < _BOM_BYTES and not (last and data):
                 place.undecoded = data
                 return b""
-            data, marked = EncodingDetector.strip_byte_order_mark(data)
-            place.encoding = marked or "utf-8"
+            data, place.encoding = without_byte_order_mark(data)
         if place.encoding == "utf-8":
             return data
         decoder = codecs.getincrementaldecoder(place.encoding)("replace")
