@@ -19,6 +19,8 @@ class KernelRole(NamedTuple):
     is_own_call: bool = True  # False for NCCL and HCCL, whose calls the inputs list beside their kernels
 
 
+_OF_LIBRARY = KernelRole(Op.OTHER, is_own_call=False)
+
 # A user's own entries: a part of a name, in lower case, and its op if the name does not tell it.
 ExtraKernels = tuple[tuple[str, Op | None], ...]
 
@@ -85,11 +87,11 @@ def is_library_kernel(name: str) -> bool:
 @functools.lru_cache(maxsize=1 << 16)
 def role_of(name: str, extra: ExtraKernels = ()) -> KernelRole | None:
     """None for a kernel that waits for nobody."""
-    function = _function_name(name)
+    # HCCL gives each call a name of its own, so these are too many to take apart.
+    if name.startswith("hcom_") or _LIBRARY.search(function := _function_name(name)):
+        return _OF_LIBRARY
     unqualified = function.rpartition("::")[2]
     named_op = next((op for op, word in _OP_WORDS.items() if word.search(unqualified)), None)
-    if _LIBRARY.search(function):
-        return KernelRole(Op.OTHER, is_own_call=False)
     for part, op in extra:
         if part in name.lower():
             return KernelRole((named_op or Op.OTHER) if op is None else op)

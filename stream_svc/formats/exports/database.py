@@ -45,7 +45,9 @@ class Database:
         count, found = self._as_stored(table, stored) or self._converted(table, stored) if stored else (0, {})
         return Columns(
             {
-                name: np.fromstring(found[name], np.int64, sep=",") if found.get(name) else np.full(count, UNKNOWN)
+                name: np.fromstring(found[name], np.int64, sep=",")
+                if found.get(name)
+                else np.full(count, UNKNOWN)
                 for name in names
             }
         )
@@ -57,13 +59,19 @@ class Database:
             count, *found = self._select(table, "count(*)", *arrays).fetchone()
         except sqlite3.OperationalError:  # a blob, or an SQLite without JSON
             return None
-        texts = [text[1:-1].replace(b"null", b"%d" % UNKNOWN) for text in found]
-        if any(text.translate(None, b"-0123456789,") for text in texts):
-            return None
-        return count, dict(zip(columns, texts, strict=True))
+        texts = {}
+        for name, array in zip(columns, found, strict=True):
+            texts[name] = array[1:-1]
+            if other := texts[name].translate(None, b"-0123456789,"):
+                if other.replace(b"null", b""):
+                    return None
+                texts[name] = texts[name].replace(b"null", b"%d" % UNKNOWN)
+        return count, texts
 
     def _converted(self, table: str, columns: dict[str, str]) -> _Joined:
-        joined = (f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns.values())
+        joined = (
+            f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns.values()
+        )
         count, *texts = self._select(table, "count(*)", *joined).fetchone()
         return count, dict(zip(columns, texts, strict=True))
 

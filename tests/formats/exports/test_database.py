@@ -21,6 +21,14 @@ def test_integers_keep_all_64_bits_and_what_is_missing_is_unknown():
     assert holding().integers("t", "startNs").size == holding(1).integers("absent", "startNs").size == 0
 
 
+@pytest.mark.parametrize(
+    ("odd", "read"), [(None, -1), (7.0, 7), ("null", 0), ("3,4", 3), (b"5", 5), (1e999, 2**63 - 1)]
+)
+def test_one_odd_value_moves_no_other(odd, read):
+    column = holding(2**63 - 1, odd, -(2**63)).integers("t", "startNs")["startNs"]
+    assert column.tolist() == [2**63 - 1, read, -(2**63)]
+
+
 @pytest.mark.parametrize("values", [(), ("",), ("a,b", "前向"), ("a\x1fb", "c")])
 def test_texts_come_back_whatever_they_hold(values):
     assert tuple(holding(*values).texts("t", "startNs")) == values
