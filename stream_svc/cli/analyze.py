@@ -16,6 +16,7 @@ from stream_svc.model.options import AnalysisOptions, HcclOptions
 from stream_svc.model.report import Report, report_json
 from stream_svc.service.analyze import analyze
 from stream_svc.service.log_once import LogOnce
+from stream_svc.service.machine import usable_cores
 from stream_svc.sources.reader import ReadOptions
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,11 @@ def _page_path(path: Path) -> Path:
     is_flag=True,
     help="Exit with status 1 if there is a finding, or an earlier attempt crashed or hung.",
 )
+@click.option(
+    "--cores",
+    type=click.IntRange(1),
+    help="Parse at most so many exports or traces at once. The default is all cores that it may use.",
+)
 @options.job_option
 @options.node_option
 @options.rank_map_option
@@ -55,6 +61,7 @@ def command(
     as_json: bool,
     html: Path | None,
     fail_on_findings: bool,
+    cores: int | None,
     job: str | None,
     node: str | None,
     rank_map: dict[str, int],
@@ -70,6 +77,7 @@ def command(
             reading=ReadOptions(rank_map=rank_map, communication_kernels=communication_kernels, node=node),
             options=AnalysisOptions(layout=layout, hccl=hccl),
             on_round=on_round,
+            cores=cores or usable_cores(),
         )
     report = result.report
     try:

@@ -1,7 +1,9 @@
 """Both halves over finished files, at full speed."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stream_svc.analysis.aggregator import Aggregator, JobResult
@@ -12,7 +14,9 @@ from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.text import clipped
 from stream_svc.service.job_names import DEFAULT_JOB
+from stream_svc.service.machine import usable_memory_bytes
 from stream_svc.sources.kinds import KINDS
+from stream_svc.sources.read_ahead import ReadAhead
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.unread import nothing_readable
 from stream_svc.sources.watcher import Watcher
@@ -29,12 +33,27 @@ def analyze(
     reading: ReadOptions | None = None,
     options: AnalysisOptions | None = None,
     on_round: Callable[[Watcher], None] = lambda watcher: None,
+    cores: int = 1,
 ) -> JobResult:
-    """All that lies under `paths`, as one job. Raises `InputError` when nothing there is readable."""
-    reading = reading or ReadOptions()
+    """All that lies under `paths`, as one job. Raises `InputError` when nothing there is readable.
+
+    With several `cores` it may fork, so the process must have no other thread.
+    """
+    with contextlib.closing(ReadAhead(cores, usable_memory_bytes() if cores > 1 else 0)) as read_ahead:
+        reading = replace(reading or ReadOptions(), read_ahead=read_ahead)
+        return _analyze(paths, job, reading, options or AnalysisOptions(), on_round)
+
+
+def _analyze(
+    paths: Sequence[Path],
+    job: str | None,
+    reading: ReadOptions,
+    options: AnalysisOptions,
+    on_round: Callable[[Watcher], None],
+) -> JobResult:
     watcher = Watcher(paths, KINDS, reading, live=False)
     summariser = Summariser(clipped(job or DEFAULT_JOB), reading.node or LOCAL_SENDER, 1)
-    aggregator = Aggregator(options or AnalysisOptions(), live=False)
+    aggregator = Aggregator(options, live=False)
     problems = ReadStats()
     has_data = False
     rows = 0

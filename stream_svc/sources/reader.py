@@ -9,6 +9,7 @@ from stream_svc.model.communication_kernels import ExtraKernels
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.names import is_temporary
+from stream_svc.sources.read_ahead import Parse, ReadAhead
 
 _Shared = TypeVar("_Shared")
 
@@ -19,6 +20,7 @@ class ReadOptions:
     communication_kernels: ExtraKernels = ()  # `--communication-kernels`
     node: str | None = None  # this machine, when the files are being written on it
     job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
+    read_ahead: ReadAhead = field(default_factory=ReadAhead)
     _shared: dict[type, object] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def shared(self, kind: type[_Shared]) -> _Shared:
@@ -79,6 +81,8 @@ class Claim:
     covers: tuple[str, ...]  # entries of the folder that it reads; no other kind is offered these files
     # A file whose head tells this input from a later one at its path, where the reader itself cannot.
     birthmark: Path | None = None
+    # What its reader will ask of `ReadOptions.read_ahead`, if nobody is writing.
+    parses: Callable[[ReadOptions], Iterable[Parse[Any]]] = lambda options: ()
 
 
 @dataclass(frozen=True, kw_only=True)

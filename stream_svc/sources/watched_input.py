@@ -3,13 +3,16 @@
 import contextlib
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
 from stream_svc.sources.communication import mark_communication
 from stream_svc.sources.files.content import cause_of, read_head
 from stream_svc.sources.files.names import display_path
+from stream_svc.sources.read_ahead import Parse
 from stream_svc.sources.reader import Claim, InputKind, Reader, ReadOptions, ReadResult
 from stream_svc.state.parts import STATE_LOST, load_part, loss_notice, pack_part
 
@@ -55,6 +58,10 @@ class WatchedInput:
     def is_same_as(self, claim: Claim) -> bool:
         """Whether what has appeared in its place is this input, back again."""
         return not self._birthmark or self._birthmark == _birthmark(claim)
+
+    def parses(self, options: ReadOptions) -> Iterator[Parse[Any]]:
+        with contextlib.suppress(Exception):  # its reader meets the same error, and reports it
+            yield from self.claim.parses(options)
 
     def read(self, options: ReadOptions, now_s: float, *, final: bool) -> ReadResult:
         try:

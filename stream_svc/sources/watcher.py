@@ -156,6 +156,9 @@ class Watcher:
                 self._quiet.discard(input)
         for kind, claim in changes.found:
             self._add(kind, claim, now_s)
+        if not self._live:
+            inputs = sorted(self._backlog.values(), key=WatchedInput.order)
+            self._options.read_ahead.start(each for input in inputs for each in input.parses(self._options))
         yield from self._give_up_on_absent(now_s)
         if changes.stats.notices or changes.stats.inputs:
             yield InputUpdate(None, None, ReadResult(stats=changes.stats))

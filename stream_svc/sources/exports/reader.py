@@ -26,6 +26,7 @@ from stream_svc.sources.exports.identity import identity_files, profile_of, read
 from stream_svc.sources.exports.listing import ExportFile, ExportListing, version_of
 from stream_svc.sources.files.names import display_path, is_temporary
 from stream_svc.sources.files.unreadable import check_readable
+from stream_svc.sources.read_ahead import Parse
 from stream_svc.sources.read_profiles import ReadProfiles
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 from stream_svc.sources.unread import BRING_ASCEND_EXPORT
@@ -65,16 +66,12 @@ class ExportReader:
     def poll(self, *, final: bool) -> ReadResult:
         result = ReadResult()
         beside = self._beside.files()
-        data = {os.fsencode(file.path.name): file for file in beside if file.format in self._formats}
-        self._assign(data)
+        runs = self._runs_in(beside)
         if self._formats is RANK_FORMATS:
-            self._note_others(beside, result, has_data=bool(data), final=final)
-        above = self._above.files() if data and self._formats is not CLUSTER_FORMATS else []
+            self._note_others(beside, result, has_data=bool(runs), final=final)
         has_read = False
-        for run in self._runs:
-            files = [data[run.files[found.name]] for found in self._formats if found.name in run.files]
-            identities = identity_files(beside, above, run.named_rank if self._holds_many_ranks() else None)
-            if not files or not self._is_due(run, files + identities, final=final):
+        for run, files, identities in runs:
+            if not self._is_due(run, files + identities, final=final):
                 continue
             if has_read:
                 result.behind_bytes += 1 + sum(file.stamps[0].size for file in files)
@@ -84,11 +81,41 @@ class ExportReader:
         result.finished = final and not result.behind_bytes
         return result
 
+    def parses(self) -> Iterator[Parse[export_run.ExportResult]]:
+        return (self._parse(*each, final=True) for each in self._runs_in(self._beside.files()))
+
     def save(self) -> ExportReaderState:
         return ExportReaderState(copy.deepcopy(self._runs))
 
     def load(self, state: ExportReaderState) -> None:
         self._runs = state.runs
+
+    def _runs_in(
+        self, beside: list[ExportFile]
+    ) -> list[tuple[ExportRunState, list[ExportFile], list[ExportFile]]]:
+        """Each run that has files, with those and the ones that say whose they are."""
+        data = {os.fsencode(file.path.name): file for file in beside if file.format in self._formats}
+        self._assign(data)
+        above = self._above.files() if data and self._formats is not CLUSTER_FORMATS else []
+        many = self._holds_many_ranks()
+        return [
+            (
+                run,
+                [data[run.files[found.name]] for found in self._formats if found.name in run.files],
+                identity_files(beside, above, run.named_rank if many else None),
+            )
+            for run in self._runs
+            if run.files
+        ]
+
+    def _parse(
+        self, run: ExportRunState, files: list[ExportFile], identities: list[ExportFile], *, final: bool
+    ) -> Parse[export_run.ExportResult]:
+        return Parse(
+            (run.origin, *_version(files + identities)),
+            sum(stamp.size for file in files for stamp in file.stamps),
+            functools.partial(export_run.read_run, files, identities, run.origin, self._options, final=final),
+        )
 
     def _is_wanted(self, name: str) -> bool:
         """A file that the user named is read alone, but for the neighbours that say whose it is."""
@@ -144,7 +171,7 @@ class ExportReader:
             return
         for file in () if final else files + identities:
             check_readable(file.path)
-        export = export_run.read_run(files, identities, run.origin, self._options, final=final)
+        export = self._options.read_ahead.result(self._parse(run, files, identities, final=final))
         if not final and quiet_s < export.patience_s:
             self._patience[run.origin] = version, export.patience_s
             if export.patience_s == export_run.RECORDING_S:
@@ -215,6 +242,7 @@ def _claim(
         yield Claim(
             path=folder.path / min(folder.named) if folder.named else folder.path,
             open=functools.partial(ExportReader, folder, formats),
+            parses=lambda options: ExportReader(folder, formats, options).parses(),
             covers=(*own, *journals),
         )
 

@@ -12,10 +12,14 @@ from stream_svc.model.errors import InputError
 from stream_svc.model.read_stats import InputNote
 from stream_svc.model.reading import Reading
 from stream_svc.sources.files.content import read_whole, recognise_head
-from stream_svc.sources.files.listing import Version
+from stream_svc.sources.files.listing import Version, stamp_of
 from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.whole import WholeFileReader
+from stream_svc.sources.read_ahead import Parse
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
+
+# By which a trace usually grows when it is unpacked.
+GZIP_RATIO = 16
 
 
 class DocumentReader(WholeFileReader):
@@ -24,27 +28,37 @@ class DocumentReader(WholeFileReader):
         self._format, self._options = format, options
 
     def _read(self, version: Version) -> Iterator[ReadResult]:
-        path = display_path(self._path)
-        try:
-            result = ReadResult(**vars(self._parse(path, written_ns=version[1])))
-            result.stats.inputs.append(InputNote(path, self._format.name, "read", _contents(result)))
-        except InputError as error:
-            result = ReadResult()
-            result.stats.reject(path, "bad_file", str(error))
-            result.stats.inputs.append(InputNote(path, self._format.name, "skipped", str(error)))
-        yield result
-
-    def _parse(self, path: str, written_ns: int) -> Reading:
-        data = read_whole(self._path, self._format.max_bytes, remedy="record fewer steps")
-        # Each version is a recording of its own, so that what it repeats of an earlier one counts once.
-        origin = f"{path}@{written_ns}"
-        return self._format.parse(
-            Document(path=path, data=data, origin=origin, rank_map=self._options.rank_map)
-        )
+        yield self._options.read_ahead.result(_parse(self._path, self._format, version, self._options))
 
     def _is_faulty(self, result: ReadResult) -> bool:
         """A file that parses is whole, whatever rows of it were refused."""
         return "bad_file" in result.stats.rejected
+
+
+def _parse(path: Path, format: DocumentFormat, version: Version, options: ReadOptions) -> Parse[ReadResult]:
+    size, written_ns = version[:2]
+    unpacked = size * (GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
+    return Parse((path, version), unpacked, lambda: _read_document(path, format, written_ns, options))
+
+
+def _parses(path: Path, format: DocumentFormat, options: ReadOptions) -> list[Parse[ReadResult]]:
+    return [_parse(path, format, stamp.version, options)] if (stamp := stamp_of(path)) else []
+
+
+def _read_document(file: Path, format: DocumentFormat, written_ns: int, options: ReadOptions) -> ReadResult:
+    path = display_path(file)
+    # Each version is a recording of its own, so that what it repeats of an earlier one counts once.
+    origin = f"{path}@{written_ns}"
+    try:
+        data = read_whole(file, format.max_bytes, remedy="record fewer steps")
+        reading = format.parse(Document(path=path, data=data, origin=origin, rank_map=options.rank_map))
+        result = ReadResult(**vars(reading))
+        result.stats.inputs.append(InputNote(path, format.name, "read", _contents(result)))
+    except InputError as error:
+        result = ReadResult()
+        result.stats.reject(path, "bad_file", str(error))
+        result.stats.inputs.append(InputNote(path, format.name, "skipped", str(error)))
+    return result
 
 
 def _contents(reading: Reading) -> str:
@@ -64,7 +78,12 @@ def _claims(folder: Folder) -> Iterator[Claim]:
         path = folder.path / name
         with contextlib.suppress(OSError):  # the walker reports files that nothing claims
             if format := recognise_head(path, HEAD_BYTES, format_of):
-                yield Claim(path=path, open=functools.partial(DocumentReader, path, format), covers=(name,))
+                yield Claim(
+                    path=path,
+                    open=functools.partial(DocumentReader, path, format),
+                    parses=functools.partial(_parses, path, format),
+                    covers=(name,),
+                )
 
 
 KIND = InputKind(name="documents", priority=20, claim=_claims)
