@@ -23,6 +23,7 @@ from stream_svc.analysis.step_judge import StepJudge, StepJudgeState
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid, StepHistory, make_grid
 from stream_svc.analysis.steps.peers import Peers, find_peers
+from stream_svc.analysis.steps.step_columns import taken
 from stream_svc.analysis.steps.timeline import StepTimeline
 from stream_svc.analysis.thresholds import MIN_STALL_S
 from stream_svc.kernels.accounts import distinct
@@ -129,7 +130,7 @@ class JobAnalysis:
         self.attempts.settle(now_s, final=final)
         steps = self._history.compact()
         is_member = np.isin(steps["rank"], list(topology.members))
-        steps = steps if is_member.all() else steps.compress(is_member)
+        steps = steps if is_member.all() else taken(steps, np.flatnonzero(is_member))
         grid = make_grid(steps, calls.lanes.clocks)
         stretch_of = self._comparer(grid)
         step_ns = grid.step_ns()

@@ -7,7 +7,26 @@ import numpy as np
 
 from stream_svc.analysis.calls.clocks import Clocks
 from stream_svc.analysis.robust import median
-from stream_svc.model.columns import UNKNOWN, Floats, Ints, Rows, run_lengths, run_starts
+from stream_svc.analysis.steps.step_columns import (
+    as_columns,
+    as_rows,
+    blank,
+    joined,
+    merged,
+    taken,
+    with_blank_row,
+)
+from stream_svc.model.columns import (
+    UNKNOWN,
+    Columns,
+    Floats,
+    Ints,
+    Mask,
+    Rows,
+    ranges,
+    run_lengths,
+    run_starts,
+)
 from stream_svc.model.summary import STEPS, StepFlag
 
 # Ranks deliver in bursts that can lie hundreds of steps apart, so a small job keeps many. 80 MiB in all.
@@ -18,6 +37,8 @@ MIN_DEPTH = 24
 WINDOW_STEPS = (3, 8)
 # Earlier attempts whose steps are judged, when a job's files hold several.
 MAX_EARLIER_RUNS = 32
+# New steps are turned into columns so many at a time, which stay in the cache meanwhile.
+_PART_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -70,10 +91,13 @@ class StepGrid:
 
 class StepHistory:
     def __init__(self) -> None:
-        self._parts: list[Rows] = []
-        self._rows = 0
+        self._parts = [as_columns(STEPS.rows())]
+        self._fresh: list[Rows] = []  # not yet made into a part
+        self._rows = self._fresh_rows = self._rows_after_trim = 0
         self._is_compact = False
-        self._forgotten: dict[int, int] = {}  # rank to the number of parts that held its old steps
+        self._forgotten: dict[int, int] = {}  # rank to the number of rows that may hold its old steps
+        # By rank: the lowest serial that has not been let go. Snapshots repeat earlier ones.
+        self._kept_from: Ints = np.zeros(1, np.int64)
         self._earlier: Rows | None = STEPS.rows()  # see `take_earlier_runs`
 
     @property
@@ -82,13 +106,26 @@ class StepHistory:
 
     @property
     def is_full(self) -> bool:
-        return self._rows > 3 * MAX_ROWS
+        """The very largest jobs keep more than `MAX_ROWS`, and must still have room for what comes."""
+        return self._rows > max(self._rows_after_trim, MAX_ROWS) + 2 * MAX_ROWS
 
     def add(self, steps: Rows) -> None:
         if len(steps):
-            self._parts.append(STEPS.copy(steps))
+            self._fresh.append(steps)
             self._rows += len(steps)
+            self._fresh_rows += len(steps)
             self._is_compact = False
+            if self._fresh_rows >= _PART_ROWS:
+                self._make_part()
+
+    def _make_part(self) -> None:
+        if self._fresh:
+            steps, self._fresh, self._fresh_rows = STEPS.join(self._fresh), [], 0
+            is_new = steps["serial"] >= self._kept_from.take(steps["rank"], mode="clip")
+            self._parts.append(
+                as_columns(steps if is_new.all() else STEPS.take(steps, np.flatnonzero(is_new)))
+            )
+            self._rows -= len(steps) - self._parts[-1].size
 
     def add_earlier(self, steps: Rows) -> None:
         if self._earlier is not None and len(steps):
@@ -97,47 +134,69 @@ class StepHistory:
             self._earlier = STEPS.join([self._earlier, marked])[-MAX_ROWS:]
 
     def forget(self, rank: int) -> None:
-        self._forgotten[rank] = len(self._parts)
+        self._make_part()
+        self._forgotten[rank] = self._rows
+        self._kept_from[min(rank, len(self._kept_from) - 1)] = 0
         self._is_compact = False
 
-    def compact(self) -> Rows:
+    def compact(self) -> Columns:
         """The steps of the present run, by rank and then in order."""
-        steps = STEPS.join(self._parts)
-        if self._is_compact:
-            return steps
-        kept = np.arange(len(steps))
-        if self._forgotten and len(steps):
-            ends = np.cumsum([0, *map(len, self._parts)])
-            valid_from = np.zeros(max(steps["rank"].max(), *self._forgotten) + 1, np.int64)
-            valid_from[list(self._forgotten)] = ends[list(self._forgotten.values())]
-            kept = kept[kept >= valid_from[steps["rank"]]]
-        keys = (steps["rank"].astype(np.int64) << 40 | steps["serial"] & (1 << 40) - 1)[kept]
-        kept = kept[np.unique(keys, return_index=True)[1]]
-        runs, counts = _runs(steps["rank"][kept], steps["step"][kept])
-        kept = kept[runs == counts - 1]
-        if self._earlier is not None and len(kept) < len(steps):
-            self.add_earlier(np.delete(steps, kept))
-        self._keep(STEPS.take(steps, kept))
+        if self._rows > 3 * MAX_ROWS:
+            self.trim()
+        elif not self._is_compact:
+            self._keep(merged(self._parts, self._present_run()))
         return self._parts[0]
 
     def trim(self) -> None:
         """Let go of all but each rank's latest steps."""
-        steps = self.compact()
-        firsts = run_starts(steps["rank"])
-        lengths = run_lengths(firsts, len(steps))
-        if lengths.max(initial=0) > _depth(len(firsts)):
-            from_end = np.repeat(firsts + lengths, lengths) - np.arange(len(steps))
-            self._keep(STEPS.take(steps, np.flatnonzero(from_end <= _depth(len(firsts)))))
+        if self._is_compact and self._rows == self._rows_after_trim:
+            return
+        kept = np.arange(self._rows) if self._is_compact else self._present_run()
+        ranks = joined(self._parts, "rank")[kept]
+        firsts = run_starts(ranks)
+        lengths, depth = run_lengths(firsts, len(kept)), _depth(len(firsts))
+        if lengths.max(initial=0) > depth or not self._is_compact:
+            is_cut, left = lengths > depth, np.minimum(lengths, depth)
+            self._keep(merged(self._parts, kept[ranges(firsts + lengths - left, left)]))
+            # The last stands for every higher rank.
+            room = max(int(ranks.max(initial=0)) + 2 - len(self._kept_from), 0)
+            self._kept_from = np.pad(self._kept_from, (0, room))
+            self._kept_from[ranks[firsts[is_cut]]] = self._parts[0]["serial"][
+                (np.cumsum(left) - left)[is_cut]
+            ]
+        self._rows_after_trim = self._rows
 
-    def _keep(self, steps: Rows) -> None:
-        self._parts, self._rows, self._forgotten, self._is_compact = [steps], len(steps), {}, True
+    def _present_run(self) -> Ints:
+        """The places of its steps in the parts laid end to end, by rank and then in order."""
+        self._make_part()
+        ranks, kept = joined(self._parts, "rank"), np.arange(self._rows)
+        keys = ranks.astype(np.int64) << 40 | joined(self._parts, "serial")
+        if self._forgotten and self._rows:
+            valid_from = np.zeros(max(ranks.max(), *self._forgotten) + 1, np.int64)
+            valid_from[list(self._forgotten)] = list(self._forgotten.values())
+            kept = kept[kept >= valid_from[ranks]]
+            kept = kept[np.argsort(keys[kept], kind="stable")]
+        else:
+            kept = np.argsort(keys, kind="stable")
+        kept = kept[run_starts(keys[kept])]
+        ranks, numbers = ranks[kept], joined(self._parts, "step")[kept]
+        if (_goes_back(numbers) & (ranks[1:] == ranks[:-1])).any():
+            runs, counts = _runs(ranks, numbers)
+            kept = kept[runs == counts - 1]
+        if self._earlier is not None and len(kept) < self._rows:
+            self.add_earlier(as_rows(merged(self._parts, np.delete(np.arange(self._rows), kept))))
+        return kept
 
-    def take_earlier_runs(self, members: list[int]) -> list[Rows]:
+    def _keep(self, steps: Columns) -> None:
+        self._parts, self._rows, self._forgotten, self._is_compact = [steps], steps.size, {}, True
+
+    def take_earlier_runs(self, members: list[int]) -> list[Columns]:
         """Attempts that were over before the job was first judged, as in finished files. Oldest first."""
-        present = self.compact()
+        self.compact()
         steps, self._earlier = self._earlier, None
         if steps is None or not len(steps):
             return []
+        present = as_rows(self.compact())
         # A rank that the present attempt has not got may still hold its last run.
         is_present = np.isin(present["rank"], members)
         steps = STEPS.join([steps, present])
@@ -146,13 +205,13 @@ class StepHistory:
         steps = STEPS.take(steps, order)
         runs, counts = _runs(steps["rank"], steps["step"], steps["generation"])
         runs[(runs == counts - 1) & np.isin(steps["rank"], present["rank"][is_present])] = UNKNOWN
-        return [steps.compress(runs == run) for run in range(runs.max() + 1)[-MAX_EARLIER_RUNS:]]
+        return [as_columns(steps.compress(runs == run)) for run in range(runs.max() + 1)[-MAX_EARLIER_RUNS:]]
 
 
 def _runs(ranks: Rows, numbers: Rows, generations: Rows | None = None) -> tuple[Ints, Ints]:
     """Which of its rank's runs each step is of, and their number. A counter that goes back begins one."""
     begins = np.zeros(len(ranks), bool)
-    begins[1:] = (numbers[1:] <= numbers[:-1]) & (numbers[1:] != UNKNOWN)
+    begins[1:] = _goes_back(numbers)
     if generations is not None:
         begins[run_starts(generations)] = True
     firsts = run_starts(ranks)
@@ -161,32 +220,38 @@ def _runs(ranks: Rows, numbers: Rows, generations: Rows | None = None) -> tuple[
     return runs, np.repeat(runs[firsts + lengths - 1] + 1, lengths)
 
 
+def _goes_back(numbers: Rows) -> Mask:
+    """For each step but the first."""
+    goes_back: Mask = (numbers[1:] <= numbers[:-1]) & (numbers[1:] != UNKNOWN)
+    return goes_back
+
+
 def _depth(ranks: int) -> int:
     return int(np.clip(MAX_ROWS // max(ranks, 1), MIN_DEPTH, MAX_DEPTH))
 
 
-def make_grid(steps: Rows, clocks: Callable[[], Clocks]) -> StepGrid:
-    """`steps` is by rank and then in order."""
+def make_grid(steps: Columns, clocks: Callable[[], Clocks]) -> StepGrid:
+    """`steps` is by rank and then in order. The grid shares its memory, and is only to be read."""
     if np.any(steps["flags"] & StepFlag.INFERRED):
-        steps = steps.compress(steps["end_ns"] != UNKNOWN)
+        steps = taken(steps, np.flatnonzero(steps["end_ns"] != UNKNOWN))
         keys = _keys_by_time(steps, clocks())
     else:
         keys = np.where(steps["step"] != UNKNOWN, steps["step"], steps["serial"])
     firsts = run_starts(steps["rank"])
-    lengths = run_lengths(firsts, len(steps))
     ranks = steps["rank"][firsts].astype(np.int64)
-    columns = np.unique(keys)[-2 * int(lengths.max(initial=1)) :]
-    shown = keys >= columns[0] if len(keys) else np.empty(0, bool)
-    cells = np.repeat(np.arange(len(firsts)), lengths) * len(columns) + np.searchsorted(columns, keys)
-    shape = (len(firsts), len(columns))
-    if not shown.all() or not np.array_equal(cells, np.arange(shape[0] * shape[1])):
-        places = np.full(shape[0] * shape[1], len(steps))
-        places[cells[shown]] = np.flatnonzero(shown)
-        steps = STEPS.take(STEPS.join([steps, STEPS.rows(1)]), places)
-    table = steps.reshape(shape)
+    columns, places = _cells(keys, run_lengths(firsts, len(keys)))
+    shape = (len(ranks), len(columns))
+
+    def table(name: str) -> Rows:
+        if name not in steps:
+            return blank(name, shape)
+        values = steps[name] if places is None else with_blank_row(steps, name).take(places, axis=0)
+        return values.reshape(*shape, *values.shape[1:])
 
     def measured(name: str) -> Rows:
-        values: Rows = table[name].astype(float)
+        if name not in steps:
+            return np.broadcast_to(np.nan, shape)
+        values: Rows = table(name).astype(float)
         values[values < 0] = np.nan
         return values
 
@@ -194,19 +259,34 @@ def make_grid(steps: Rows, clocks: Callable[[], Clocks]) -> StepGrid:
     return StepGrid(
         ranks=ranks,
         steps=columns,
-        **{name: table[name].copy() for name in ("end_ns", "flags", "mix")},
-        **{name: table[name] for name in ("operator_keys", "operator_ns")},
+        **{name: table(name) for name in ("end_ns", "flags", "mix", "operator_keys", "operator_ns")},
         **{name: measured(name) for name in ("tasks", "calls", "work", "received_bytes")},
         **{name: measured(name + "_ns") for name in times},
     )
 
 
-def _keys_by_time(steps: Rows, clocks: Clocks) -> Ints:
+def _cells(keys: Ints, lengths: Ints) -> tuple[Ints, Ints | None]:
+    """The key of each column, and the step in each cell or -1; None where they fill the grid as they are."""
+    longest = int(lengths.max(initial=1))
+    first = keys[:longest]
+    is_even = len(keys) == longest * len(lengths) and (first[1:] > first[:-1]).all()
+    if not len(keys) or (is_even and (keys.reshape(-1, longest) == first).all()):
+        return first.copy(), None
+    ordered = np.sort(keys)
+    columns = ordered[run_starts(ordered)][-2 * longest :]
+    cells = np.repeat(np.arange(len(lengths)) * len(columns), lengths) + np.searchsorted(columns, keys)
+    shown = np.flatnonzero(keys >= columns[0])
+    places = np.full(len(lengths) * len(columns), -1)
+    places[cells[shown]] = shown
+    return columns, places
+
+
+def _keys_by_time(steps: Columns, clocks: Clocks) -> Ints:
     """Inferred steps have no numbers: count them along the rank that has got furthest."""
-    if not len(steps):
+    if not steps.size:
         return np.empty(0, np.int64)
     firsts = run_starts(steps["rank"])
-    lengths = run_lengths(firsts, len(steps))
+    lengths = run_lengths(firsts, steps.size)
     offsets = [clocks.locate(rank)[1] for rank in steps["rank"][firsts].tolist()]
     ends = steps["end_ns"] + np.repeat(offsets, lengths)
     ends = (ends - ends.max()).astype(float)
