@@ -17,7 +17,7 @@ from stream_svc.simulator.costs import Costs, Luck, StageCosts
 from stream_svc.simulator.endings import ending_of
 from stream_svc.simulator.load import Batch, Dataset
 from stream_svc.simulator.program import Agenda, Channel, Instruction, Program
-from stream_svc.simulator.spec import Job
+from stream_svc.simulator.spec import Fault, Job
 from stream_svc.simulator.steps import FIRST_ATTEMPT, OpTimes, PlayedAttempt, Step
 
 
@@ -43,11 +43,11 @@ class _StageRun:
         for row, op in enumerate(ops):
             if op.batched:
                 continue
+            if op.joins:
+                now = np.maximum(now, background_end)
             if row == self._hidden_wait_row:
                 replicas = now[self._routes["dp", "", 0].columns[0]]
                 gap[row, 0] += replicas.max() - now[0] if np.isfinite(now[0]) else 0
-            if op.joins:
-                now = np.maximum(now, background_end)
             now = np.add(now, gap[row], out=line.ready[row])
             if op.role is None:
                 now = np.add(now, work[row], out=line.end[row])
@@ -189,6 +189,12 @@ class _Player:
         job = self._cluster.job
         strikes = [
             (job.faults[index], factor) for index, factor in draw.factors.items() if index not in without
+        ]
+        # A heavy stage's work does not vanish: it is shared out among all stages.
+        strikes += [
+            (Fault("device", whole_job=True), 1 + (factor - 1) / job.pp)
+            for index, factor in draw.factors.items()
+            if index in without and job.faults[index].kind == "stage"
         ]
         meetings, lines, all_costs, runs = _Meetings(), [], [], []
         for stage, (program, drawer) in enumerate(zip(draw.programs, self._drawers, strict=True)):

@@ -86,7 +86,8 @@ def with_load(draw, job, kind):
             noise = replace(job.noise, pause_chance=draw.uniform(0.06, 0.15), pause=draw.uniform(0.4, 0.8))
             return replace(job, noise=noise)
         case "hidden_wait":
-            return replace(with_load(draw, job, "padded"), hidden_wait=True)
+            # With overlap, the rank would wait in its last reduction, which is recorded.
+            return replace(with_load(draw, job, "padded"), hidden_wait=True, overlap=False)
 
 
 def with_decoy(draw, job, kind):
