@@ -57,6 +57,8 @@ ALIKE = 0.7
 QUIET_STEPS = 5
 # Where noise would hide a rank that is this much slower, the job is not known to be healthy.
 MUST_SEE_EXCESS = 0.25
+# Once others hide this share of the step from a finding's cost, its evidence also has its cost alone.
+HIDDEN_COST = 0.01
 
 # --- A rank that sent no data: its share of all waits, and the share of a step that others wait for it.
 UNSEEN_SHARE_OF_WAITS = 0.6

@@ -7,8 +7,8 @@ import numpy as np
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.suspects import Suspect
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.robust import mean, median, median_of_others
-from stream_svc.analysis.steps.replay import HOST, Schedule, without_hidden_waits
+from stream_svc.analysis.robust import by_label, mean, median, median_of_others
+from stream_svc.analysis.steps.replay import HOST, without_hidden_waits
 from stream_svc.model.columns import Floats, Ints, Mask
 
 
@@ -19,8 +19,8 @@ class Delay:
     suspect: Suspect
     added: Floats  # by step and part
     usual: Floats  # its own time without that
-    to_job: Floats  # while ranks that are far slower stay so
-    alone: Floats  # were it the only slow rank
+    to_job: Floats  # what mending it would win back
+    alone: Floats  # were it the only slow rank, in a job with even work
 
     @property
     def is_in_host(self) -> bool:
@@ -95,25 +95,36 @@ def _extra(view: JobView, delays: list[Delay], steps: int) -> Floats:
     return extra
 
 
-def _replayed(view: JobView, schedule: Schedule, delays: list[Delay], extra: Floats) -> tuple[Floats, ...]:
-    """As `Schedule.with_each`, in a job without any of these delays."""
+def _without(view: JobView, delays: list[Delay], extra: Floats) -> tuple[Floats, Ints]:
+    """The times of a job with none of these delays, and their rows."""
     rows = np.array([each.suspect.row for each in delays])
     base = view.stretch.replay.times[:, view.end - extra.shape[1] : view.end].copy()
     base[rows] -= extra
-    return schedule.with_each(without_hidden_waits(base), rows, extra)
+    return without_hidden_waits(base), rows
 
 
 def _priced(view: JobView, delays: list[Delay]) -> list[Delay]:
-    """Ranks that are about equally slow each get the whole cost, since mending one would gain nothing."""
+    """The slowest ranks are taken out together, since mending one of several alike would gain nothing."""
+    replay = view.stretch.replay
     extra = _extra(view, delays, view.end - min(each.suspect.spell.columns[0] for each in delays))
-    slowed, _, job = _replayed(view, view.stretch.replay.schedule, delays, extra)
-    alone, priced = np.maximum(slowed - job, 0), []
-    for index, each in enumerate(delays):
-        costs = alone[:, each.suspect.spell.columns - view.end]
-        far_slower = costs[thresholds.ALIKE * costs.sum(axis=1) > costs[index].sum()]
-        to_job = np.maximum(costs[index] - far_slower.max(axis=0, initial=0), 0)
-        priced.append(replace(each, to_job=to_job, alone=costs[index]))
-    return priced
+    base, rows = _without(view, delays, extra)
+
+    base = replay.schedule.with_mates_pauses(base)
+    slowed, _, job = replay.schedule.with_each(base, rows, extra)
+    alone = among_load = np.maximum(slowed - job, 0)
+    base[..., :HOST] = by_label(base[..., :HOST], replay.like, mean)[replay.like]
+    slowed, _, even_job = replay.schedule.with_each(base, rows, extra)
+    if even_job.sum() < (1 - thresholds.UNEVEN_COST) * job.sum():
+        alone = np.maximum(slowed - even_job, 0)
+    excess = np.array([each.mean_ns / max(each.usual.mean(), 1) for each in delays])
+    is_slowest = excess + thresholds.HEALTHY_SPREAD >= thresholds.ALIKE * excess.max()
+    slowest, others = (among_load[some].max(axis=0, initial=0) for some in (is_slowest, ~is_slowest))
+    to_job = np.maximum(among_load - np.where(is_slowest[:, None], others, slowest), 0)
+    places = (each.suspect.spell.columns - view.end for each in delays)
+    return [
+        replace(each, to_job=to_job[index, columns], alone=alone[index, columns])
+        for index, (each, columns) in enumerate(zip(delays, places, strict=True))
+    ]
 
 
 def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
@@ -127,7 +138,7 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
     for index, each in enumerate(delays):
         if each.suspect.signal == "host" and not each.suspect.is_brief:
             extra[index, :, HOST] = _longer_gaps(view, each.suspect.row, columns)
-    slowed, replica, job = _replayed(view, replay.arrivals, delays, extra)
+    slowed, replica, job = replay.arrivals.with_each(*_without(view, delays, extra), extra)
     gaps = extra.sum(axis=-1)
     gaps[gaps < np.array([each.mean_ns / 10 for each in delays])[:, None]] = np.nan
     # A lighter stage passes on only the part that lengthens the filling of its pipeline.

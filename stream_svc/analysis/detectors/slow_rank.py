@@ -64,17 +64,15 @@ def _episode(view: JobView, delay: Delay, whole_nodes: set[str]) -> Episode:
     suspect, grid = delay.suspect, view.comparison.grid
     usual_ns = max(float(np.mean(delay.usual[-thresholds.RECENT_STEPS :])), 1)
     excess = delay.added.sum(axis=1) / usual_ns
-    outcome = suspect.spell.settle(view, excess, delay.to_job, np.array([suspect.row]))
+    outcome = suspect.spell.settle(view, excess, delay.to_job, np.array([suspect.row]), delay.alone)
     culprit, cause = view.culprit(int(grid.ranks[suspect.row])), _cause(view, delay)
     detail = _detail(view, delay) if cause == "host" else None
     evidence, action = _evidence(view, delay, outcome, usual_ns), _ACTIONS[detail or cause]
     if culprit.node in whole_nodes:
         evidence["whole_node"] = True
         action = f"Every rank on {culprit.node} is slow, so look at the node as a whole. {action}"
-    if delay.to_job.sum() < delay.alone.sum():
-        alone = suspect.spell.settle(view, excess, delay.alone, np.array([suspect.row])).lost_ratio
-        evidence["lost_ratio_alone"] = alone
-        action = f"{action} A slower rank hides it now; with that one mended, it would cost {alone:.0%}."
+    if alone := outcome.alone.get("lost_ratio_alone"):
+        action = f"{action} Other ranks that are late hide some of its cost, which alone is {alone:.0%}."
     doubt = _doubt(view, delay, outcome)
     who, baseline = where(culprit), "it did before" if suspect.signal == "past" else "its peers"
     when = f" in {outcome.high_share:.0%} of its steps" if outcome.high_share < 1 else ""

@@ -72,9 +72,12 @@ def _episode(view: JobView, stage: int, spell: Spell) -> Episode:
     comparison, signal = view.comparison, spell.course.signal
     times: Floats = comparison.stages[signal][0][:, spell.columns]
     rows = np.flatnonzero(comparison.peers.like == stage)
-    # An even split leaves the time in which the pipeline fills and drains as it is.
-    lost_ns = (1 - view.stretch.replay.fill) * (times[stage] - mean(times, axis=0))
-    outcome = spell.settle(view, spell.values[spell.columns], lost_ns, rows[:64])
+    # The work can only move to other stages, so it is priced against an even split.
+    even = np.broadcast_to(mean(times, axis=0), times.shape)
+    actual_ns, even_ns = view.stretch.replay.schedule.pipelines(
+        np.stack((np.where(np.isnan(times), even, times), even))
+    )
+    outcome = spell.settle(view, spell.values[spell.columns], actual_ns - even_ns, rows[:64])
     ranks = comparison.grid.ranks[rows]
     is_sure = outcome.course.steps >= MIN_STEPS and (comparison.has_kernels or comparison.sees_waits)
     finding = Finding(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stream_svc.analysis.detectors.tracker import Course
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median
-from stream_svc.analysis.thresholds import MIN_STEPS, QUIET_STEPS, RECENT_STEPS
+from stream_svc.analysis.thresholds import HIDDEN_COST, MIN_STEPS, QUIET_STEPS, RECENT_STEPS
 from stream_svc.model.columns import Floats, Ints, run_lengths, run_starts
 from stream_svc.model.findings import Finding, timestamp
 
@@ -22,6 +22,7 @@ class Outcome:
     high_share: float  # of those among its steps
     lost_ratio: float
     lost_seconds: float
+    alone: dict[str, float]  # as evidence; empty if it is about the same
     since: str | None
     until: str | None
 
@@ -33,6 +34,7 @@ class Outcome:
             until=self.until,
             lost_ratio=self.lost_ratio,
             lost_seconds=self.lost_seconds,
+            evidence=finding.evidence | self.alone,
         )
 
 
@@ -103,15 +105,20 @@ class Spell:
             self.is_over or view.comparison.grid.steps[self.columns[-1]] > self.course.last_step
         )
 
-    def settle(self, view: JobView, excess: Floats, lost_ns: Floats, rows: Ints) -> Outcome:
-        """`excess` and `lost_ns` are for each of `columns`. Times are read off the clock of `rows`."""
+    def settle(
+        self, view: JobView, excess: Floats, lost_ns: Floats, rows: Ints, alone_ns: Floats | None = None
+    ) -> Outcome:
+        """The arrays of values are for each of `columns`. Times are read off the clock of `rows`."""
         grid, course, columns = view.comparison.grid, self.course, self.columns
         span_ns = np.maximum(
             np.nan_to_num(median(view.comparison.ordinary_span[np.ix_(rows, columns)], axis=0)), 1
         )
         lost_ns, excess = np.minimum(np.nan_to_num(lost_ns), span_ns), np.nan_to_num(excess)
+        alone_ns = lost_ns if alone_ns is None else np.minimum(np.nan_to_num(alone_ns), span_ns)
         new, is_high = grid.steps[columns] > course.last_step, self.values[columns] > self.height / 2
         starts = run_starts(is_high)
+        # Steps that could not be judged, such as those with a checkpoint, lost as much as the next.
+        counts = np.diff(columns, prepend=columns[0] - 1) * new
         course = replace(
             course,
             last_step=int(grid.steps[columns[-1]]),
@@ -122,8 +129,9 @@ class Spell:
             ),
             level=course.level + float(self.values[columns[new]].sum()),
             excess=course.excess + float(excess[new].sum()),
-            lost_ns=course.lost_ns + float(lost_ns[new].sum()),
-            span_ns=course.span_ns + float(span_ns[new].sum()),
+            lost_ns=course.lost_ns + float(lost_ns @ counts),
+            alone_ns=course.alone_ns + float(alone_ns @ counts),
+            span_ns=course.span_ns + float(span_ns @ counts),
         )
         mean_excess, high_share = course.excess / course.steps, course.high_steps / course.steps
         lost_ratio = course.lost_ns / course.span_ns
@@ -139,9 +147,19 @@ class Spell:
             high_share=round(float(high_share), 4),
             lost_ratio=round(max(float(lost_ratio), 0), 4),
             lost_seconds=round(max(course.lost_ns, 0) / 1e9, 6),
+            alone=_alone(course),
             since=timestamp(first_ns - span_ns[0]),
             until=timestamp(max(last_ns, 1)) if self.is_over else None,
         )
+
+
+def _alone(course: Course) -> dict[str, float]:
+    if course.alone_ns - course.lost_ns < HIDDEN_COST * course.span_ns:
+        return {}
+    return {
+        "lost_ratio_alone": round(course.alone_ns / course.span_ns, 4),
+        "lost_seconds_alone": round(course.alone_ns / 1e9, 6),
+    }
 
 
 def _gains(values: Floats, level: float, height: float) -> Floats:

@@ -31,6 +31,7 @@ class Course(Shape, kw_only=True):
     level: float = 0.0  # of the signal. This and the following are sums over `steps`
     excess: float = 0.0
     lost_ns: float = 0.0
+    alone_ns: float = 0.0  # what would have been lost with no other finding to hide it
     span_ns: float = 0.0
 
 

@@ -96,7 +96,8 @@ def _episode(view: JobView, spell: Spell, imbalance: Imbalance) -> Episode:
     extra = getattr(imbalance, sort)[:, columns]
     slowest = extra.argmax(axis=0)
     excess = extra.max(axis=0) / np.maximum(view.stretch.replay.usual[slowest, columns].sum(axis=1), 1)
-    outcome = spell.settle(view, excess, imbalance.lost_ns[sort][columns], view.usual_rows)
+    alone_ns = imbalance.pauses_alone_ns[columns] if sort == "pauses" else None
+    outcome = spell.settle(view, excess, imbalance.lost_ns[sort][columns], view.usual_rows, alone_ns)
     detail = "pauses" if sort == "pauses" else _detail(view, imbalance.load[:, spell.recent], spell.recent)
     what, action = _WORDS[detail]
     rows, times = np.unique(slowest, return_counts=True)

@@ -48,7 +48,10 @@ class GoodputAccount(Shape):
     def _add_findings(self, findings: Sequence[Finding]) -> None:
         open_keys = set()
         for finding in findings:
-            since_s, lost_s = unix_seconds(finding.since), finding.lost_seconds
+            since_s, lost_s = (
+                unix_seconds(finding.since),
+                finding.evidence.get("lost_seconds_alone", finding.lost_seconds),
+            )
             if finding.kind not in KINDS or not since_s or not lost_s or not 0 < lost_s < since_s:
                 continue
             until_s = unix_seconds(finding.until) or self.attempts.worked_until_s

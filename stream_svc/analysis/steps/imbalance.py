@@ -1,5 +1,7 @@
 """What each step would gain with the work of like peers shared out equally, and with no pauses."""
 
+from functools import cached_property
+
 import numpy as np
 
 from stream_svc.analysis.robust import by_label, mean, median, quantile
@@ -30,13 +32,16 @@ class Imbalance:
         ]
         pauses = times[..., HOST] - even[..., HOST]
         pauses[pauses < MIN_PAUSE * total(even)] = 0
-        stalled[slow_rows], pauses[slow_rows] = pauses[slow_rows], 0
+        # A slow card pauses like any other. The gaps of a slow host are its own finding's.
+        hosts = np.array(slow_rows, np.int64)[~(mean(fault) >= signal.least)]
+        stalled[hosts], pauses[hosts] = pauses[hosts], 0
         # Gaps that keep to one rank are its fault, or its wait for the others.
         often = (pauses > 0).mean(axis=1)
         pauses[often > 2 * quantile(often, 0.25) + 0.25] = 0
         times[..., HOST] = even[..., HOST]
         self.load: Floats = total(times - even)  # by rank and step
         self.pauses: Floats = pauses
+        self._sound = even.copy()
         for each in (times, even):
             each[..., :HOST] *= slowed
             each[..., HOST] += stalled
@@ -50,6 +55,11 @@ class Imbalance:
                 ("pauses", self._step_ns(times, 0 * pauses)),
             )
         }
+
+    @cached_property
+    def pauses_alone_ns(self) -> Floats:
+        """What they would cost a job with even work and no slow rank."""
+        return self._step_ns(self._sound, self.pauses) - self._step_ns(self._sound, 0 * self.pauses)
 
     def _step_ns(self, times: Floats, pauses: Floats) -> Floats:
         # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.

@@ -1,6 +1,7 @@
 """Plays steps again with other times, to tell what a finding costs.
 
 A step lasts as long as its slowest replica, a replica as its pipeline, and a stage as its slowest mate.
+A pipeline is taken to run one forward, one backward (1F1B), as nearly all do.
 The ranks of an expert group meet before and after their experts, so there the experts and the other
 kernels each take as long as on the slowest. Transfers are left out: only differences count.
 """
@@ -11,10 +12,13 @@ import numpy as np
 
 from stream_svc.analysis.robust import by_label, mean, median, quantile, sampled
 from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.analysis.thresholds import MIN_PAUSE
 from stream_svc.model.columns import Floats, Ints, run_starts
 
 # Times are by rank, step and part. The parts are the kernels outside experts, the others, and this one.
 HOST = 2
+# Of a micro-batch's time in a stage. The backward pass has the rest.
+_FORWARD_SHARE = 1 / 3
 
 
 def total(times: Floats) -> Floats:
@@ -26,7 +30,7 @@ class Schedule:
     """Who waits for whom."""
 
     def __init__(self, replicas: Ints, stages: Ints, fill: float = 0, *, has_experts: bool = False) -> None:
-        """`fill` is the share of the other stages' time that filling and draining add: 1 / micro-batches."""
+        """`fill` is the share of their time that a stage spends in one micro-batch."""
         self._replica, self._stage, self._fill = np.unique(replicas, return_inverse=True)[1], stages, fill
         self._has_experts = has_experts
         self._shape = (int(self._replica.max()) + 1, int(stages.max()) + 1)
@@ -46,17 +50,25 @@ class Schedule:
 
     def replicas(self, times: Floats) -> Floats:
         """By replica and step."""
-        return self._pipelines(total(self.stages(self._phases(times))))
+        return self.pipelines(total(self.stages(self._phases(times))))
+
+    def with_mates_pauses(self, times: Floats) -> Floats:
+        """A copy in which ranks in lockstep sit out each other's pauses, which come at different moments."""
+        pauses = times[..., HOST] - median(times[..., HOST])[:, None]
+        pauses[pauses < MIN_PAUSE * total(times)] = 0
+        times = times.copy()
+        times[..., HOST] += self.stages(pauses, np.add)[self._replica, self._stage] - pauses
+        return times
 
     def with_each(self, base: Floats, rows: Ints, extra: Floats) -> tuple[Floats, Floats, Floats]:
         """By row and step: its replica with only that row's `extra`, its replica without, and the job."""
         parts = self.stages(self._phases(base))
         stages, replica, stage = total(parts), self._replica[rows], self._stage[rows]
-        changed, replicas = stages[replica], self._pipelines(stages)
+        changed, replicas = stages[replica], self.pipelines(stages)
         changed[np.arange(len(rows)), stage] = np.maximum(
             parts[replica, stage], self._phases(base[rows] + extra)
         ).sum(axis=-1)
-        return self._pipelines(changed), replicas[replica], replicas.max(axis=0)
+        return self.pipelines(changed), replicas[replica], replicas.max(axis=0)
 
     def _phases(self, times: Floats) -> Floats:
         """The stretches of work between which ranks in lockstep meet. Gaps lie among all the kernels."""
@@ -67,9 +79,24 @@ class Schedule:
         phases: Floats = whole * kernels / total(kernels)[..., None]
         return phases
 
-    def _pipelines(self, stages: Floats) -> Floats:
-        times: Floats = (1 - self._fill) * stages.max(axis=1) + self._fill * stages.sum(axis=1)
+    def pipelines(self, stages: Floats) -> Floats:
+        """By replica and step, from the times of its stages."""
+        times: Floats = (stages + self._fill * _idle(stages)).max(axis=1)
         return times
+
+
+def _idle(stages: Floats) -> Floats:
+    """How long each stage would idle if it set the pace, times the micro-batches. Stages are on axis 1.
+
+    It waits for one micro-batch to pass the earlier stages and return. It waits for the later ones after its
+    first forward pass and before its last backward pass, but meanwhile runs one such pass for each of them.
+    """
+    through = np.cumsum(stages, axis=1)
+    later, meanwhile = through[:, -1:] - through, stages * np.arange(stages.shape[1])[::-1, None]
+    filling = np.maximum(later - _FORWARD_SHARE * meanwhile, 0)
+    draining = np.maximum(later - (1 - _FORWARD_SHARE) * meanwhile, 0)
+    idle: Floats = through - stages + filling + draining
+    return idle
 
 
 class Replay:
@@ -102,11 +129,9 @@ class Replay:
             return 0.0
         schedule = Schedule(self.comparison.peers.lockstep, self._stage)
         stages = schedule.stages(total(without_hidden_waits(self.times)))
-        slowest, in_all = stages.max(axis=1), stages.sum(axis=1)
-        rest = self.span - np.nan_to_num(self.comparison.transfer) - slowest
-        return float(
-            np.clip(np.nan_to_num(median(np.min(rest / np.maximum(in_all - slowest, 1), axis=0))), 0, 1)
-        )
+        rest = self.span - np.nan_to_num(self.comparison.transfer) - stages
+        fits = np.min(rest / np.maximum(_idle(stages), 1), axis=(0, 1))
+        return float(np.clip(np.nan_to_num(median(fits)), 0, 1))
 
 
 def without_hidden_waits(times: Floats) -> Floats:
