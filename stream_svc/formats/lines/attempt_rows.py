@@ -127,11 +127,14 @@ class AttemptRows(Shape, kw_only=True):
         rows = TABLES[table].join(parts)
         parts.clear()
         due = np.maximum(rows["start_ns"], rows["end_ns"]) < horizon_ns
-        if not due.all():
+        if not (count := np.count_nonzero(due)):
+            parts.append(rows)
+            return rows[:0]
+        if count < len(rows):
             parts.append(rows.compress(~due))
             rows = rows.compress(due)
         starts = rows["start_ns"]
-        if (starts[1:] > starts[:-1]).all():
+        if not np.count_nonzero(starts[1:] <= starts[:-1]):
             return rows
         return rows.take(np.lexsort((rows["end_ns"] != IN_FLIGHT, starts)))  # a launch before its end
 

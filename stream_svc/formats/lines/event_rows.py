@@ -1,6 +1,6 @@
 """Event lines as columns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ def task_rows(lines: list[TaskLine], buffer: ReorderBuffer) -> Rows:
         len(lines),
         start_ns=integers([line.start_ns for line in lines]),
         end_ns=integers([line.end_ns for line in lines]),
-        name=integers(map(buffer.string_number, [line.name for line in lines])),
+        name=_numbered([line.name for line in lines], buffer.string_number),
         stream=_or_unknown([line.stream for line in lines]),
-        task_class=TaskClass.COMPUTE,
+        task_class=int(TaskClass.COMPUTE),
     )
 
 
@@ -37,15 +37,15 @@ def collective_rows(lines: list[CollectiveLine], buffer: ReorderBuffer) -> Rows:
         len(lines),
         start_ns=integers([line.start_ns for line in lines]),
         end_ns=integers(ends),
-        group=np.fromiter(map(buffer.group_key, [line.group for line in lines]), np.uint64),
+        group=_numbered([line.group for line in lines], buffer.group_key, np.uint64),
         seq=_or_unknown([line.seq for line in lines]),
         bytes=_or_unknown([line.bytes for line in lines]),
         received_bytes=_or_unknown([line.received_bytes for line in lines]),
         peer=_or_unknown([line.peer for line in lines]),
-        algorithm=integers(map(buffer.string_number, [line.algorithm for line in lines])),
-        op_type=integers(map(buffer.string_number, spellings)),
+        algorithm=_numbered([line.algorithm for line in lines], buffer.string_number),
+        op_type=_numbered(spellings, buffer.string_number),
         op=op_numbers(spellings),
-        overlapped=[line.overlapped for line in lines],
+        overlapped=np.frombuffer(bytes([line.overlapped for line in lines]), np.uint8),
     )
 
 
@@ -66,5 +66,16 @@ def op_numbers(spellings: list[str]) -> Ints:
     return integers(map(numbers.__getitem__, spellings))
 
 
-def _or_unknown(values: list[Any]) -> Ints:
+def _numbered(values: list[Any], number: Callable[[Any], int], dtype: type = np.int64) -> Rows | int:
+    return number(values[0]) if _is_constant(values) else np.fromiter(map(number, values), dtype)
+
+
+def _or_unknown(values: list[Any]) -> Ints | int:
+    if _is_constant(values):
+        return UNKNOWN if values[0] is None else int(values[0])
     return integers([UNKNOWN if value is None else value for value in values])
+
+
+def _is_constant(values: list[Any]) -> bool:
+    """As many columns are, and one value fills a column several times faster."""
+    return bool(values) and values[0] == values[-1] and values.count(values[0]) == len(values)

@@ -5,6 +5,8 @@ without one, such as a rotated file, it belongs to the rank's latest attempt.
 """
 
 import copy
+import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,13 +15,14 @@ from typing import Any
 
 import msgpack
 import msgspec
+import numpy as np
 
 from stream_svc.formats.lines import schema
 from stream_svc.formats.lines.attempt_rows import TABLES, AttemptRows
 from stream_svc.formats.lines.clock_steps import RankClock, are_out_of_step, correct_clocks
-from stream_svc.formats.lines.event_rows import collective_rows, integers, step_rows, task_rows
+from stream_svc.formats.lines.event_rows import collective_rows, step_rows, task_rows
 from stream_svc.formats.lines.json_lines import Fields, plain, plain_keys
-from stream_svc.formats.lines.parser import LineParser, LineParserState
+from stream_svc.formats.lines.parser import LineParser, LineParserState, Load
 from stream_svc.formats.lines.reorder_buffer import ReorderBuffer
 from stream_svc.formats.lines.schema import Line, RankLine
 from stream_svc.formats.lines.spellings import event_line
@@ -37,6 +40,8 @@ from stream_svc.model.text import MAX_SENTENCE_CHARS, clipped_error
 QUIET_NS = 5 * 10**9
 # Files or topics that are remembered; the one heard from longest ago is forgotten.
 MAX_SOURCES = 1 << 16
+# Each member's file lists a group again, in the same words. So many are remembered as they were read.
+REPEATED_GROUPS = 8
 
 _CLOCK_STEP = (
     "its times fall by {:.0f} s while its steps or calls go on, so the node's clock was set back or had "
@@ -71,11 +76,12 @@ class EventParserState(LineParserState):
 class EventParser(LineParser):
     name = "event lines"
     kinds = schema.KINDS
-    start_pattern = re.compile(rb'tart_ns": ?(\d{1,19})')
+    start_pattern = re.compile(rb'tart_ns": ?([0-9]{1,19})')
 
     def __init__(self, origin: str) -> None:
         super().__init__(ReorderBuffer(origin, quiet_ns=QUIET_NS))
         self._sources = BoundedDict[str, SourceState](MAX_SOURCES, on_evict=self._drop_exited)
+        self._group_lines = BoundedDict[bytes, schema.GroupLine](REPEATED_GROUPS)
 
     @staticmethod
     def recognises(fields: Fields) -> bool:
@@ -100,6 +106,12 @@ class EventParser(LineParser):
             return
         lines = self._decode(enumerate(items, 1), _STRICT_PACKED, source, stats, _load_packed)
         self._take(source, lines, 0, stats)
+
+    def _loose(self, item: bytes, load: Load, source: str, stats: ReadStats) -> Any:
+        line = self._group_lines.get(text := bytes(item)) or super()._loose(item, load, source, stats)
+        if type(line) is schema.GroupLine:
+            self._group_lines.renew(text, line)
+        return line
 
     def _from_fields(self, kind: str, fields: Fields, source: str, stats: ReadStats) -> Line:
         return event_line(schema.KINDS[kind], fields)
@@ -209,8 +221,10 @@ class EventParser(LineParser):
             tables = [task_rows(tasks, self.buffer), collective_rows(calls, self.buffer), step_rows(steps)]
             masks = source.times.plausible(tables, name, stats)
             for table, lines, rows, keep in zip(TABLES, (tasks, calls, steps), tables, masks, strict=True):
-                ranks = integers([line.rank for line in lines])[keep]
-                superseded += self.buffer.hold(table, rows.compress(keep), ranks, attempt_of, name)
+                ranks = [line.rank for line in lines]
+                if np.count_nonzero(keep) < len(keep):
+                    rows, ranks = rows.compress(keep), list(itertools.compress(ranks, keep))
+                superseded += self.buffer.hold(table, rows, ranks, attempt_of, name)
                 taken += len(ranks)
         groups = batch.pop(schema.GroupLine, [])
         for line in (line for lines in batch.values() for line in lines):
@@ -241,7 +255,7 @@ class EventParser(LineParser):
         return new_clocks
 
     def _define(self, source: SourceState, line: schema.GroupLine) -> None:
-        ranks = tuple(dict.fromkeys(line.ranks))
+        ranks = _distinct(line.ranks)
         role = line.role.strip().lower() if line.role else None
         key = self.buffer.group_key(line.group)
         group = Group(key=key, name=line.group, role=role, ranks=ranks, size=len(ranks))
@@ -279,6 +293,11 @@ class EventParser(LineParser):
         self._sources.clear()
         self._sources.update(state.sources)
         self._loose_groups = state.groups
+
+
+@functools.lru_cache(maxsize=REPEATED_GROUPS)
+def _distinct(ranks: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(ranks))
 
 
 def _load_packed(item: bytes) -> Fields:

@@ -226,7 +226,7 @@ class MsMonitorParser(LineParser):
         )
 
     def _hold(self, attempt: AttemptRows, table: str, rows: Rows) -> None:
-        self.buffer.hold(table, rows, np.zeros(len(rows), np.int64), lambda _: attempt, table)
+        self.buffer.hold(table, rows, [0] * len(rows), lambda _: attempt, table)
 
     def _mark(self, process: ProcessState, attempt: AttemptRows, marker: _MarkerRecord) -> None:
         named = _STEP_NAME.fullmatch(marker.name)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 
 from stream_svc.formats.lines.json_lines import Fields, as_text, load_object, plain
 from stream_svc.formats.lines.reorder_buffer import ReorderBuffer, ReorderBufferState
@@ -22,6 +23,8 @@ from stream_svc.model.text import clipped
 MAX_SKIPPED_KINDS = 16
 _KIND_CHARS = 40
 _ANY_START = re.compile(rb'start_?ns"\s*:\s*"?(\d{1,19})', re.IGNORECASE)
+
+Load = Callable[[bytes], Fields | None]
 
 
 class LineParserState(Shape):
@@ -69,7 +72,8 @@ class LineParser(abc.ABC):
     @classmethod
     def earliest_start(cls, text: bytes) -> int:
         """Far cheaper than parsing, for looking ahead."""
-        return min(map(int, cls.start_pattern.findall(text) or _ANY_START.findall(text)), default=MAX_TIME)
+        found = cls.start_pattern.findall(text) or _ANY_START.findall(text)
+        return int(np.fromstring(b" ".join(found), np.uint64, sep=" ").min()) if found else MAX_TIME
 
     def release(
         self, *, watermark_ns: int = MAX_TIME, busy: Collection[str] = (), now_ns: int | None = None
@@ -90,7 +94,7 @@ class LineParser(abc.ABC):
         strict: Callable[[bytes], Any],
         source: str,
         stats: ReadStats,
-        load: Callable[[bytes], Fields | None] = load_object,
+        load: Load = load_object,
     ) -> list[Any]:
         """What the numbered items hold. `strict` is fast; one that it refuses is read loosely by `load`."""
         lines = []
@@ -99,7 +103,7 @@ class LineParser(abc.ABC):
                 lines.append(strict(item))
             except (ValueError, RecursionError):
                 try:
-                    if (fields := load(item)) is not None and (line := self._loose(fields, source, stats)):
+                    if line := self._loose(item, load, source, stats):
                         lines.append(line)
                 except InputError as error:
                     noun = "line" if load is load_object else "object"
@@ -107,7 +111,9 @@ class LineParser(abc.ABC):
                     self.buffer.note_rejected(1)
         return lines
 
-    def _loose(self, fields: Fields, source: str, stats: ReadStats) -> Any:
+    def _loose(self, item: bytes, load: Load, source: str, stats: ReadStats) -> Any:
+        if (fields := load(item)) is None:
+            return None
         if "kind" not in fields:
             raise InputError("it has no `kind`")
         kind = as_text("kind", fields["kind"])

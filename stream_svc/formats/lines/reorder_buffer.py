@@ -15,7 +15,7 @@ from stream_svc.formats.lines.attempt_rows import UNORDERED, AttemptRows
 from stream_svc.model.activity import COLLECTIVES, IN_FLIGHT, Activity
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.bounded import BoundedDict
-from stream_svc.model.columns import UNKNOWN, Ints, Rows, Strings, run_starts
+from stream_svc.model.columns import UNKNOWN, Rows, Strings, run_starts
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo, group_key
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
@@ -107,20 +107,29 @@ class ReorderBuffer:
             attempt.order = self._index.counter = self._index.counter + 1
 
     def hold(
-        self, table: str, rows: Rows, ranks: Ints, attempt_of: Callable[[int], AttemptRows | None], lane: str
+        self,
+        table: str,
+        rows: Rows,
+        ranks: list[int],
+        attempt_of: Callable[[int], AttemptRows | None],
+        lane: str,
     ) -> int:
         """Keep the rows, each with its rank's attempt. Returns how many had none."""
         if not len(rows):
             return 0
-        if (ranks[1:] < ranks[:-1]).any():
-            order = np.argsort(ranks, kind="stable")
-            rows, ranks = rows.take(order), ranks[order]
-        starts = run_starts(ranks)
+        starts, owners = [0], ranks[:1]
+        if ranks.count(ranks[0]) < len(ranks):
+            column = np.fromiter(ranks, np.int64)
+            if (column[1:] < column[:-1]).any():
+                order = np.argsort(column, kind="stable")
+                rows, column = rows.take(order), column[order]
+            starts = run_starts(column).tolist()
+            owners = column[starts].tolist()
         times = np.maximum(rows["start_ns"], rows["end_ns"])
         firsts = np.minimum.reduceat(times, starts).tolist()
         latests = np.maximum.reduceat(np.where(rows["end_ns"] == IN_FLIGHT, -1, times), starts).tolist()
-        bounds, unowned = [*starts.tolist(), len(rows)], 0
-        for index, rank in enumerate(ranks[starts].tolist()):
+        bounds, unowned = [*starts, len(rows)], 0
+        for index, rank in enumerate(owners):
             if attempt := attempt_of(rank):
                 self.fix_order(attempt)
                 attempt.hold(

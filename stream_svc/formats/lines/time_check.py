@@ -1,8 +1,10 @@
 """Finds the times of one file that cannot be nanoseconds on the clock of its other lines."""
 
+import itertools
+
 import numpy as np
 
-from stream_svc.model.columns import Rows
+from stream_svc.model.columns import Mask, Rows
 from stream_svc.model.read_stats import Notice, ReadStats
 from stream_svc.model.state import Shape
 
@@ -19,15 +21,15 @@ _OTHER_UNITS = {"seconds": (1, 10**3), "milliseconds": (10**3, 10**5), "microsec
 class TimeCheck(Shape):
     usual_ns: int | None = None
 
-    def plausible(self, tables: list[Rows], path: str, stats: ReadStats) -> list[np.ndarray]:
+    def plausible(self, tables: list[Rows], path: str, stats: ReadStats) -> list[Mask]:
         """For each table, the rows to keep."""
         starts = np.concatenate([rows["start_ns"] for rows in tables])
         ends = np.concatenate([rows["end_ns"] for rows in tables])
         spans = np.where(ends < 0, 0, ends - starts)
         keep = np.ones(len(starts), bool)
 
-        def refuse(wrong: np.ndarray, reason: str, cause: str) -> None:
-            if (wrong := wrong & keep).any():
+        def refuse(wrong: Mask, reason: str, cause: str) -> None:
+            if np.count_nonzero(wrong) and (wrong := wrong & keep).any():
                 first = int(wrong.argmax())
                 message = f"the line whose start is {starts[first]} {cause}"
                 stats.reject(path, reason, message, int(wrong.sum()))
@@ -35,21 +37,23 @@ class TimeCheck(Shape):
 
         refuse(spans < 0, "bad_time", "ends before it starts")
         refuse(spans > MAX_SPAN_NS, "bad_time", "lasts over 30 days; are both its times nanoseconds?")
-        if keep.any():
-            known = starts[keep] if self.usual_ns is None else np.append(starts[keep], self.usual_ns)
-            usual = int(np.partition(known, len(known) // 2)[len(known) // 2])
-            if self.usual_ns is None and (unit := _other_unit(starts[keep], spans[keep], path, stats)):
+        if len(known := starts[keep]):
+            if self.usual_ns is None and (unit := _other_unit(known, spans[keep], path, stats)):
                 refuse(keep, "wrong_unit", f"has Unix {unit}; write integer nanoseconds")
             else:
-                self.usual_ns = usual
-                far = np.abs(starts - usual) > MAX_DISTANCE_NS
+                known = known if self.usual_ns is None else np.append(known, self.usual_ns)
+                known.partition(len(known) // 2)
+                self.usual_ns = int(known[len(known) // 2])
+                far = np.abs(starts - self.usual_ns) > MAX_DISTANCE_NS
                 refuse(far, "wrong_unit", "is years from the others; write nanoseconds of one clock")
-        return np.split(keep, np.cumsum([len(rows) for rows in tables[:-1]], dtype=np.int64))
+        bounds = itertools.accumulate(map(len, tables), initial=0)
+        return [keep[first:end] for first, end in itertools.pairwise(bounds)]
 
 
 def _other_unit(starts: Rows, spans: Rows, path: str, stats: ReadStats) -> str | None:
+    first, last = int(starts.min()), int(starts.max())
     for unit, (ticks, long_span) in _OTHER_UNITS.items():
-        if _UNIX_SECONDS[0] * ticks <= starts.min() and starts.max() <= _UNIX_SECONDS[1] * ticks:
+        if _UNIX_SECONDS[0] * ticks <= first and last <= _UNIX_SECONDS[1] * ticks:
             if spans.max() < long_span and (spans.any() or ticks == 1):
                 return unit
             if unit == "microseconds":

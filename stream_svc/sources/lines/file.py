@@ -18,6 +18,8 @@ from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
 LOOKAHEAD_BYTES = 128 << 20
 # A known line must lie within this many bytes of the start, unless the name says that it holds such lines.
 HEAD_BYTES = 32 << 10
+# It is nearly always the first.
+GLANCE_BYTES = 2 << 10
 
 _ROTATED = r"([.-][\d.-]+)?(\.gz)?$"
 LINES_NAME = re.compile(r"\.(jsonl|ndjson)" + _ROTATED, re.IGNORECASE)
@@ -28,8 +30,8 @@ def recognise(path: Path, stats: ReadStats) -> tuple[type[LineParser] | None, bo
     """The format by the first known line, and whether more data could change the answer."""
     limit = MAX_LINE_BYTES if LINES_NAME.search(path.name) else HEAD_BYTES
     tail = LineTail(path)
-    for _ in range(limit // HEAD_BYTES):
-        chunk = tail.read(stats, final=True, max_bytes=HEAD_BYTES)
+    for size in (GLANCE_BYTES, HEAD_BYTES - GLANCE_BYTES, *[HEAD_BYTES] * (limit // HEAD_BYTES - 1)):
+        chunk = tail.read(stats, final=True, max_bytes=size)
         if chunk.first_line == 1 and (cause := why_not_text(chunk.text)):
             stats.reject(display_path(path), "bad_file", cause)
             break
