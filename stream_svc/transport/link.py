@@ -19,6 +19,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from stream_svc.model.errors import InputError
 from stream_svc.transport.broker import Broker
+from stream_svc.transport.bursts import BurstReader
 from stream_svc.transport.messages import MAX_MESSAGE_BYTES
 from stream_svc.transport.tasks import alongside
 
@@ -67,6 +68,7 @@ class Connection(aiomqtt.Client):
     """
 
     on_message: Callable[[Message], None]
+    reads_in_bursts = False
     heard_s = 0.0  # when the broker last sent anything
     _max_packet_bytes = 1 << 28
     _reason: ReasonCode | None = None
@@ -100,8 +102,20 @@ class Connection(aiomqtt.Client):
         super()._on_publish(client, data, mid, reason, properties)
 
     def _on_message(self, client: Any, data: Any, message: MQTTMessage) -> None:
+        self._take(message.topic, bytes(message.payload), bool(message.retain))
+
+    def _take(self, topic: str, payload: bytes, retained: bool) -> None:
         self.heard_s = time.monotonic()
-        self.on_message(Message(message.topic, bytes(message.payload), bool(message.retain)))
+        self.on_message(Message(topic, payload, retained))
+
+    def _on_socket_open(self, client: Any, data: Any, sock: Any) -> None:
+        super()._on_socket_open(client, data, sock)
+        if self.reads_in_bursts:  # its reader replaces the one that aiomqtt has just asked for
+            self._loop.call_soon_threadsafe(BurstReader(client, self._take, self._fail).await_data)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._disconnected.done():
+            self._disconnected.set_exception(error)
 
     async def until_silent(self) -> None:
         while True:
@@ -226,7 +240,7 @@ class BrokerLink:
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
             logger=_client_log,
         )
-        connection.on_message = self._on_message
+        connection.on_message, connection.reads_in_bursts = self._on_message, self._listens
         return connection
 
     def _report(self, error: Exception) -> None:

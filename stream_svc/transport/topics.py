@@ -13,6 +13,8 @@ from stream_svc.model.text import MAX_NAME_CHARS
 DEFAULT_PREFIX = "stream-svc"
 # Jobs are spread over this many buckets, which is also the most shards.
 BUCKETS = 256
+# Topics that need not be parsed again: three for each node of the largest job.
+KNOWN_TOPICS = 3 << 15
 
 
 class MessageKind(enum.StrEnum):
@@ -79,6 +81,7 @@ class Topics:
     def __init__(self, prefix: str = DEFAULT_PREFIX) -> None:
         self._root = f"{prefix}/v1"
         self.hello = f"{self._root}/hello"
+        self.parse_node_topic = functools.lru_cache(KNOWN_TOPICS)(self._parse_node_topic)
 
     def of_job(self, kind: MessageKind, node: str, job: str) -> str:
         return f"{self._root}/nodes/{escape(node)}/{bucket(job)}/{escape(job)}/{kind}"
@@ -103,7 +106,7 @@ class Topics:
             *(f"{self._root}/nodes/+/{two}/+" for two in levels),
         ]
 
-    def parse_node_topic(self, topic: str) -> NodeTopic:
+    def _parse_node_topic(self, topic: str) -> NodeTopic:
         match topic.removeprefix(f"{self._root}/nodes/").split("/"):
             case [node, MessageKind.OFFLINE]:
                 return NodeTopic(MessageKind.OFFLINE, unescape(node))
