@@ -1,10 +1,13 @@
 """Any producer can send a summary, so none is trusted to stay within the limits."""
 
+from operator import attrgetter
+
 import numpy as np
 
+from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import Rows
 from stream_svc.model.errors import InputError
-from stream_svc.model.job import MAX_RANKS
+from stream_svc.model.job import LARGE_GROUP, LARGE_GROUPS_KEPT, MAX_RANKS
 from stream_svc.model.summary import COUNTERS, DURATION_BUCKETS_NS, Summary, Totals
 from stream_svc.model.text import MAX_NAME_CHARS
 
@@ -13,6 +16,10 @@ MAX_LABEL_VALUES = 128
 # The year 2116. Below it, the sum or difference of two times fits in 64 bits.
 MAX_TIME_NS = 2**62
 MAX_SERIAL = 1 << 40
+
+_TIMES = attrgetter("started_ns", "former_end_ns", "progress_ns", "heartbeat_ns", "last_call_ns", "rival_ns")
+# By their `id`: the codec gives the same tuple for the same large group.
+_sound_members = BoundedDict[int, tuple[int, ...]](LARGE_GROUPS_KEPT)
 
 
 def validate(summary: Summary) -> None:
@@ -27,13 +34,9 @@ def _validate_ranks(summary: Summary) -> None:
     ranks, times = [], [0]
     for each in (*summary.progress, *(ending.progress for ending in summary.endings)):
         ranks.append(each.rank)
-        times += (
-            each.started_ns or 0,
-            each.former_end_ns or 0,
-            each.progress_ns or 0,
-            each.heartbeat_ns or 0,
-        )
-        times += (each.last_call_ns or 0, each.alive_ns, each.rival_ns or 0)
+        times += filter(None, _TIMES(each))
+        if each.exit or each.stack:
+            times.append(each.alive_ns)
         if phases := each.phase_times:
             times += (phases.began_ns, phases.startup_ns, phases.checkpoint_ns)
     for ending in summary.endings:
@@ -43,12 +46,19 @@ def _validate_ranks(summary: Summary) -> None:
         _require(log.call is None or 0 <= log.call.op < 256, "a logged call")
     for group in summary.groups:
         _require(0 <= group.key < 2**64 and 0 <= (group.size or 0) <= MAX_RANKS, "a group's key or size")
-        ranks += (min(group.ranks), max(group.ranks)) if group.ranks else ()
+        _validate_members(group.ranks)
     infos = (*summary.ranks, *(ending.info for ending in summary.endings))
     for size in (*(info.world_size for info in infos), *(log.world_size for log in summary.logs)):
         _require(0 <= (size or 0) <= MAX_RANKS, "the world size")
     _require(not ranks or 0 <= min(ranks) <= max(ranks) < MAX_RANKS, "a rank")
     _require(min(times) > -MAX_TIME_NS and max(times) < MAX_TIME_NS, "a rank's time")
+
+
+def _validate_members(ranks: tuple[int, ...]) -> None:
+    if ranks and _sound_members.get(id(ranks)) is not ranks:
+        _require(0 <= min(ranks) <= max(ranks) < MAX_RANKS, "a rank")
+        if len(ranks) > LARGE_GROUP:
+            _sound_members[id(ranks)] = ranks
 
 
 def _validate_tables(summary: Summary) -> None:
@@ -62,17 +72,17 @@ def _validate_tables(summary: Summary) -> None:
         _below(sums["rank"], MAX_RANKS, "a call's rank")
         _below(sums["duration_ns"] | sums["waited_for_ns"], 2**63, "a sum of calls")
     if len(calls):
-        _require(max(calls["peer"].max(), calls["wait_peer"].max()) < MAX_RANKS, "a call's peer")
+        _require(max(_highest(calls["peer"]), _highest(calls["wait_peer"])) < MAX_RANKS, "a call's peer")
     if len(steps):
         _below(steps["rank"], MAX_RANKS, "a step's rank")
         _below(steps["serial"], MAX_SERIAL, "a step's serial")
         _below(steps["end_ns"] + 1, MAX_TIME_NS, "a step's time")
-        times = steps["operator_ns"]
-        _require(times.min() >= 0 and times.max() <= MAX_TIME_NS * 2**20, "an operator's time")
+        times = steps["operator_ns"].ravel()
+        _require(times[times.argmin()] >= 0 and _highest(times) <= MAX_TIME_NS * 2**20, "an operator's time")
     if len(operators):
         _below(operators["name"], len(summary.strings), "an operator's name")
     if len(pending):
-        _require(pending["peer"].max() < MAX_RANKS, "an unfinished call's peer")
+        _require(_highest(pending["peer"]) < MAX_RANKS, "an unfinished call's peer")
 
 
 def _validate_totals(totals: Totals) -> None:
@@ -90,9 +100,14 @@ def _validate_totals(totals: Totals) -> None:
 
 
 def _below(column: Rows, beyond: int, what: str) -> None:
-    """And not negative. Read as unsigned, a negative number is a huge one, so one pass finds both."""
-    highest = int(np.maximum.reduce(column.view(f"u{column.itemsize}")))
-    _require(highest < min(beyond, 1 << 8 * column.itemsize - 1), what)
+    """And not negative. Made unsigned, a negative number is a huge one, so one pass finds both."""
+    _require(_highest(column.astype(np.uint64)) < beyond, what)
+
+
+def _highest(column: Rows) -> float:
+    """On so few rows, this takes a third of the time of `max`."""
+    highest: float = column.item(column.argmax())
+    return highest
 
 
 def _require(holds: bool, what: str) -> None:

@@ -97,6 +97,8 @@ class Table:
 
     def rows(self, length: int = 0, /, **values: Any) -> Rows:
         """New rows. Each value is a scalar, or a sequence of `length` items."""
+        if not length:
+            return np.empty(0, self.dtype)
         rows: Rows = np.repeat(self._blank.view(self._opaque), length).view(self.dtype)
         for name, value in values.items():
             rows[name] = value

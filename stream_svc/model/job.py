@@ -7,6 +7,8 @@ import msgspec
 
 # The most ranks that a job may have; every rank number is below it.
 MAX_RANKS = 1 << 18
+# Every node of a job sends the same few groups of more members than this. So many are kept, as checked.
+LARGE_GROUP, LARGE_GROUPS_KEPT = 256, 32
 # Blind spots that are kept of one rank. A producer has a few kinds.
 MAX_BLIND_SPOTS = 8
 # The key of calls whose group is unknown. They are counted, and never lined up across ranks.

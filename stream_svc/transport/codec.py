@@ -11,7 +11,7 @@ import numpy as np
 from stream_svc.model.columns import Rows, Table
 from stream_svc.model.errors import InputError
 from stream_svc.model.findings import Finding
-from stream_svc.model.job import MAX_RANKS, Group
+from stream_svc.model.job import LARGE_GROUP, LARGE_GROUPS_KEPT, MAX_RANKS, Group
 from stream_svc.model.summary import TABLES, Summary
 from stream_svc.transport import messages
 from stream_svc.transport.messages import Details, Packed, PackedGroup, PackedTable
@@ -97,13 +97,19 @@ def to_runs(ranks: Sequence[int]) -> Runs:
     return tuple(runs)
 
 
-@functools.lru_cache(maxsize=16)  # every node of a job sends the same few large groups
 def from_runs(runs: Runs) -> tuple[int, ...]:
+    return _kept_members(runs) if sum(run[1] for run in runs) > LARGE_GROUP else _members(runs)
+
+
+def _members(runs: Runs) -> tuple[int, ...]:
     for first, count, stride in runs:
         if count < 1 or (count > 1 and stride == 0) or not 0 <= first + (count - 1) * stride < MAX_RANKS:
             raise InputError("a group's members are out of range", "malformed")
     ranges = (range(first, first + count * (stride or 1), stride or 1) for first, count, stride in runs)
     return tuple(itertools.chain.from_iterable(ranges))
+
+
+_kept_members = functools.lru_cache(LARGE_GROUPS_KEPT)(_members)
 
 
 def _check_members(groups: list[PackedGroup]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from stream_svc.analysis.calls.keys import KeyTable, PackedKey
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.validation import MAX_TIME_NS
-from stream_svc.model.columns import Columns, Floats, Ints, Table
+from stream_svc.model.columns import Columns, Floats, Ints, Table, run_lengths, run_starts
 from stream_svc.model.ops import OP_BY_NUMBER, SIZE_CLASSES, Op, bus_factors, size_classes
 
 MAX_KINDS = 1 << 19
@@ -82,17 +82,29 @@ class Transfers:
             self._recent.values[:] = 0
         whole = whole.where(whole["duration_ns"] > 0)
         size = np.maximum(whole["bytes"], 1)
-        size_step = size_steps(size)
-        rows = self._recent.numbers(_RECENT_KEY.pack(lane=whole["lane"], op=whole["op"], size_step=size_step))
-        known = rows >= 0
-        rows, size, durations = rows[known], size[known], whole["duration_ns"][known]
-        periods = whole["end_ns"][known] // self._period_ns
+        if not whole.size:
+            return
+        # Like calls come in runs, which are added up first.
+        durations, periods = whole["duration_ns"].astype(float), whole["end_ns"] // self._period_ns
+        firsts = run_starts(whole["lane"], whole["op"], size, periods)
+        sums = Columns(
+            calls=run_lengths(firsts, whole.size),
+            log_cost=np.add.reduceat(np.log(durations / size), firsts),
+            ns=np.add.reduceat(durations, firsts),
+        )
+        kinds = {
+            "lane": whole["lane"][firsts],
+            "op": whole["op"][firsts],
+            "size_step": size_steps(size[firsts]),
+        }
+        rows = self._recent.numbers(_RECENT_KEY.pack(**kinds))
+        rows, periods, sums = rows[rows >= 0], periods[firsts][rows >= 0], sums.where(rows >= 0)
         cells, recent = (rows, periods % PERIODS), self._recent
         before = recent["period"][cells]
         np.maximum.at(recent["period"], cells, periods)
         renewed = recent["period"][cells] != before
         current = recent["period"][cells] == periods
-        for name, values in (("calls", 1), ("log_cost", np.log(durations / size)), ("ns", durations)):
+        for name, values in sums.items():
             recent[name][cells[0][renewed], cells[1][renewed]] = 0
             np.add.at(recent[name], cells, np.where(current, values, 0).astype(np.float32))
 

@@ -124,9 +124,7 @@ class Members:
         changes = MemberChanges()
         as_of = (summary.epoch, summary.sequence)
         infos = {info.rank: info for info in summary.ranks}
-        # Copies, so that these small tables do not keep a whole message alive.
-        pending, positions = PENDING.copy(summary.pending), POSITIONS.copy(summary.positions)
-        operators = OPERATORS.copy(summary.operators)
+        pending, positions, operators = summary.pending, summary.positions, summary.operators
         profiled = set(operators["rank"].tolist())
         for progress in summary.progress:
             member = self._member_to_update(summary, progress, infos.get(progress.rank), now_s, changes)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import time
 from collections import deque
@@ -38,6 +39,8 @@ MAX_SETTLE_WINDOWS = 2.5
 STALE_S = 60.0
 # Messages gather for this long between batches.
 GATHER_S = 0.05
+# At Python's 700, the objects that each window replaces have the collector go over all ranks again and again.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 USERNAME = "aggregator"
 
 
@@ -134,6 +137,7 @@ class AggregatorService:
 
 
 async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     with (
         contextlib.closing(Store(settings.state_dir, "aggregate")) as store,
         contextlib.closing(WorkerThread()) as thread,
