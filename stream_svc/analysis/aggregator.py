@@ -1,8 +1,10 @@
 """The cluster's half of the analysis: summaries in, a result for each job out, once a window."""
 
 import logging
+from collections.abc import Container
 
 from stream_svc.analysis.job_analysis import JobAnalysis, JobAnalysisState
+from stream_svc.analysis.report.rest import Absences, Rest
 from stream_svc.analysis.report.result import JobResult, result_of
 from stream_svc.analysis.validation import validate
 from stream_svc.model.arrays import keep_freed_memory
@@ -34,6 +36,7 @@ class Aggregator:
         keep_freed_memory()
         self._options, self._live = options, live
         self._jobs: dict[str, JobAnalysis] = {}
+        self._rests: dict[str, Rest] = {}  # of the jobs that have had no summary since they were last judged
         self._up_until_s: dict[str, float] = {}
         self._expired = BoundedDict[str, float](MAX_EXPIRED)  # the time of each job's last data
         self._saved: dict[str, JobAnalysisState] = {}  # of jobs that have not been heard of since a restart
@@ -52,6 +55,7 @@ class Aggregator:
             if summary.job in self._saved:
                 job.load(self._saved.pop(summary.job))
         self.node_alive(summary.node, True, now_s)
+        self._rests.pop(summary.job, None)
         job.ingest(summary, now_s)
 
     def node_alive(self, node: str, alive: bool, now_s: float) -> None:
@@ -63,23 +67,35 @@ class Aggregator:
         self._up_until_s = {node: until_s for node, until_s in self._up_until_s.items() if until_s >= now_s}
         # Heard within a window and a second; see `node_alive`.
         punctual_s = now_s + 2 * self._options.window_s + 4
-        punctual = {node for node, until_s in self._up_until_s.items() if until_s >= punctual_s}
         self._expire_saved(now_s)
         results = []
-        for job in sorted(self._jobs.values(), key=lambda job: job.name):
+        for _, job in sorted(self._jobs.items()):
+            late = {node for node in job.senders if self._up_until_s.get(node, -1) < punctual_s}
+            silent = {node for node in late if node not in self._up_until_s}
             try:
-                silent = job.senders.keys() - self._up_until_s.keys()
-                view, findings = job.evaluate(now_s, silent, job.senders.keys() - punctual, final=final)
-                result = result_of(job, view, findings, now_s)
+                result = self._result(job, now_s, (silent, late), final=final)
             except Exception:
                 if not self._live:
                     raise
                 log.exception("job %s could not be evaluated, and begins anew", job.name)
                 self._saved[job.name] = self._jobs.pop(job.name).save()
+                self._rests.pop(job.name, None)
                 continue
             if not self._expire(job, result, now_s):
                 results.append(result)
         return results
+
+    def _result(self, job: JobAnalysis, now_s: float, absences: Absences, *, final: bool) -> JobResult:
+        may_rest = self._live and not final
+        rest = self._rests.get(job.name) or Rest()
+        if may_rest and (result := rest.repeated(now_s, absences)):
+            return result
+        view, findings = job.evaluate(now_s, *absences, final=final)
+        result = result_of(job, view, findings, now_s)
+        if may_rest:
+            rest.note(job, view, result)
+            self._rests[job.name] = rest
+        return result
 
     def _expire(self, job: JobAnalysis, result: JobResult, now_s: float) -> bool:
         liveness = job.liveness
@@ -94,6 +110,7 @@ class Aggregator:
         ):
             return False
         del self._jobs[job.name]
+        self._rests.pop(job.name, None)
         last_data_s = max((sender.last_data_s or 0 for sender in job.senders.values()), default=0)
         # A sender whose clock is far ahead must not keep the others from ever returning.
         self._expired[job.name] = min(last_data_s, now_s)
@@ -104,9 +121,9 @@ class Aggregator:
         self._saved_since_s = {name: s for name, s in since_s.items() if now_s - s <= self._options.expire_s}
         self._saved = {name: self._saved[name] for name in self._saved_since_s}
 
-    def save(self) -> AggregatorState:
-        """The totals that no sender can repeat."""
-        jobs = self._saved | {name: job.save() for name, job in self._jobs.items()}
+    def save(self, unchanged: Container[str] = ()) -> AggregatorState:
+        """The totals that no sender can repeat, but for those of the `unchanged` jobs."""
+        jobs = self._saved | {name: job.save() for name, job in self._jobs.items() if name not in unchanged}
         return AggregatorState(jobs, self._expired)
 
     def load(self, state: AggregatorState) -> None:

@@ -66,6 +66,7 @@ class JobAnalysis:
         self._judge = StepJudge(self.tracker, options.window_s)
         self._steps_counted = 0
         self._windows_until_audit = 0
+        self._is_audited = False  # since the last summary
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         if summary.node not in self.senders and len(self.senders) >= MAX_SENDERS:
@@ -75,7 +76,7 @@ class JobAnalysis:
         last_data_s = sender.last_data_s
         if (accepted := sender.accept(summary)) is None:
             return
-        summary = accepted
+        summary, self._is_audited = accepted, False
         if sender.last_data_s != last_data_s:
             self.liveness.data_came(now_s)
         changes = self.members.update(summary, now_s)
@@ -106,15 +107,18 @@ class JobAnalysis:
         if not len(steps):
             return
         members = self.members.by_rank
-        current = [
-            (member := members.get(rank)) is not None
-            and member.sender == summary.node
-            and member.progress.generation == generation
-            for rank, generation in zip(steps["rank"].tolist(), steps["generation"].tolist(), strict=True)
-        ]
-        if not all(current):
-            self._history.add_earlier(steps.compress(np.logical_not(current)))
-        self._history.add(steps if all(current) else steps.compress(current))
+        owners = list(zip(steps["rank"].tolist(), steps["generation"].tolist(), strict=True))
+        others = {
+            (rank, generation)
+            for rank, generation in set(owners)
+            if (member := members.get(rank)) is None
+            or member.sender != summary.node
+            or member.progress.generation != generation
+        }
+        is_other = np.array([owner in others for owner in owners]) if others else None
+        if is_other is not None:
+            self._history.add_earlier(steps.compress(is_other))
+        self._history.add(steps if is_other is None else steps.compress(~is_other))
         calls = self.attempts.calls
         calls.step_ns = calls.step_ns or float(np.median(steps["span_ns"]))
         if self._history.is_full:
@@ -191,6 +195,13 @@ class JobAnalysis:
         self._judge.remember(view)
         return view, self.tracker.findings()
 
+    def moments_s(self, now_s: float) -> set[float]:
+        """When `evaluate` may see more than it has just seen, though no summary comes."""
+        moments_s = self.attempts.moments_s(now_s)
+        if self.notes.logs:
+            moments_s.add(self.liveness.progress_s + MIN_STALL_S)
+        return moments_s if self._is_audited else {now_s}
+
     def _comparer(self, grid: StepGrid, stated_peers: Peers | None = None) -> Callable[[StepGrid], Stretch]:
         """For any stretch of the grid's columns."""
         topology = self.topology
@@ -240,6 +251,7 @@ class JobAnalysis:
             calls = self.attempts.calls
             self.audit = audit(infos, self.topology.groups.values(), calls.stats(), self.options.hccl)
             self._windows_until_audit = len(calls.lanes.endpoints) // ENDPOINTS_PER_AUDIT_WINDOW
+            self._is_audited = True
 
     def save(self) -> JobAnalysisState:
         return JobAnalysisState(

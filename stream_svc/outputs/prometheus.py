@@ -1,13 +1,13 @@
 """A window's results as Prometheus metrics."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from heapq import nlargest
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import itemgetter
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.samples import Sample
 from prometheus_client.utils import floatToGoString
 
 from stream_svc.analysis.aggregator import JobResult
@@ -37,41 +37,77 @@ MAX_CARDS = 4096
 
 # A metric's name, the values of its labels in the order of `METRICS`, and its value.
 _Point = tuple[str, Sequence[object], float | None]
+# One job's lines of text, by metric.
+Samples = dict[str, bytes]
+
+_HISTOGRAM = "collective_duration_seconds"
 
 
 def render_metrics(results: Iterable[JobResult], card_faults: Mapping[CardName, int] | None = None) -> bytes:
-    families = {
-        name: Metric(PREFIX + name.removesuffix("_total"), spec.help, spec.type)
-        for name, spec in (METRICS | FLEET_METRICS).items()
-    }
-    for result in results:
-        job = result.report.job
-        for part in (_node_points, _job_points, _rank_points, _collective_points, _evidence_points):
-            for name, values, value in part(result):
-                if value is not None:
-                    labels = dict(
-                        zip(METRICS[name].labels, map(_label, values), strict=True), training_job=job
-                    )
-                    families[name].samples.append(Sample(PREFIX + name, labels, value))
-        families["collective_duration_seconds"].samples += _duration_samples(result)
+    return exposition([samples_of(result) for result in results], card_faults)
+
+
+def samples_of(result: JobResult) -> Samples:
+    """Written here, since the client library takes ten times as long, and can only write all jobs at once."""
+    job, lines = _escaped(result.report.job), defaultdict[str, list[str]](list)
+    for part in (
+        _node_points,
+        _job_points,
+        _rank_points,
+        _collective_points,
+        _evidence_points,
+        _duration_points,
+    ):
+        for name, values, value in part(result):
+            if value is not None:
+                family, template = _LINES[name]
+                lines[family].append(template.format(_number(value), *map(_label, values), job))
+    return {family: "".join(each).encode() for family, each in lines.items()}
+
+
+def exposition(jobs: Iterable[Samples], card_faults: Mapping[CardName, int] | None) -> bytes:
+    parts: dict[str, list[bytes]] = {name: [header] for name, header in _HEADERS.items()}
+    for samples in jobs:
+        for name, text in samples.items():
+            parts[name].append(text)
+    template = _template("card_incidents", FLEET_METRICS["card_incidents"].labels)
     for card, count in nlargest(MAX_CARDS, (card_faults or {}).items(), key=itemgetter(1)):
-        labels = dict(zip(FLEET_METRICS["card_incidents"].labels, map(_label, card), strict=True))
-        families["card_incidents"].samples.append(Sample(PREFIX + "card_incidents", labels, count))
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Families([family for family in families.values() if family.samples]))
-    return generate_latest(registry)
+        parts["card_incidents"].append(template.format(_number(count), *map(_label, card)).encode())
+    return b"".join(chain.from_iterable(each for each in parts.values() if len(each) > 1))
 
 
-class _Families:
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
-
-    def collect(self) -> list[Metric]:
-        return self._families
+def _template(name: str, labels: Sequence[str]) -> str:
+    """Of a line. It takes the value, and then those of the labels."""
+    pairs = (f'{label}="{{{labels.index(label) + 1}}}"' for label in sorted(labels))
+    return PREFIX + name + "{{" + ",".join(pairs) + "}} {0}\n"
 
 
+def _line_templates() -> dict[str, tuple[str, str]]:
+    """By the name of a series: its metric, and the template."""
+    series = {name: (name, spec.labels) for name, spec in METRICS.items()}
+    _, labels = series.pop(_HISTOGRAM)
+    for suffix, more in (("_bucket", ("le",)), ("_count", ()), ("_sum", ())):
+        series[_HISTOGRAM + suffix] = _HISTOGRAM, (*labels, *more)
+    return {
+        name: (family, _template(name, (*each, "training_job"))) for name, (family, each) in series.items()
+    }
+
+
+_LINES = _line_templates()
+_HEADERS = {
+    name: f"# HELP {PREFIX}{name} {spec.help}\n# TYPE {PREFIX}{name} {spec.type}\n".encode()
+    for name, spec in (METRICS | FLEET_METRICS).items()
+}
+_number: Callable[[float], str] = floatToGoString
+
+
+@functools.lru_cache(maxsize=1 << 15, typed=True)
 def _label(value: object) -> str:
-    return "" if value is None else clipped(value) if isinstance(value, str) else str(value)
+    return "" if value is None else _escaped(clipped(value)) if isinstance(value, str) else str(value)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
 def _alerting(report: Report) -> list[Finding]:
@@ -178,19 +214,15 @@ def _collective_points(result: JobResult) -> Iterator[_Point]:
         yield "link_transfer_seconds_total", (link.link,), link.seconds
 
 
-def _duration_samples(result: JobResult) -> Iterator[Sample]:
-    name = PREFIX + "collective_duration_seconds"
-    bounds = [*(floatToGoString(bound / 1e9) for bound in DURATION_BUCKETS_NS), "+Inf"]  # type: ignore[no-untyped-call]
+def _duration_points(result: JobResult) -> Iterator[_Point]:
+    bounds = [*(_number(bound / 1e9) for bound in DURATION_BUCKETS_NS), "+Inf"]
     for total in result.totals.collectives[:MAX_COLLECTIVE_KINDS]:
         if any(total.buckets):
-            labels = dict(
-                zip(METRICS["collectives_total"].labels, (total.op, total.algorithm, total.role), strict=True)
-            )
-            labels["training_job"] = result.report.job
+            labels = (total.op, total.algorithm, total.role)
             for bound, count in zip(bounds, accumulate(total.buckets), strict=True):
-                yield Sample(name + "_bucket", labels | {"le": bound}, count)
-            yield Sample(name + "_count", labels, sum(total.buckets))
-            yield Sample(name + "_sum", labels, total.duration_ns / 1e9)
+                yield _HISTOGRAM + "_bucket", (*labels, bound), count
+            yield _HISTOGRAM + "_count", labels, sum(total.buckets)
+            yield _HISTOGRAM + "_sum", labels, total.duration_ns / 1e9
 
 
 def _evidence_points(result: JobResult) -> Iterator[_Point]:

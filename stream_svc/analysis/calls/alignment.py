@@ -42,6 +42,10 @@ class CallAligner:
     def held_rows(self) -> int:
         return self._waiting.size + self._timeline.calls.size
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting.size)
+
     def align(self, calls: Columns, now_s: float, *, final: bool) -> tuple[Columns, int]:
         """Those of the calls, new or waiting, that have their number now, and how many were given up."""
         if not calls.size and not self._waiting.size:

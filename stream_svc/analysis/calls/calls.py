@@ -100,6 +100,10 @@ class Calls:
         self._durations.add(records["endpoint"], np.maximum(records["duration_ns"], 0))
         return records.where(records.pop("usable") & (records["duration_ns"] >= 0))
 
+    def moments_s(self, now_s: float) -> set[float]:
+        """When `process` may have something to do though no call comes."""
+        return self._joiner.moments_s(self._grace_s) | ({now_s} if self._aligner.has_waiting else set())
+
     def withdraw(self, ranks: list[int], now_s: float) -> None:
         self.process(now_s)
         self.lanes.remove_ranks(ranks)

@@ -7,7 +7,7 @@ A call is settled when that wait is handed on to the totals.
 import numpy as np
 
 from stream_svc.analysis.calls.keys import PackedKey
-from stream_svc.analysis.calls.lanes import Lanes
+from stream_svc.analysis.calls.lanes import LONGEST_DELAY_S, NEWCOMER_PATIENCE_S, Lanes
 from stream_svc.model.arrays import largest_in_runs
 from stream_svc.model.columns import Columns, Ints, Table, run_lengths, run_starts
 from stream_svc.model.ops import POINT_TO_POINT, Op, op_table
@@ -88,6 +88,13 @@ class CallJoiner:
         calls["settled_members"][due], calls["settled_ns"][due] = members[due], wait_ns
         self._open = calls.where(~over)
         return settled
+
+    def moments_s(self, grace_s: float) -> set[float]:
+        """When a call may be settled or closed though no record comes."""
+        if not self._open.size:
+            return set()
+        since_s = np.unique(np.append(self._open["arrived_s"], self._lanes["joined_s"][self._open["lane"]]))
+        return set(np.add.outer(since_s, (grace_s, LONGEST_DELAY_S, NEWCOMER_PATIENCE_S)).ravel().tolist())
 
     def _link_clocks(self, records: Columns) -> None:
         """Tie each endpoint's clock to that of the first member heard from, by the endpoint's latest call."""

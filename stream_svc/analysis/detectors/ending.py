@@ -17,11 +17,12 @@ from stream_svc.analysis.job.past_attempts import PastAttempts
 from stream_svc.model.findings import Finding, timestamp
 
 KINDS = ("stall", "crash")
+_SOUND = (Fate.NO_EXIT, Fate.LEFT)
 
 
 def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
     members, long_s = view.members.values(), _long_s(view.step_ns)
-    ended = [each for each in members if fate_of(each.progress.exit) not in (Fate.NO_EXIT, Fate.LEFT)]
+    ended = [each for each in members if fate_of(each.progress.exit) not in _SOUND]
     watch = None
     if view.is_live:
         long_s = max(long_s, thresholds.STALL_PAUSES * view.usual_pause_s)
@@ -50,6 +51,24 @@ def detect(view: JobView, _found: list[Finding]) -> list[Finding]:
         finding = replace(finding, confidence="low", summary=summary)
     # Only progress ends a stall; the job's death does not.
     return [finding] if finding else [each for each in before if each.kind == "stall" and is_still]
+
+
+def moments_s(view: JobView, past: PastAttempts) -> list[float]:
+    """When what is found of a live job may change, if no more is heard. The present means at any time."""
+    members = view.members.values()
+    stopped = (len(each.pending_table) or fate_of(each.progress.exit) not in _SOUND for each in members)
+    if not (view.logs or past.has_changed or any(stopped)):
+        return []
+    patience_s = max(
+        _long_s(view.step_ns),
+        max(thresholds.TIME_TO_REPORT_S, thresholds.KILLED_AFTER_S),
+        max(thresholds.STALL_PAUSES, thresholds.WINDOWS_FOR_LAST_STATES, 2) * view.usual_pause_s,
+        *(each.progress.still_s for each in members),
+    )
+    quiet_s = min(view.silent_s, view.idle_s or 0, *(view.now_s - each.heard_s for each in members))
+    if quiet_s <= patience_s:
+        return [view.now_s]
+    return [*{each.advanced_s + thresholds.LONGEST_EXCUSE_S for each in members}]
 
 
 def _is_usual(view: JobView, call: OpenCall) -> bool:

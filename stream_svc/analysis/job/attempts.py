@@ -109,6 +109,13 @@ class Attempts:
             self._former.process(now_s)
             self._former.close_window(0)
 
+    def moments_s(self, now_s: float) -> set[float]:
+        """When the totals may change though no call comes."""
+        moments_s = self.calls.moments_s(now_s)
+        if self._former is not None:
+            moments_s |= {self._former_heard_s + LONGEST_DELAY_S, *self._former.moments_s(now_s)}
+        return moments_s
+
     def _close_former(self, now_s: float) -> None:
         if self._former is not None:
             self._former.process(now_s, final=True)

@@ -59,6 +59,10 @@ class PastAttempts:
             None,
         )
 
+    @property
+    def has_changed(self) -> bool:
+        return any(each.changed_s is not None for each in self._attempts)
+
     def take_changed(self, before_s: float) -> list[PastAttempt]:
         """Those that have had news since before this time, the earliest first."""
         due = [each for each in self._attempts if each.changed_s is not None and each.changed_s <= before_s]

@@ -73,7 +73,17 @@ def _live_end(
         return "degraded", "The checks have ended, and the errors that they found are still in the code."
     if all(each.ended or each.exit for each in progress) and (progress or not findings):
         return "finished", "The recording has ended."
-    return "lost", f"Nothing has been heard of the job for {view.silent_s:.0f} s."
+    return "lost", silence_sentence(view.silent_s)
+
+
+def silence_sentence(silent_s: float) -> str:
+    return f"Nothing has been heard of the job for {silent_s:.0f} s."
+
+
+def standstill_s(view: JobView) -> float:
+    """For how long a job may do no work, and still be healthy."""
+    steps_s = thresholds.STANDSTILL_STEPS * (view.step_ns or 0) / 1e9
+    return max(thresholds.STANDSTILL_S, steps_s, 2.5 * view.usual_pause_s)
 
 
 def standstill(view: JobView) -> str | None:
@@ -86,8 +96,7 @@ def standstill(view: JobView) -> str | None:
     if not view.has_advanced and any(len(member.pending_table) for member in view.members.values()):
         return "Calls are in flight, and the job has not been seen to advance yet."
     idle_s = min(each.still_s for each in progress) if view.idle_s is None else view.idle_s
-    steps_s = thresholds.STANDSTILL_STEPS * (view.step_ns or 0) / 1e9
-    if view.step_ns and idle_s > max(thresholds.STANDSTILL_S, steps_s, 2.5 * view.usual_pause_s):
+    if view.step_ns and idle_s > standstill_s(view):
         return (
             f"No work has been recorded for {idle_s:.0f} s, though the ranks are alive, and no call shows "
             f"who holds them up. {_odd_stack(view) or 'Look at their stacks (py-spy dump) and logs.'}"

@@ -41,6 +41,7 @@ class JobResult:
     alive_ns: int  # the ranks' last sign of life, on their own clocks; 0 for none
     step_timeline: StepTimeline
     is_over: bool  # then it expires
+    is_repeated: bool = False  # the last result again, but for the seconds that its verdict may count
 
 
 def result_of(job: JobAnalysis, view: JobView, findings: list[Finding], now_s: float) -> JobResult:

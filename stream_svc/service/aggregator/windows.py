@@ -1,9 +1,12 @@
 """The cluster's half: summaries go in, and once a window a publication comes out."""
 
+import dataclasses
 import logging
 import time
 from collections import Counter
 from functools import partial
+
+import msgspec
 
 from stream_svc.analysis.aggregator import Aggregator, AggregatorState, JobResult
 from stream_svc.analysis.job_analysis import JobAnalysisState
@@ -68,9 +71,9 @@ class WindowPublisher:
         self._log_once.notice(notice)
         return notice
 
-    def _changes(self) -> Changes:
-        state, before = self.aggregator.save(), self._stored
-        self._stored = {
+    def _changes(self, unchanged: set[str]) -> Changes:
+        state, before = self.aggregator.save(unchanged), self._stored
+        self._stored = {_TOTALS + job: before[_TOTALS + job] for job in unchanged} | {
             _TOTALS + job: pack_part("job analysis", partial(state.jobs.__getitem__, job), f"job {job}")
             for job in state.jobs
         }
@@ -79,11 +82,17 @@ class WindowPublisher:
         return {key: self._stored.get(key) for key in keys if self._stored.get(key) != before.get(key)}
 
     def _add_losses(self, before: list[JobResult]) -> None:
-        reports = {result.report.job: result.report for result in self.results}
-        for job in {result.report.job for result in before} - reports.keys():
+        if not self._losses:
+            return
+        places = {result.report.job: place for place, result in enumerate(self.results)}
+        for job in {result.report.job for result in before} - places.keys():
             self._losses.pop(job, None)
-        for job in self._losses.keys() & reports.keys():
-            reports[job].notices.append(self._losses[job])
+        for job in self._losses.keys() & places.keys():
+            result = self.results[places[job]]  # the aggregator may give it again
+            report = msgspec.structs.replace(
+                result.report, notices=[*result.report.notices, self._losses[job]]
+            )
+            self.results[places[job]] = dataclasses.replace(result, report=report)
 
     def ingest(self, summary: Summary, now_s: float) -> None:
         try:
@@ -105,13 +114,14 @@ class WindowPublisher:
             before, self.results = self.results, self.aggregator.evaluate(now_s)
             self._add_losses(before)
             self.history.record(self.results, now_s)
-            publication = publish(self.results, self.history.cards.recent_device_faults)
+            publication = publish(self.results, self.history.cards.recent_device_faults, self.latest)
         except Exception as error:  # serving the last verdict as if it were current would mislead
             log.debug("evaluating", exc_info=True)
             self._log_once.log(type(error).__name__, f"no results in this window: {error!r}", logging.ERROR)
             publication = None
         if self._store.folder is not None:
-            self._store.commit(other_changes | self._changes() | self.history.take_changes())
+            repeated = {result.report.job for result in self.results if result.is_repeated and publication}
+            self._store.commit(other_changes | self._changes(repeated) | self.history.take_changes())
         self.latest = publication
         self._evaluation_s = time.monotonic() - started_s
         return publication is not None
