@@ -1,193 +1,203 @@
-"""One aggregator against a large job: `python -m benchmarks.aggregator [--nodes 2048] [--windows 5]`.
+"""What one aggregator costs: `python -m benchmarks.aggregator [--nodes 2048] [--baseline PATH] [PART ...]`.
 
-The aggregator is a real process, pinned to one core, behind a real Mosquitto. This process plays the
-sidecars: nodes of 8 ranks (tp=8, one replica a node), each rank with 50 collectives and one step a second,
-and one slow rank. Their summaries are encoded beforehand and published, retained and at QoS 1, evenly
-over each 5 s window. Keeping up means using less than the one core, dropping nothing, and reaching the
-exact total. The baseline is the CPU time of decoding the same messages and no more.
+The aggregator is a real process, pinned to one core, behind a real Mosquitto. This process plays the sidecars
+of `benchmarks/large_job.py`. Their messages are encoded beforehand, and published at QoS 1, evenly over each
+5 s window. A baseline gets the same job from sidecars that settle no calls.
 
-A node's traffic is measured apart, on simulated raw captures read by the real pipeline: the bytes of a
-summary and a snapshot, scaled to 50 collectives a second for each rank.
+large    One job. Its CPU time is taken over whole windows, after the snapshots that introduce it and one more
+         window. It must drop nothing, and reach the exact total. /metrics is read every second.
+idle     Jobs of one node whose sidecars send only heartbeats. Half have finished, and half have fallen
+         silent. The state is stored, and /metrics is read every 15 s.
+traffic  Simulated raw captures of a node, read by the real pipeline: the bytes of a summary and a snapshot,
+         scaled to 50 collectives a second for each rank. Such calls have no numbers, and are not settled.
 """
 
 import argparse
+import contextlib
+import itertools
+import json
 import os
 import re
 import tempfile
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from stream_svc.model.job import Group, LayoutHint, RankInfo, group_key
-from stream_svc.model.ops import Op
-from stream_svc.model.summary import (
-    CALLS,
-    POSITIONS,
-    STEPS,
-    CollectiveTotal,
-    RankProgress,
-    Summary,
-    Totals,
-)
+from benchmarks.baseline import add_baseline_option, stream_svc_of
+from benchmarks.flood import Flood
+from benchmarks.large_job import CALLS_PER_S, CARDS, FIRST_WINDOW, SLOW_RANK, WINDOW_S, LargeJob
+from stream_svc.model.report import ENDED_STATUSES
 from stream_svc.service.node import Node, NodeSettings
+from stream_svc.service.sidecar.publisher import MAX_HEARTBEAT_S
 from stream_svc.service.sidecar.worker import SNAPSHOT_S
 from stream_svc.simulator.capture.format import CaptureFormat
 from stream_svc.simulator.output import write_job
 from stream_svc.simulator.spec import Job
-from stream_svc.transport.codec import decode_summary, encode_summary
-from stream_svc.transport.topics import MessageKind, NodeTopic, Topics
-from tests.support.mosquitto import Client, Mosquitto
+from stream_svc.transport.codec import encode_summary
+from tests.support.mosquitto import Mosquitto
 from tests.support.needs import eventually
 from tests.support.services import Service
 
-CARDS, CALLS_PER_S, DP_CALLS_PER_S, WINDOW_S = 8, 50, 4, 5
-CALLS_PER_WINDOW = CALLS_PER_S * WINDOW_S
-SLOW_RANK, SLOWDOWN = 13, 1.4
-SECOND, MS = 10**9, 10**6
-COMPUTE_NS = 12 * MS
-JOB = "large"
+PARTS = ("traffic", "large", "idle")
+# Cores and MiB, by the number of ranks.
+TARGETS = {16_384: ("0.4", "1,024"), 65_536: ("1", "1,536")}
+TIMEOUT_S = 900
+# As deploy/mosquitto/mosquitto.conf has them.
+BROKER_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 100000"
 
 
-def node_summary(node, nodes, window, started_ns, chance):
-    """Every call ends on all its members at once, after the slow rank's arrival if that is one of them."""
-    ranks = np.arange(node * CARDS, (node + 1) * CARDS)
-    names = [f"tp{node}", *(f"dp{card}" for card in range(CARDS))]
-    keys = np.array([group_key(name) for name in names], np.uint64)
-    number = np.arange(CALLS_PER_WINDOW) + window * CALLS_PER_WINDOW
-    step, place = np.divmod(number, CALLS_PER_S)
-    tp_calls = CALLS_PER_S - DP_CALLS_PER_S
-    is_dp = place >= tp_calls
-    seq = np.where(is_dp, step * DP_CALLS_PER_S + place - tp_calls, step * tp_calls + place)
-    shape = (CARDS, CALLS_PER_WINDOW)
-    compute = COMPUTE_NS * np.where(ranks == SLOW_RANK, SLOWDOWN, 1)[:, None] * chance.normal(1, 0.02, shape)
-    period_ns = SECOND // CALLS_PER_S
-    calls = CALLS.rows(
-        compute.size,
-        rank=np.repeat(ranks, CALLS_PER_WINDOW),
-        group=np.where(is_dp, keys[1:, None], keys[0]).ravel(),
-        seq=np.tile(seq, CARDS),
-        end_ns=(started_ns + (number + 1) * period_ns + chance.integers(0, 20_000, shape)).ravel(),
-        duration_ns=(period_ns - compute).ravel(),
-        bytes=np.tile(np.where(is_dp, 1 << 28, 1 << 24), CARDS),
-        algorithm=0,
-        op=Op.ALL_REDUCE,
-    )
-    own = compute.reshape(CARDS, WINDOW_S, CALLS_PER_S).sum(axis=2).ravel()
-    serial = np.tile(step[::CALLS_PER_S], CARDS)
-    steps = STEPS.rows(
-        len(own),
-        rank=np.repeat(ranks, WINDOW_S),
-        serial=serial,
-        step=serial,
-        end_ns=started_ns + (serial + 1) * SECOND,
-        span_ns=SECOND,
-        own_ns=own,
-        device_ns=own * 0.95,
-        overlapped_ns=0,
-        gap_before_calls_ns=0,
-        tasks=2000,
-        calls=CALLS_PER_S,
-        mix=1 << Op.ALL_REDUCE,
-    )
-    total = (window + 1) * len(calls)
-    buckets = [0, 0, 0, total, 0, 0, 0, 0, 0, 0]
-    collectives = CollectiveTotal(
-        "all_reduce", "MESH-RING-NHR", "tp", total, total << 24, total * 8 * MS, buckets
-    )
-    end_ns = int(calls["end_ns"].max())
-    last_dp, last_tp = seq[is_dp].max(), seq[~is_dp].max()
-    summary = Summary(
-        job=JOB,
-        node=f"node{node}",
-        epoch=1,
-        sequence=window + 1,
-        totals=Totals(records={"task_start": 40 * total, "task_end": 40 * total}, collectives=[collectives]),
-        last_data_s=end_ns / SECOND,
-        progress=[RankProgress(rank=rank, progress_ns=end_ns) for rank in ranks.tolist()],
-        strings=["MESH-RING-NHR"],
-        steps=steps,
-        calls=calls,
-        positions=POSITIONS.rows(
-            2 * CARDS,
-            rank=np.tile(ranks, 2),
-            group=np.concatenate([keys[1:], keys[:1].repeat(CARDS)]),
-            seq=np.repeat([last_dp, last_tp], CARDS),
-        ),
-    )
-    if window == 0:
-        world, layout = nodes * CARDS, LayoutHint(tp=CARDS, dp=nodes)
-        summary.ranks = [
-            RankInfo(rank=rank, world_size=world, node=summary.node, device=rank % CARDS, layout=layout)
-            for rank in ranks.tolist()
-        ]
-        members = [ranks.tolist(), *(range(card, world, CARDS) for card in range(CARDS))]
-        summary.groups = [
-            Group(key=group_key(name), name=name, role=name[:2], ranks=tuple(each), size=len(each))
-            for name, each in zip(names, members, strict=True)
-        ]
-    return summary
+class LargeRun(NamedTuple):
+    """Each as it is printed."""
+
+    cpu: str
+    sending: str
+    lag: str
+    memory: str
+    scrape: str
+    lost: str
+    culprits: str
+    traffic: str
 
 
 def show(what, value, target, baseline=""):
-    print(f"{what:<34}{value:>16}   target: {target:<16}{baseline and 'baseline: ' + baseline}", flush=True)
+    print(f"{what:<34}{value:>16}   target: {target:<18}{baseline and 'baseline: ' + baseline}", flush=True)
 
 
-def scrape_until(done, aggregator, durations):
-    while not done.wait(1):
-        started_s = time.monotonic()
-        aggregator.get("/metrics")
-        durations.append(time.monotonic() - started_s)
+@contextlib.contextmanager
+def aggregating(checkout, *, scrape_s, keeps_state=False):
+    """Gives the aggregator, a connection to its broker, and the durations of the scrapes so far."""
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(folder, BROKER_SETTINGS) as broker:
+        options = ["--broker", broker.url, "--window", WINDOW_S, "--expire", 10 * TIMEOUT_S]
+        options += ["--state-dir", Path(folder, "state")] * keeps_state
+        with (
+            Service("aggregate", *options, program=stream_svc_of(checkout)) as aggregator,
+            contextlib.closing(Flood(broker)) as flood,
+        ):
+            aggregator.ready()
+            for thread in Path(f"/proc/{aggregator.process.pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
+            scrapes = []
+            with repeating(lambda: scrapes.append(timed(aggregator.get, "/metrics")), scrape_s):
+                yield aggregator, flood, scrapes
 
 
-def measure_aggregator(folder, nodes, windows):
-    chance, topics, started_ns = np.random.default_rng(0), Topics(), time.time_ns()
-    payloads = [
-        encode_summary(node_summary(node, nodes, window, started_ns, chance))
-        for window in range(windows)
-        for node in range(nodes)
-    ]
-    started_s = time.process_time()
-    for payload in payloads[-nodes:]:
-        decode_summary(NodeTopic(MessageKind.SUMMARY, "node", JOB), payload)
-    decoding = (time.process_time() - started_s) / WINDOW_S
+@contextlib.contextmanager
+def repeating(work, pause_s):
+    def repeat():
+        while not done.wait(pause_s):
+            work()
 
-    with (
-        Mosquitto(folder, "allow_anonymous true\nset_tcp_nodelay true") as broker,
-        Service("aggregate", "--broker", broker.url, "--window", WINDOW_S) as aggregator,
-        Client(broker) as client,
-    ):
-        os.sched_setaffinity(aggregator.process.pid, {max(os.sched_getaffinity(0))})
-        aggregator.ready()
-        done, scrapes = threading.Event(), []
-        threading.Thread(target=scrape_until, args=(done, aggregator, scrapes), daemon=True).start()
-        cpu_s, started_s = aggregator.cpu_seconds(), time.monotonic()
-        for index, payload in enumerate(payloads):
-            time.sleep(max(0, started_s + index * WINDOW_S / nodes - time.monotonic()))
-            client.publish(
-                topics.of_job(MessageKind.SUMMARY, f"node{index % nodes}", JOB), payload, retain=True
-            )
-        sent_s, total = time.monotonic(), len(payloads) * CARDS * CALLS_PER_WINDOW
-        pattern = re.compile(r"^stream_svc_collectives_total\{.*\} (\S+)", re.MULTILINE)
-        eventually(lambda: sum(map(float, pattern.findall(aggregator.get("/metrics")))) == total, "the total")
-        lag_s, cpu_s = time.monotonic() - sent_s, aggregator.cpu_seconds() - cpu_s
+    done, thread = threading.Event(), threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
         done.set()
-        metrics, report = aggregator.metrics(), aggregator.report(JOB)
-        memory = aggregator.peak_mib()
+        thread.join()
 
-    print(
-        f"{nodes * CARDS:,} ranks on {nodes:,} nodes; {windows * WINDOW_S} s of data, "
-        f"sent in {sent_s - started_s:.0f} s"
-    )
-    show("CPU", f"{cpu_s / (windows * WINDOW_S):.2f} cores", "under 1", f"{decoding:.2f} to decode alone")
-    show("from the last message to /metrics", f"{lag_s:.1f} s", f"about {WINDOW_S} s")
-    show("peak memory", f"{memory:.0f} MiB", "under 1,024 MiB")
-    show(f"slowest scrape ({len(metrics.samples):,} series)", f"{max(scrapes):.2f} s", "under 1 s")
-    lost = metrics.total("messages_dropped_total") + sum(node["lost_messages"] for node in report["nodes"])
-    show("messages lost", f"{lost:.0f}", "0")
-    culprits = [culprit["rank"] for finding in report["findings"] for culprit in finding["culprits"]]
-    show("culprits", str(culprits[:5]), str([SLOW_RANK]))
+
+def timed(work, *arguments):
+    started_s = time.monotonic()
+    work(*arguments)
+    return time.monotonic() - started_s
+
+
+def total_of(aggregator, name):
+    values = re.findall(rf"^stream_svc_{name}(?:\{{.*\}})? (\S+)", aggregator.get("/metrics"), re.MULTILINE)
+    return sum(map(float, values))
+
+
+def await_slowly(condition, what):
+    """Asking often would be much of the aggregator's work."""
+    eventually(lambda: condition() or time.sleep(0.5), what, TIMEOUT_S)
+
+
+def run_large(checkout, nodes, count):
+    job = LargeJob(nodes, settles=checkout is None)
+    introductions = job.introductions()
+    first, *windows = (job.window(FIRST_WINDOW + number) for number in range(count + 1))
+    with aggregating(checkout, scrape_s=1) as (aggregator, flood, scrapes):
+
+        def await_total(window):
+            total = job.calls_until(window)
+            await_slowly(lambda: total_of(aggregator, "collectives_total") == total, "the total")
+
+        flood.publish(introductions, WINDOW_S / 2)
+        beats = [job.heartbeat(node, FIRST_WINDOW - 1) for node in range(nodes)]
+        with repeating(lambda: flood.publish(beats, MAX_HEARTBEAT_S), 0):
+            await_total(FIRST_WINDOW - 1)
+        flood.publish(first, WINDOW_S)
+        scrapes.clear()
+        cpu_s = aggregator.cpu_seconds()
+        sending_s = timed(flood.publish, list(itertools.chain(*windows)), count * WINDOW_S)
+        cpu_s, unread = aggregator.cpu_seconds() - cpu_s, total_of(aggregator, "inbox_bytes")
+        lag_s = timed(await_total, FIRST_WINDOW + count)
+        report, sent = aggregator.report(job.name), sum(len(each) for _, each in itertools.chain(*windows))
+        lost = total_of(aggregator, "messages_dropped_total") + total_of(aggregator, "messages_lost_total")
+        return LargeRun(
+            cpu=f"{cpu_s / sending_s:.2f} cores",
+            sending=f"{sending_s:.0f} s, {unread / sent:.0%} unread",
+            lag=f"{lag_s:.1f} s",
+            memory=f"{aggregator.peak_mib():,.0f} MiB",
+            scrape=f"{max(scrapes):.2f} s",
+            lost=f"{lost:.0f}",
+            culprits=str(
+                [each["rank"] for finding in report["findings"] for each in finding["culprits"]][:5]
+            ),
+            traffic=f"{sent / nodes / count / WINDOW_S / 1000:.1f} kB/s",
+        )
+
+
+def measure_large(options):
+    ours = run_large(None, options.nodes, options.windows)
+    theirs = options.baseline and run_large(options.baseline, options.nodes, options.windows)
+    cores, mib = TARGETS.get(options.nodes * CARDS, TARGETS[65_536])
+    print(f"{options.nodes * CARDS:,} ranks on {options.nodes:,} nodes")
+    rows = {
+        "cpu": ("CPU", f"under {cores}"),
+        "sending": ("sent in, and then", f"{options.windows * WINDOW_S} s, next to none"),
+        "lag": ("from the last message to /metrics", f"about {WINDOW_S} s"),
+        "memory": ("peak memory", f"under {mib} MiB"),
+        "scrape": ("slowest scrape", "under 1 s"),
+        "lost": ("messages lost", "0"),
+        "culprits": ("culprits", str([SLOW_RANK])),
+        "traffic": ("a node sends", "under 20 kB/s"),
+    }
+    for name, (what, target) in rows.items():
+        show(what, getattr(ours, name), target, getattr(theirs, name, ""))
+
+
+def run_idle(checkout, count, windows):
+    jobs = [LargeJob(1, f"job{number}", has_finished=number % 2) for number in range(count)]
+    introductions = [each for job in jobs for each in job.introductions()]
+    beats = [job.heartbeat(0, FIRST_WINDOW - 1) for job in jobs]
+    with aggregating(checkout, scrape_s=15, keeps_state=True) as (aggregator, flood, _):
+
+        def have_ended():
+            listed = json.loads(aggregator.get("/api/v1/jobs"))["jobs"]
+            return sum(each["status"] in ENDED_STATUSES for each in listed) == count
+
+        def await_window():
+            before = total_of(aggregator, "evaluation_duration_seconds")
+            await_slowly(lambda: total_of(aggregator, "evaluation_duration_seconds") != before, "a window")
+
+        flood.publish(introductions, WINDOW_S / 2)
+        with repeating(lambda: flood.publish(beats, MAX_HEARTBEAT_S), 0):
+            await_slowly(have_ended, "the jobs to end")
+            for _ in range(3):
+                await_window()
+            cpu_s = aggregator.cpu_seconds()
+            time.sleep(windows * WINDOW_S)
+            share = (aggregator.cpu_seconds() - cpu_s) / (windows * WINDOW_S)
+            return f"{share:.1%} of a core", f"{total_of(aggregator, 'evaluation_duration_seconds'):.2f} s"
+
+
+def measure_idle(options):
+    ours = run_idle(None, options.jobs, options.windows)
+    theirs = run_idle(options.baseline, options.jobs, options.windows) if options.baseline else ("", "")
+    show(f"{options.jobs:,} idle jobs", ours[0], "5% for 2,000", theirs[0])
+    show("their last window took, elapsed", ours[1], f"under {WINDOW_S} s", theirs[1])
 
 
 def measure_traffic(folder):
@@ -203,7 +213,7 @@ def measure_traffic(folder):
     )
     plain = summary.calls.nbytes * per_second
     show(
-        "a node of 8 ranks sends",
+        "a node with raw captures sends",
         f"{rate / 1000:.1f} kB/s",
         "under 20 kB/s",
         f"{plain / 1000:.1f} as plain rows",
@@ -211,13 +221,22 @@ def measure_traffic(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=2048)
-    parser.add_argument("--windows", type=int, default=5)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--nodes", type=int, default=2048, help="of the large job")
+    parser.add_argument("--jobs", type=int, default=2000, help="that are idle")
+    parser.add_argument("--windows", type=int, default=6, help="that are measured")
+    add_baseline_option(parser)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        measure_traffic(Path(folder, "job"))
-        measure_aggregator(Path(folder, "broker"), options.nodes, options.windows)
+    if not (parts := set(options.parts or PARTS)) <= set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    if "traffic" in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            measure_traffic(Path(folder, "job"))
+    if "large" in parts:
+        measure_large(options)
+    if "idle" in parts:
+        measure_idle(options)
 
 
 if __name__ == "__main__":
