@@ -8,20 +8,50 @@ from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
 MIN_TIME = -(1 << 62)
 MAX_TIME = 1 << 62
 
+_FEW = 1024
+
 
 def find(sorted_keys: Rows, keys: Rows) -> Ints:
     """Where each key is in `sorted_keys`, or -1."""
     if not len(sorted_keys):
         return np.full(len(keys), -1)
-    places = np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)
-    return np.where(sorted_keys[places] == keys, places, -1)
+    places = sorted_keys.searchsorted(keys)
+    places[sorted_keys.take(places, mode="clip") != keys] = -1
+    return places
+
+
+def count_below(values: Ints, limits: Ints) -> Ints:
+    """How many of the values lie below each limit. Both are in order, and none is negative."""
+    if len(limits) < _FEW or len(limits) * 8 < len(values):
+        return values.searchsorted(limits)
+    # A stable sort merges the two runs in one pass. The lowest bit tells them apart.
+    merged = np.concatenate((limits, values)).view(np.uint64)
+    merged <<= 1
+    merged[len(limits) :] |= 1
+    merged.sort(kind="stable")
+    counts = (merged.astype(np.uint8) & 1 == 0).nonzero()[0]
+    counts -= np.arange(len(limits))
+    return counts
+
+
+def distinct(values: Rows) -> tuple[Rows, Ints]:
+    """The values that occur, in order, and which of them each is. For few, it beats `np.unique`."""
+    found = np.sort(values, kind="stable")
+    found = found.take(run_starts(found))
+    return found, found.searchsorted(values)
+
+
+def median(values: Ints) -> float:
+    """`np.median` is a hundred times slower on some processors where most values are equal."""
+    ordered = np.sort(values, kind="stable")
+    return (float(ordered[(len(values) - 1) // 2]) + float(ordered[len(values) // 2])) / 2
 
 
 def stable_sort(keys: Rows, key_bits: int) -> tuple[Rows, Ints]:
     """The keys in order, and where each came from.
 
     Sorting words that hold both key and position is several times faster than a stable `argsort`,
-    and twice as fast again where 32 bits hold both.
+    and twice as fast again where 32 bits hold both. For keys that are nearly in order, `argsort` is faster.
     """
     width = 32 if (len(keys) + 1) << key_bits <= 1 << 32 else 64
     position_bits, unsigned = width - key_bits, np.dtype(f"u{width // 8}")
@@ -40,7 +70,7 @@ def stable_sort(keys: Rows, key_bits: int) -> tuple[Rows, Ints]:
 def ordinals(sorted_keys: Rows) -> Ints:
     """How many equal keys precede each."""
     starts = run_starts(sorted_keys)
-    return np.arange(len(sorted_keys)) - np.repeat(starts, run_lengths(starts, len(sorted_keys)))
+    return np.arange(len(sorted_keys)) - starts.repeat(run_lengths(starts, len(sorted_keys)))
 
 
 def latest_before(marked: Mask) -> Ints:
@@ -52,9 +82,9 @@ def latest_before(marked: Mask) -> Ints:
 
 def largest_in_runs(values: Ints, starts: Ints) -> Ints:
     """The position of the first largest value in each run."""
-    largest = np.repeat(np.maximum.reduceat(values, starts), run_lengths(starts, len(values)))
-    candidates = np.flatnonzero(values == largest)
-    return candidates[np.searchsorted(candidates, starts)]
+    largest = np.maximum.reduceat(values, starts).repeat(run_lengths(starts, len(values)))
+    candidates = (values == largest).nonzero()[0]
+    return candidates if len(candidates) == len(starts) else candidates[candidates.searchsorted(starts)]
 
 
 def keep_freed_memory() -> None:

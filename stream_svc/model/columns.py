@@ -41,7 +41,7 @@ class Columns(dict[str, Rows]):
         count = int(np.count_nonzero(wanted))
         if count == len(wanted):
             return Columns(self)
-        if wanted[len(wanted) - count :].all():
+        if not count or (wanted[-1] and np.count_nonzero(wanted[-count:]) == count):
             return self.rest(len(wanted) - count)
         return self.take(wanted.nonzero()[0])
 
@@ -64,13 +64,13 @@ class Columns(dict[str, Rows]):
     def sorted_by(self, name: str) -> "Columns":
         """Stable, and nearly free where the rows are in order already."""
         column = self[name]
-        if (column[1:] >= column[:-1]).all():
+        if not np.count_nonzero(column[1:] < column[:-1]):
             return self
-        return self.take(np.argsort(column, kind="stable"))
+        return self.take(column.argsort(kind="stable"))
 
     def count_through(self, name: str, value: int) -> int:
         """How many rows have at most `value` in the column that the table is sorted by."""
-        return int(np.searchsorted(self[name], value, "right"))
+        return int(self[name].searchsorted(value, "right"))
 
     def pick(self, name: str, rows: Ints, missing: Any) -> Rows:
         """A column's values at `rows`, with `missing` where a row is -1."""
@@ -90,6 +90,7 @@ class Table:
         for name, kind in columns.items():
             if kind.startswith("i"):
                 self._blank[name] = UNKNOWN
+        self._blank_bytes = bytearray(self._blank.tobytes())
 
     @classmethod
     def like(cls, sample: Columns) -> "Table":
@@ -99,13 +100,13 @@ class Table:
         """New rows. Each value is a scalar, or a sequence of `length` items."""
         if not length:
             return np.empty(0, self.dtype)
-        rows: Rows = np.repeat(self._blank.view(self._opaque), length).view(self.dtype)
+        rows: Rows = np.frombuffer(self._blank_bytes * length, self.dtype)
         for name, value in values.items():
             rows[name] = value
         return rows
 
     def columns(self, length: int = 0) -> Columns:
-        return Columns({name: np.repeat(self._blank[name], length) for name in self.names})
+        return Columns({name: self._blank[name].repeat(length) for name in self.names})
 
     def field(self) -> Any:
         """The default of a field of a saved shape: no rows."""
@@ -167,18 +168,25 @@ class Strings:
 
 def run_starts(*sorted_columns: Rows) -> Ints:
     """Where each run of equal rows begins."""
-    changed = np.zeros(len(sorted_columns[0]), bool)
+    first, *others = sorted_columns
+    changed = np.empty(len(first), bool)
     changed[:1] = True
-    for column in sorted_columns:
+    changed[1:] = first[1:] != first[:-1]
+    for column in others:
         changed[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(changed)
+    return changed.nonzero()[0]
 
 
 def run_lengths(starts: Ints, total: int) -> Ints:
-    return np.diff(starts, append=total)
+    lengths = np.empty(len(starts), np.int64)
+    lengths[:-1] = starts[1:]
+    lengths[-1:] = total
+    lengths -= starts
+    return lengths
 
 
 def ranges(firsts: Ints, lengths: Ints) -> Ints:
     """`firsts[0]`, `firsts[0] + 1`, ... for `lengths[0]` items, then the same for each further pair."""
-    rows: Ints = np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    rows: Ints = (firsts - lengths.cumsum() + lengths).repeat(lengths)
+    rows += np.arange(len(rows))
     return rows
