@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stream_svc.model.columns import Rows, Table
+from stream_svc.model.columns import Ints, Rows, Table
 from stream_svc.model.job import Group, RankInfo
+from stream_svc.model.name_table import NameTable
 
 
 class TaskClass(enum.IntEnum):
@@ -138,6 +139,8 @@ class Activity:
     # None: so is everything up to the latest time in it.
     complete_ns: int | None = None
     strings: Sequence[str] = ()  # may be a table that the reader keeps and only appends to
+    # The first of `strings`, where only those name kernels. A reader keeps it, so that each is examined once.
+    kernel_names: NameTable | None = None
     groups: list[Group] = field(default_factory=list)  # those that are new or changed
     tasks: Rows = field(default_factory=TASKS.rows)
     collectives: Rows = field(default_factory=COLLECTIVES.rows)
@@ -151,3 +154,16 @@ class Activity:
     heartbeat_ns: int | None = None  # the process was alive at this time, whether or not it advanced
     is_dump: bool = False  # a Flight Recorder dump: it lists all that the rank has left unfinished
     ended: bool = False  # the recording is over; the process may well go on
+    _times: tuple[Rows, Ints, Ints] | None = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def names(self) -> NameTable:
+        """Those that a kernel can have."""
+        return self.kernel_names or NameTable(self.strings)
+
+    @property
+    def task_times(self) -> tuple[Ints, Ints]:
+        """The starts and the ends, only to be read. They are much faster to work on than the rows."""
+        if self._times is None or self._times[0] is not self.tasks:
+            self._times = self.tasks, self.tasks["start_ns"].copy(), self.tasks["end_ns"].copy()
+        return self._times[1:]

@@ -3,28 +3,31 @@
 import numpy as np
 
 from stream_svc.analysis.node.intervals import Intervals
-from stream_svc.matching.naming.string_table import ActivityStrings
 from stream_svc.model.activity import COLLECTIVES, Activity, TaskClass
 from stream_svc.model.arrays import MAX_TIME
-from stream_svc.model.columns import Mask
+from stream_svc.model.columns import UNKNOWN, Mask
 from stream_svc.model.communication_kernels import ExtraKernels, role_of
 from stream_svc.model.job import NO_GROUP
+
+_WAITS, _IS_OWN_CALL = 0, 1
 
 
 def mark_communication(activity: Activity, extra: ExtraKernels) -> None:
     """No input names the group of such a call, so it counts as a wait but is not lined up."""
-    tasks, strings = activity.tasks, activity.strings
-    # A capture has a further name for each run of a collective, whose tasks are communication already.
-    count = strings.first_run if isinstance(strings, ActivityStrings) else len(strings)
-    # Whichever is fewer: a table of strings can serve many small activities.
-    names = range(count) if count < len(tasks) else set(tasks["name"].tolist())
-    roles = {name: role for name in names if 0 <= name < count and (role := role_of(strings[name], extra))}
-    if not roles:
+    tasks, names = activity.tasks, activity.names
+    if not len(tasks):
+        return
+
+    def kind_of(name: str) -> int:
+        role = role_of(name, extra)
+        return UNKNOWN if role is None else _IS_OWN_CALL if role.is_own_call else _WAITS
+
+    kinds = names.look_up(tasks["name"], extra, kind_of)
+    if kinds.max() == UNKNOWN:
         return
     computes = tasks["task_class"] == TaskClass.COMPUTE
-    is_kernel = computes | (tasks["task_class"] == TaskClass.COMMUNICATION)
-    is_call = is_kernel & np.isin(tasks["name"], [name for name in roles if roles[name].is_own_call])
-    tasks["task_class"][computes & np.isin(tasks["name"], list(roles))] = TaskClass.COMMUNICATION
+    is_call = (computes | (tasks["task_class"] == TaskClass.COMMUNICATION)) & (kinds == _IS_OWN_CALL)
+    tasks["task_class"][computes & (kinds != UNKNOWN)] = TaskClass.COMMUNICATION
     if not is_call.any():
         return
     kernels = tasks[is_call]
@@ -34,7 +37,7 @@ def mark_communication(activity: Activity, extra: ExtraKernels) -> None:
         end_ns=kernels["end_ns"],
         group=NO_GROUP,
         op_type=kernels["name"],
-        op=[roles[name].op for name in kernels["name"].tolist()],
+        op=[role.op for name in kernels["name"].tolist() if (role := role_of(names.names[name], extra))],
     )
     calls = COLLECTIVES.join([activity.collectives, added])
     activity.collectives = calls.take(np.argsort(calls["start_ns"], kind="stable"))

@@ -20,7 +20,7 @@ class Coverage:
     def claim(self, origin: str, starts: Ints, ends: Ints) -> Mask | None:
         """Which rows no other origin has given; None for all of them."""
         fresh = None
-        if len(starts) and (len(self.spans) > 1 or origin not in self.spans):
+        if len(starts) and len(self.spans) > (origin in self.spans):
             middles = starts + (ends - starts) // 2
             fresh = np.ones(len(starts), bool)
             for other, (first, last) in self.spans.items():

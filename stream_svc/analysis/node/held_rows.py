@@ -55,8 +55,8 @@ class HeldRows:
     def gather(self) -> tuple[Rows, Rows]:
         """The kernels, in order of start, and the calls. The methods below work on what it gathered."""
         kernels, calls = KERNELS.join(self._kernels), OWN_CALLS.join(self._calls)
-        if np.any(kernels["start_ns"][1:] < kernels["start_ns"][:-1]):
-            kernels = kernels.take(np.argsort(kernels["start_ns"], kind="stable"))
+        if np.count_nonzero(kernels["start_ns"][1:] < kernels["start_ns"][:-1]):
+            kernels = kernels.take(kernels["start_ns"].argsort(kind="stable"))
         self._kernels, self._calls = [kernels], [calls]
         return kernels, calls
 

@@ -46,11 +46,13 @@ class InFlight:
                     self._open.pop(key, None)
                 elif len(self._open) < MAX_UNFINISHED:
                     self._open.setdefault(key, (start, op, size))
-        self._note_finished(calls[~unfinished & (calls["seq"] >= 0) & ~IS_POINT_TO_POINT[calls["op"]]])
+        self._note_finished(
+            calls.compress(~unfinished & (calls["seq"] >= 0) & ~IS_POINT_TO_POINT.take(calls["op"]))
+        )
         return first_mention
 
     def _note_finished(self, calls: Rows) -> None:
-        for group in np.unique(calls["group"]).tolist():
+        for group in sorted(set(calls["group"].tolist())):
             if group in self._finished or len(self._finished) < MAX_GROUPS_OF_A_RANK:
                 seqs = calls["seq"][calls["group"] == group]
                 before, highest = self._finished.get(group, int(seqs[0]) - 1), int(seqs.max())

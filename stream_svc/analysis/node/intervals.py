@@ -1,5 +1,6 @@
 import numpy as np
 
+from stream_svc.model.arrays import MIN_TIME
 from stream_svc.model.columns import Ints
 
 
@@ -7,36 +8,57 @@ class Intervals:
     """The union of spans of time."""
 
     def __init__(self, starts: Ints, ends: Ints) -> None:
-        if np.any(starts[1:] < starts[:-1]):
-            order = np.argsort(starts, kind="stable")
-            starts, ends = starts[order], ends[order]
-        reach = np.maximum.accumulate(ends)
-        opens = np.ones(len(starts), bool)
-        opens[1:] = starts[1:] > reach[:-1]
-        self.starts: Ints = starts[opens]
-        self.ends: Ints = reach[np.roll(opens, -1)]
-        self._total = np.concatenate(([0], np.cumsum(self.ends - self.starts)))
+        if np.count_nonzero(starts[1:] < starts[:-1]):
+            order = starts.argsort(kind="stable")
+            starts, ends = starts.take(order), ends.take(order)
+        if np.count_nonzero(ends[1:] < ends[:-1]):
+            ends = np.maximum.accumulate(ends)
+        is_edge = np.ones(len(starts) + 1, bool)
+        is_edge[1:-1] = starts[1:] > ends[:-1]
+        if np.count_nonzero(is_edge) <= len(starts):
+            edges = is_edge.nonzero()[0]
+            starts, ends = starts.take(edges[:-1]), ends.take(edges[1:] - 1)
+        self.starts, self.ends = starts, ends
+        self._total = np.zeros(len(starts) + 1, np.int64)
+        (ends - starts).cumsum(out=self._total[1:])
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __or__(self, other: "Intervals") -> "Intervals":
-        return Intervals(np.concatenate((self.starts, other.starts)), np.concatenate((self.ends, other.ends)))
-
     def within(self, starts: Ints, ends: Ints) -> Ints:
         """The time covered inside each of the given spans."""
-        return self._until(ends) - self._until(starts)
+        if not len(self):
+            return np.zeros(len(starts), np.int64)
+        covered = self.until(np.concatenate((starts, ends)))
+        return covered[len(starts) :] - covered[: len(starts)]
 
-    def gaps_ended_by(self, times: Ints) -> "Intervals":
-        """`times` is sorted, and each lies in an interval."""
-        at = np.searchsorted(self.starts, times, side="right") - 1
-        at = at[(at > 0) & (self.starts[at] == times)]
-        return Intervals(self.ends[at - 1], self.starts[at])
-
-    def _until(self, times: Ints) -> Ints:
+    def until(self, times: Ints) -> Ints:
+        """The time covered before each of these."""
         if not len(self):
             return np.zeros(len(times), np.int64)
-        begun = np.searchsorted(self.starts, times, side="right")
-        still_to_run = np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
-        covered: Ints = self._total[begun] - still_to_run
+        begun = self.starts.searchsorted(times, "right")
+        still_to_run = np.where(begun, np.maximum(self.ends.take(begun - 1) - times, 0), 0)
+        covered: Ints = self._total.take(begun) - still_to_run
         return covered
+
+    def shared_within(self, other: "Intervals", starts: Ints, ends: Ints) -> Ints:
+        """The time covered by both inside each span. It is quick where `other` is the longer."""
+        if not (len(self) and len(other)):
+            return np.zeros(len(starts), np.int64)
+        before, times = other.until(self.starts), np.concatenate((starts, ends))
+        shared = other.until(self.ends) - before
+        earlier = shared.cumsum() - shared
+        latest = np.maximum(self.starts.searchsorted(times, "right") - 1, 0)
+        part = np.maximum(other.until(times) - before[latest], 0)
+        covered: Ints = earlier[latest] + np.minimum(part, shared[latest])
+        return covered[len(starts) :] - covered[: len(starts)]
+
+    def gaps_before(self, other: "Intervals") -> "Intervals":
+        """The gaps in the union of both that one of these ends."""
+        reach = np.full(len(self), MIN_TIME)
+        reach[1:] = self.ends[:-1]
+        if len(other):
+            begun = other.starts.searchsorted(self.starts)
+            reach = np.maximum(reach, np.where(begun, other.ends.take(begun - 1), MIN_TIME))
+        gaps = ((reach < self.starts) & (reach != MIN_TIME)).nonzero()[0]
+        return Intervals(reach.take(gaps), self.starts.take(gaps))

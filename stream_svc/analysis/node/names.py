@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from stream_svc.model.columns import UNKNOWN, Rows, Strings
+from stream_svc.model.name_table import NameTable
 from stream_svc.model.summary import STEPS, operator_key
 from stream_svc.model.text import clipped
 
@@ -19,6 +20,9 @@ class Names:
     def take(self, column: Rows, strings: Sequence[str]) -> Rows:
         """From an activity's numbers to the job's."""
         return renumbered(column, lambda number: self._number(strings[number]))
+
+    def of_kernels(self, column: Rows, table: NameTable) -> Rows:
+        return table.look_up(column, self, self._number)
 
     def keyed(self, steps: Rows) -> Rows:
         """A copy for the wire, where an operator goes by its key and not by its number plus 1."""
@@ -39,6 +43,6 @@ def renumbered(column: Rows, new_number: Callable[[int], int]) -> Rows:
     shifted = column.astype(np.intp) + 1
     uses = np.bincount(shifted, minlength=1)
     numbers = np.full(len(uses), UNKNOWN, column.dtype)
-    for number in np.flatnonzero(uses[1:]).tolist():
+    for number in uses[1:].nonzero()[0].tolist():
         numbers[number + 1] = new_number(number)
     return numbers.take(shifted)

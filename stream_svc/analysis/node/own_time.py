@@ -21,39 +21,44 @@ _REDUCES = op_table(Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE_SCATTER_V, Op.RE
 
 def measure_steps(kernels: Rows, calls: Rows, starts: Ints, ends: Ints) -> Rows:
     """A row of `STEPS` for each span. `kernels` is in order of start."""
-    calls = calls.take(np.argsort(calls["start_ns"], kind="stable"))
-    first_call, last_call = np.searchsorted(calls["start_ns"], (starts, ends))
-    timed = calls[calls["end_ns"] != UNTIMED]
-    kernel_starts = np.ascontiguousarray(kernels["start_ns"])
-    first_kernel, last_kernel = np.searchsorted(kernel_starts, (starts, ends))
-    device = Intervals(kernel_starts, kernels["end_ns"])
-    communication = Intervals(timed["start_ns"], timed["end_ns"])
-    busy = device | communication
-    receives = timed[timed["op"] == Op.RECEIVE]
+    calls = calls.take(calls["start_ns"].argsort(kind="stable"))
+    bounds = np.array((starts, ends))
+    first_call, last_call = call_bounds = calls["start_ns"].searchsorted(bounds)
+    is_timed = calls["end_ns"] != UNTIMED
+    call_starts, call_ends = calls["start_ns"].compress(is_timed), calls["end_ns"].compress(is_timed)
+    kernel_starts = kernels["start_ns"].copy()
+    first_kernel, last_kernel = kernel_starts.searchsorted(bounds)
+    device, communication = (
+        Intervals(kernel_starts, kernels["end_ns"].copy()),
+        Intervals(call_starts, call_ends),
+    )
 
     device_ns = device.within(starts, ends)
-    exposed_ns = busy.within(starts, ends) - device_ns
-    wait_ns = exposed_ns - _host_gaps_under_calls(device, communication, timed).within(starts, ends)
+    overlapped_ns = communication.shared_within(device, starts, ends)
+    wait_ns = communication.within(starts, ends) - overlapped_ns
+    wait_ns -= _host_gaps_under_calls(device, communication, call_ends, starts, ends)
+    bubble_ns: Ints | int = 0
+    if len(receives := calls.compress(is_timed & (calls["op"] == Op.RECEIVE.value))):
+        bubble_ns = Intervals(receives["start_ns"], receives["end_ns"]).within(starts, ends)
     steps = STEPS.rows(
         len(starts),
         end_ns=ends,
         span_ns=ends - starts,
         own_ns=ends - starts - wait_ns,
         device_ns=np.where(device_ns > 0, device_ns, UNKNOWN),
-        overlapped_ns=communication.within(starts, ends) - exposed_ns,
-        bubble_ns=np.minimum(
-            Intervals(receives["start_ns"], receives["end_ns"]).within(starts, ends), wait_ns
-        ),
-        gap_before_calls_ns=busy.gaps_ended_by(communication.starts).within(starts, ends),
+        overlapped_ns=overlapped_ns,
+        bubble_ns=np.minimum(bubble_ns, wait_ns),
+        gap_before_calls_ns=communication.gaps_before(device).within(starts, ends),
         tasks=last_kernel - first_kernel,
         calls=last_call - first_call,
         work=_sums(kernels["elements"], first_kernel, last_kernel),
         received_bytes=_sums(calls["received_bytes"], first_call, last_call),
     )
-    op_bits = np.append(np.uint32(1) << calls["op"].astype(np.uint32), np.uint32(0))
-    bounds = np.column_stack((first_call, last_call)).ravel()
-    steps["mix"] = np.where(last_call > first_call, np.bitwise_or.reduceat(op_bits, bounds)[::2], 0)
-    if len(timed) < len(calls):
+    op_bits = np.zeros(len(calls) + 1, np.uint32)
+    op_bits[:-1] = np.uint32(1) << calls["op"].astype(np.uint32)
+    mixes = np.bitwise_or.reduceat(op_bits, call_bounds.T.ravel())[::2]
+    steps["mix"] = np.where(last_call > first_call, mixes, 0)
+    if len(call_ends) < len(calls):
         for row, start, first, last in zip(steps, starts, first_call, last_call, strict=True):
             if 2 * np.count_nonzero(calls["end_ns"][first:last] == UNTIMED) > last - first:
                 row["own_ns"] = _gradient_arrival(calls[first:last]) - start
@@ -72,38 +77,42 @@ def _sums(values: Rows, firsts: Ints, lasts: Ints) -> Rows | int:
 
 def note_operators(steps: Rows, kernels: Rows, starts: Ints, ends: Ints) -> None:
     """Fill in each step's time in the operators that cost most in all of them. Keys are names plus 1."""
-    firsts, lasts = np.searchsorted(kernels["start_ns"], (starts, ends))
+    firsts, lasts = kernels["start_ns"].searchsorted((starts, ends))
     if not (lasts > firsts).any():
         return
     inside = (
         slice(firsts[0], lasts[-1]) if (firsts[1:] == lasts[:-1]).all() else ranges(firsts, lasts - firsts)
     )
-    keys, times = kernels["name"][inside] + 1, (kernels["end_ns"] - kernels["start_ns"])[inside].astype(float)
+    keys = kernels["name"][inside].astype(np.intp) + 1
+    times = (kernels["end_ns"][inside] - kernels["start_ns"][inside]).astype(float)
     totals = np.bincount(keys, times)
     totals[0] = 0  # unnamed
-    costliest = np.argsort(-totals, kind="stable")[: min(STEP_OPERATORS, np.count_nonzero(totals))]
+    costliest = (-totals).argsort(kind="stable")[: min(STEP_OPERATORS, np.count_nonzero(totals))]
     width = STEP_OPERATORS + 1
     places = np.full(len(totals), STEP_OPERATORS)
     places[costliest] = np.arange(len(costliest))
-    cells = np.repeat(np.arange(len(steps)) * width, lasts - firsts) + places.take(keys)
+    cells = np.arange(0, len(steps) * width, width).repeat(lasts - firsts)
+    cells += places.take(keys)
     steps["operator_keys"][:, : len(costliest)] = costliest
     steps["operator_ns"] = np.bincount(cells, times, len(steps) * width).reshape(-1, width)[:, :-1]
 
 
-def _host_gaps_under_calls(device: Intervals, communication: Intervals, calls: Rows) -> Intervals:
+def _host_gaps_under_calls(
+    device: Intervals, communication: Intervals, call_ends: Ints, step_starts: Ints, step_ends: Ints
+) -> Ints | int:
+    """Their time in each step."""
     starts, ends = device.ends[:-1], device.starts[1:]
     # A gap is under a call when the call has begun and not ended. Count those before looking closer.
-    begun = np.searchsorted(starts, communication.starts)
-    ended = np.searchsorted(starts, communication.ends)
-    under = ranges(begun, ended - begun)
-    starts, ends = starts[under], ends[under]
-    call_ends = np.sort(calls["end_ns"])
+    begun = starts.searchsorted(communication.starts)
+    if not len(under := ranges(begun, starts.searchsorted(communication.ends) - begun)):
+        return 0
+    starts, ends = starts.take(under), ends.take(under)
+    call_ends = np.sort(call_ends, kind="stable")
     # The kernel that a call releases can be stamped a little before the call's own end.
-    released = np.searchsorted(call_ends, ends + (ends - starts) // 4, "right") > np.searchsorted(
-        call_ends, starts, "right"
-    )
+    latest = ends + (ends - starts) // 4
+    released = call_ends.searchsorted(latest, "right") > call_ends.searchsorted(starts, "right")
     keep = ~released & (ends - starts < LONGEST_HOST_GAP_UNDER_A_CALL_NS)
-    return Intervals(starts[keep], ends[keep])
+    return Intervals(starts[keep], ends[keep]).within(step_starts, step_ends)
 
 
 def _gradient_arrival(calls: Rows) -> int:

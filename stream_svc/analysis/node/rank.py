@@ -10,7 +10,8 @@ from stream_svc.analysis.node.in_flight import InFlight, InFlightState
 from stream_svc.analysis.node.phase_times import with_phases
 from stream_svc.analysis.node.recording import StepCutter, StepCutterState
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase, Stack
-from stream_svc.model.columns import UNKNOWN, Floats, Mask, Rows
+from stream_svc.model.arrays import find
+from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask, Rows
 from stream_svc.model.job import RankInfo
 from stream_svc.model.state import Shape
 from stream_svc.model.summary import STEP_HISTORY, STEPS, LastState, RankProgress, StepFlag
@@ -113,29 +114,19 @@ class RankTracker:
         self.history, self._unsent_steps, self._serial, self.operators = STEPS.rows(), [], 0, []
         self._coverage["steps"] = Coverage()
 
-    def fresh(self, kind: str, origin: str, rows: Rows) -> Mask | None:
+    def fresh(self, kind: str, origin: str, starts: Ints, ends: Ints) -> Mask | None:
         """Which tasks or calls no other recording has given; None for all of them."""
-        return self._coverage[kind].claim(
-            origin, rows["start_ns"], np.maximum(rows["end_ns"], rows["start_ns"])
-        )
+        return self._coverage[kind].claim(origin, starts, np.maximum(ends, starts))
 
     def add(self, activity: Activity, kernels: Rows, finished_calls: Rows) -> None:
-        latest_ns = max(
-            int(column.max(initial=0))
-            for column in (
-                activity.tasks["end_ns"],
-                finished_calls["end_ns"],
-                finished_calls["start_ns"],
-                activity.step_marks["end_ns"],
-            )
-        )
+        last_call_ns = _latest(finished_calls["end_ns"], finished_calls["start_ns"])
+        latest_ns = max(last_call_ns, _latest(activity.task_times[1], activity.step_marks["end_ns"]))
         if self.progress.started_ns is None:
             begun = [rows["start_ns"] for rows in (activity.tasks, activity.collectives, activity.step_marks)]
             self.progress.started_ns = min((int(each.min()) for each in begun if len(each)), default=None)
         self._note_progress(activity, latest_ns)
         if len(finished_calls):
-            last_ns = int(max(finished_calls["end_ns"].max(), finished_calls["start_ns"].max()))
-            self.progress.last_call_ns = max(last_ns, self.progress.last_call_ns or 0)
+            self.progress.last_call_ns = max(last_call_ns, self.progress.last_call_ns or 0)
             self.progress.lost_calls |= self.in_flight.has_skipped
         if len(activity.step_marks):
             self.in_flight.forget_before(int(activity.step_marks["start_ns"].max()))
@@ -207,7 +198,8 @@ class RankTracker:
 
     def _unseen(self, origin: str, steps: Rows) -> Rows:
         timed = steps["end_ns"] != UNKNOWN
-        keep = ~(np.isin(steps["step"], self.history["step"]) & ((steps["step"] != UNKNOWN) | ~timed))
+        is_known = find(np.sort(self.history["step"], kind="stable"), steps["step"]) >= 0
+        keep = ~(is_known & ((steps["step"] != UNKNOWN) | ~timed))
         ends = steps["end_ns"][timed]
         fresh = self._coverage["steps"].claim(origin, ends - steps["span_ns"][timed], ends)
         if fresh is not None:
@@ -231,7 +223,7 @@ class RankTracker:
                 overlaps &= steps["end_ns"] - steps["span_ns"] < phase.end_ns
             steps["flags"][overlaps] |= np.uint8(StepFlag.PHASE)
         self._unsent_steps.append(steps)
-        self.history = STEPS.join([self.history, steps])[-STEP_HISTORY:].copy()
+        self.history = STEPS.copy(STEPS.join([self.history, steps])[-STEP_HISTORY:])
 
     def save(self) -> RankTrackerState:
         return RankTrackerState(
@@ -258,6 +250,10 @@ class RankTracker:
             self._recordings[origin] = StepCutter()
             self._recordings[origin].load(saved)
         self._phases = {phase.start_ns: phase for phase in state.phases}
+
+
+def _latest(*times: Ints) -> int:
+    return max((int(each.max(initial=0)) for each in times if len(each)), default=0)
 
 
 def _costliest(profile: Floats) -> list[tuple[int, int]]:

@@ -90,21 +90,21 @@ def runs_elsewhere(first: RankInfo, second: RankInfo) -> bool:
 
 
 def first_start_ns(activity: Activity) -> int | None:
-    tables = (getattr(activity, name) for name in _TIMED)
-    return min((int(rows["start_ns"].min()) for rows in tables if len(rows)), default=None)
+    starts = (activity.task_times[0], activity.collectives["start_ns"], activity.step_marks["start_ns"])
+    return min((int(each.min()) for each in starts if len(each)), default=None)
 
 
 def _numbered(calls: Rows) -> Rows:
-    return calls.compress((calls["seq"] >= 0) & ~IS_POINT_TO_POINT[calls["op"]])
+    return calls.compress((calls["seq"] >= 0) & ~IS_POINT_TO_POINT.take(calls["op"]))
 
 
 def _first_fall(tracker: RankTracker, calls: Rows) -> tuple[int, int, int] | None:
     """A call with a lower number than one that was over before it began: that number, and both times."""
     calls, falls = _numbered(calls), []
-    for group in np.unique(calls["group"]).tolist():
+    for group in sorted(set(calls["group"].tolist())):
         own = calls["group"] == group
         seqs = np.append(tracker.in_flight.position(group), calls["seq"][own])
-        if (seqs[1:] >= seqs[:-1]).all():
+        if not np.count_nonzero(seqs[1:] < seqs[:-1]):
             continue
         starts = calls["start_ns"][own]
         ends = np.append(tracker.progress.last_call_ns or 0, np.maximum(starts, calls["end_ns"][own]))
@@ -125,7 +125,12 @@ def _run_start_ns(activity: Activity, since_ns: int, until_ns: int) -> int:
 
 def split(activity: Activity, time_ns: int) -> tuple[Activity, Activity]:
     """What began before the time, and the rest."""
-    before = Activity(info=activity.info, origin=activity.origin, strings=activity.strings)
+    before = Activity(
+        info=activity.info,
+        origin=activity.origin,
+        strings=activity.strings,
+        kernel_names=activity.kernel_names,
+    )
     after = replace(activity)
     for name in _TIMED:
         rows = getattr(activity, name)

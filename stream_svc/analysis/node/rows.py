@@ -16,7 +16,7 @@ from stream_svc.model.summary import CALLS
 def sized_calls(activity: Activity, groups: Mapping[int, Group]) -> Rows:
     """The collectives, with `bytes` filled in where another file has told the group's size."""
     calls = activity.collectives
-    unsized = np.flatnonzero((calls["bytes"] < 0) & (calls["count"] >= 0) & (calls["data_type"] >= 0))
+    unsized = ((calls["bytes"] < 0) & (calls["count"] >= 0) & (calls["data_type"] >= 0)).nonzero()[0]
     if not len(unsized):
         return calls
     calls = calls.copy()
@@ -31,11 +31,12 @@ def sized_calls(activity: Activity, groups: Mapping[int, Group]) -> Rows:
 
 def kernel_rows(activity: Activity, names: Names) -> Rows:
     tasks = activity.tasks
-    compute = np.flatnonzero(tasks["task_class"] == TaskClass.COMPUTE)
+    compute = (tasks["task_class"] == TaskClass.COMPUTE.value).nonzero()[0]
     kernels = np.empty(len(compute), KERNELS.dtype)
-    kernels["start_ns"], kernels["end_ns"] = tasks["start_ns"][compute], tasks["end_ns"][compute]
-    kernels["elements"] = tasks["elements"][compute]
-    kernels["name"] = names.take(tasks["name"][compute], activity.strings)
+    if len(compute):
+        kernels["start_ns"], kernels["end_ns"] = (times.take(compute) for times in activity.task_times)
+        kernels["elements"] = tasks["elements"].take(compute)
+        kernels["name"] = names.of_kernels(tasks["name"].take(compute), activity.names)
     return kernels
 
 

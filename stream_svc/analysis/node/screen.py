@@ -7,17 +7,20 @@ from msgspec import structs
 
 from stream_svc.analysis.validation import MAX_TIME_NS
 from stream_svc.model.activity import UNTIMED, Activity
-from stream_svc.model.columns import Mask, Rows
+from stream_svc.model.columns import Ints, Mask
 from stream_svc.model.read_stats import ReadStats
 
 # A second short of the limit, so that no rounding carries a time past it.
 _LAST_NS = MAX_TIME_NS - 10**9
-_LOWEST_ENDS = {"tasks": 0, "collectives": UNTIMED, "step_marks": 0}
+_LOWEST_ENDS = {"collectives": UNTIMED, "step_marks": 0}
 
 
 def screened(activity: Activity, stats: ReadStats) -> Activity:
     """Without the rows whose times lie before 1970 or after 2116, which are counted."""
-    wanted = {name: _in_range(getattr(activity, name), lowest) for name, lowest in _LOWEST_ENDS.items()}
+    wanted = {"tasks": _in_range(*activity.task_times, 0)}
+    for name, lowest in _LOWEST_ENDS.items():
+        rows = getattr(activity, name)
+        wanted[name] = _in_range(rows["start_ns"], rows["end_ns"], lowest)
     if len(totals := activity.step_totals):
         parts = [totals[name] for name in ("start_ns", "compute_ns", "exposed_ns", "free_ns")]
         wanted["step_totals"] = np.sum(parts, axis=0, dtype=float) < _LAST_NS
@@ -36,9 +39,8 @@ def screened(activity: Activity, stats: ReadStats) -> Activity:
     return activity if len(phases) == len(activity.phases) else replace(activity, phases=phases)
 
 
-def _in_range(rows: Rows, lowest_end: int) -> Mask | None:
-    if not len(rows):
+def _in_range(starts: Ints, ends: Ints, lowest_end: int) -> Mask | None:
+    if not len(starts):
         return None
-    starts, ends = rows["start_ns"], rows["end_ns"]
     keep: Mask = (starts >= 0) & (starts < _LAST_NS) & (ends >= lowest_end) & (ends < _LAST_NS)
     return keep

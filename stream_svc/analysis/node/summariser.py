@@ -160,22 +160,26 @@ class Summariser:
         self._add_activity(activity, self._tracker(activity))
 
     def _add_activity(self, activity: Activity, tracker: RankTracker | None) -> None:
-        tasks, calls = activity.tasks, sized_calls(activity, self._groups)
+        calls, fresh_tasks = sized_calls(activity, self._groups), None
         first_mention = np.ones(len(calls), bool)
         if tracker is not None:
             first_mention = tracker.in_flight.update(calls, replace=activity.is_dump)
-            tracker.add(
-                activity, kernel_rows(activity, self._names), calls.compress(calls["end_ns"] != IN_FLIGHT)
-            )
-            tasks = self._without_duplicates(tasks, tracker.fresh("tasks", activity.origin, tasks))
-            fresh = tracker.fresh("calls", activity.origin, calls)
-            calls = self._without_duplicates(calls, fresh)
-            first_mention = first_mention if fresh is None else first_mention[fresh]
-            if len(finished := calls.compress(calls["end_ns"] != IN_FLIGHT)):
+            finished = _finished(calls)
+            tracker.add(activity, kernel_rows(activity, self._names), finished)
+            fresh_tasks = tracker.fresh("tasks", activity.origin, *activity.task_times)
+            fresh = tracker.fresh("calls", activity.origin, calls["start_ns"], calls["end_ns"])
+            if fresh is not None:
+                calls, first_mention = self._without_duplicates(calls, fresh), first_mention[fresh]
+                finished = _finished(calls)
+            if len(finished):
                 algorithms = self._names.take(finished["algorithm"], activity.strings)
                 self._news.calls.append(call_rows(tracker.rank, finished, algorithms))
-        if len(tasks):
-            self._totals.add_tasks(tasks)
+        if len(activity.tasks):
+            starts, ends = activity.task_times
+            classes, times = activity.tasks["task_class"], ends - starts
+            if fresh_tasks is not None:
+                classes, times = self._without_duplicates(classes, fresh_tasks), times[fresh_tasks]
+            self._totals.add_tasks(classes, times)
         if len(calls):
             self._totals.add_calls(calls, first_mention, activity.strings, self._groups)
         if len(activity.transfers) and (len(calls) or not len(activity.collectives)):
@@ -229,9 +233,7 @@ class Summariser:
         if len(self._news.groups) < len(self._groups):
             self._reintroduce()
 
-    def _without_duplicates(self, rows: Rows, fresh: Mask | None) -> Rows:
-        if fresh is None:
-            return rows
+    def _without_duplicates(self, rows: Rows, fresh: Mask) -> Rows:
         self._totals.add_duplicates(len(rows) - int(fresh.sum()))
         return rows.compress(fresh)
 
@@ -366,6 +368,11 @@ class _News(msgspec.Struct):
     notices: list[Notice] = []
     inputs: list[InputNote] = []
     logs: list[LoggedRank] = []
+
+
+def _finished(calls: Rows) -> Rows:
+    is_over = calls["end_ns"] != IN_FLIGHT
+    return calls if is_over.all() else calls.compress(is_over)
 
 
 def _is_second_device(tracker: RankTracker, activity: Activity) -> bool:

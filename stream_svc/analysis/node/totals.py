@@ -1,5 +1,6 @@
 """A node's cumulative counters for one job."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_svc.model.activity import TaskClass
-from stream_svc.model.columns import Mask, Rows, run_starts
+from stream_svc.model.columns import Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.job import Group
 from stream_svc.model.ops import Op
 from stream_svc.model.read_stats import ReadStats
@@ -19,6 +20,8 @@ MAX_COLLECTIVE_KINDS = 64
 MAX_LABEL_CHARS = 48
 
 _NO_ALGORITHM = re.compile(r"(?i)n/?a|not found|none|\d+|")
+_BUCKETS_NS = np.array(DURATION_BUCKETS_NS)
+_CLASS_LABELS = [task_class.name.lower() for task_class in TaskClass]
 _TALLIED = ("records", "rejected", "unmatched", "kernel_checks", "kernel_errors", "mishaps")
 
 
@@ -40,43 +43,53 @@ class NodeTotals:
 
     def add_tally(self, stats: ReadStats) -> None:
         for name in _TALLIED:
-            self._counters[name].update(getattr(stats, name))
+            if counts := getattr(stats, name):
+                self._counters[name].update(counts)
 
     def add_duplicates(self, count: int) -> None:
         self._counters["records"]["duplicate"] += count
 
-    def add_tasks(self, tasks: Rows) -> None:
-        classes = tasks["task_class"].astype(np.intp)
-        counts = np.bincount(classes, minlength=len(TaskClass))
-        times = np.bincount(classes, tasks["end_ns"] - tasks["start_ns"], len(TaskClass))
-        for task_class in TaskClass:
-            if counts[task_class]:
-                _add(self._counters["tasks"], task_class.name.lower(), counts[task_class])
-                _add(self._counters["task_ns"], task_class.name.lower(), times[task_class])
+    def add_tasks(self, classes: Rows, durations: Ints) -> None:
+        classes = classes.astype(np.intp)
+        counts, times = np.bincount(classes).tolist(), np.bincount(classes, durations).tolist()
+        for label, count, time in zip(_CLASS_LABELS, counts, times, strict=False):
+            if count:
+                _add(self._counters["tasks"], label, count)
+                _add(self._counters["task_ns"], label, time)
 
     def add_calls(
         self, calls: Rows, first_mention: Mask, strings: Sequence[str], groups: Mapping[int, Group]
     ) -> None:
         """A call counts when it is first mentioned, and its duration when it ends."""
         order = np.lexsort((calls["op"], calls["algorithm"], calls["group"]))
-        calls, first_mention = calls.take(order), first_mention[order]
-        firsts = run_starts(calls["group"], calls["algorithm"], calls["op"])
-        for first, last in zip(firsts, [*firsts[1:], len(calls)], strict=True):
-            alike, new = calls[first:last], first_mention[first:last]
-            algorithm = alike["algorithm"][0]
+        keys, algorithms, ops = (calls[name].take(order) for name in ("group", "algorithm", "op"))
+        firsts = run_starts(keys, algorithms, ops)
+        ends, new = calls["end_ns"].take(order), first_mention.take(order)
+        durations, has_ended = ends - calls["start_ns"].take(order), ends >= 0
+        width = len(_BUCKETS_NS) + 1
+        cells = np.arange(0, len(firsts) * width, width).repeat(run_lengths(firsts, len(order)))
+        cells += _BUCKETS_NS.searchsorted(durations)
+        columns = (
+            keys[firsts],
+            algorithms[firsts],
+            ops[firsts],
+            np.add.reduceat(new, firsts, dtype=np.int64),
+            np.add.reduceat(np.maximum(calls["bytes"].take(order), 0) * new, firsts, dtype=float),
+            np.add.reduceat(durations * has_ended, firsts, dtype=float),
+            np.bincount(cells[has_ended], minlength=len(firsts) * width).reshape(-1, width),
+        )
+        for key, algorithm, op, count, size, time, buckets in zip(
+            *(c.tolist() for c in columns), strict=True
+        ):
             total = self._total(
-                Op(alike["op"][0]).label,
+                Op(op).label,
                 algorithm_label(strings[algorithm] if algorithm >= 0 else None),
-                role_label(groups.get(int(alike["group"][0]))),
+                role_label(groups.get(key)),
             )
-            durations = (alike["end_ns"] - alike["start_ns"])[alike["end_ns"] >= 0]
-            buckets = np.bincount(
-                np.searchsorted(DURATION_BUCKETS_NS, durations), minlength=len(total.buckets)
-            )
-            total.calls += int(np.count_nonzero(new))
-            total.bytes = saturated(total.bytes + int(np.maximum(alike["bytes"][new], 0).sum(dtype=float)))
-            total.duration_ns = saturated(total.duration_ns + int(durations.sum(dtype=float)))
-            total.buckets = (buckets + total.buckets).tolist()
+            total.calls += count
+            total.bytes = saturated(total.bytes + int(size))
+            total.duration_ns = saturated(total.duration_ns + int(time))
+            total.buckets = list(map(operator.add, total.buckets, buckets))
 
     def _total(self, op: str, algorithm: str, role: str) -> CollectiveTotal:
         key = (op, algorithm, role)

@@ -9,8 +9,10 @@ import numpy as np
 from stream_svc.formats.capture import dictionary, host
 from stream_svc.formats.capture.streams import DICTIONARY
 from stream_svc.matching.stats import CaptureStats
+from stream_svc.model.arrays import distinct
 from stream_svc.model.columns import UNKNOWN, Mask, Rows
 from stream_svc.model.job import group_key
+from stream_svc.model.name_table import NameTable
 from stream_svc.model.ops import DATA_TYPES, Op, parse_op
 from stream_svc.model.state import Shape
 
@@ -45,6 +47,7 @@ class StringTable:
     def __init__(self, task_types: list[str], stats: CaptureStats, state: StringTableState) -> None:
         self._stats, self.state = stats, state
         self.values = state.values = state.values or task_types + [name for name, _ in DATA_TYPES.values()]
+        self.table = NameTable(self.values)
         self.data_types = np.full(256, UNKNOWN, np.int32)
         self.data_types[list(DATA_TYPES)] = len(task_types) + np.arange(len(DATA_TYPES))
         self._cached_hashes = np.zeros(1 << _CACHE_BITS, np.uint64)
@@ -68,25 +71,27 @@ class StringTable:
         if text.endswith("AicpuKernel") and parse_op(text) != Op.OTHER:
             self.state.collective_hashes.add(value)
         if (number := self.state.numbers.get(value, UNKNOWN)) != UNKNOWN:
-            self.values[number] = text
+            self.values[number], self.table = text, NameTable(self.values)
             self.state.awaited.discard(number)
 
     def text(self, value: int) -> str | None:
         return self.state.texts.get(value)
 
     def numbers(self, hashes: Rows) -> Rows:
-        slots = (hashes * _MIXER >> 64 - _CACHE_BITS).view(np.int64)
-        numbers: Rows = self._cached_numbers[slots]
-        missed = np.flatnonzero(self._cached_hashes[slots] != hashes)
+        mixed = hashes * _MIXER
+        mixed >>= 64 - _CACHE_BITS
+        slots = mixed.view(np.int64)
+        numbers: Rows = self._cached_numbers.take(slots)
+        missed = (self._cached_hashes.take(slots) != hashes).nonzero()[0]
         if len(missed):
-            distinct, which = np.unique(hashes[missed], return_inverse=True)
-            numbers[missed] = np.array([self._number(value) for value in distinct.tolist()])[which]
+            values, which = distinct(hashes[missed])
+            numbers[missed] = np.array([self._number(value) for value in values.tolist()])[which]
             self._cached_hashes[slots[missed]] = hashes[missed]
             self._cached_numbers[slots[missed]] = numbers[missed]
         return numbers
 
     def algorithm_numbers(self, values: Rows) -> Rows:
-        for value in np.unique(values[values < 1 << 16]).tolist():
+        for value in sorted(set(values[values < 1 << 16].tolist())):
             if value not in self.state.texts and (text := host.packed_algorithm(value)):
                 self._learn(value, text)
         return self.numbers(values)
@@ -113,7 +118,7 @@ class StringTable:
         named = [self.state.numbers.get(value, UNKNOWN) for value in self.state.collective_hashes]
         known[named] = True
         known[UNKNOWN] = False
-        return known[numbers]
+        return known.take(numbers)
 
 
 class ActivityStrings(Sequence[str]):

@@ -103,7 +103,9 @@ class TaskLabeller:
             return None
         self.state.held = self.held.rest(tasks.size)
         members, positions = self._name(tasks) if tasks.size else (MEMBERS.columns(), np.empty(0, int))
-        activity = Activity(info=resolver.info, origin=origin, strings=self.names.values)
+        activity = Activity(
+            info=resolver.info, origin=origin, strings=self.names.values, kernel_names=self.names.table
+        )
         if members.size or self.collectives.has_open_runs:
             runs = self.collectives.advance(members, last=last)
             activity.strings = strings = ActivityStrings(self.names.values, runs.touched)
@@ -183,8 +185,8 @@ class TaskLabeller:
             tasks["batch"] = tasks["wraps"]
         else:
             tasks["batch"] = self.stream_order.batches(tasks, rows.pick("batch", found, 0))
-        positions = np.flatnonzero(ops >= 0)
-        members = self._members(tasks, positions, ops[positions], role[positions])
+        positions = (ops >= 0).nonzero()[0]
+        members = self._members(tasks, positions, ops.take(positions), role.take(positions))
         if self.dispatched.state.in_use:
             self.dispatched.link(self._launch_table, int(tasks["end"][-1]))
             more, more_positions = self._dispatched_members(tasks, np.flatnonzero(found < 0))
@@ -225,8 +227,7 @@ class TaskLabeller:
         return claimed.where(claimed["op"] >= 0), positions[claimed["op"] >= 0]
 
     def _rows(self, tasks: Columns) -> Rows:
-        rows = np.empty(tasks.size, TASKS.dtype)
-        rows["elements"] = 0
+        rows = np.zeros(tasks.size, TASKS.dtype)
         rows["start_ns"], rows["end_ns"] = tasks["start"], tasks["end"]
         rows["task_type"] = tasks["code"]
         rows["task_id"] = tasks["id"] if self._control.v6 else tasks["id"] & 0xFFFF
@@ -253,10 +254,13 @@ def _sub_tasks_first(paired: Columns) -> Columns:
     tied = ends[1:] == ends[:-1]
     if not (tied & is_sub_task[1:] & ~is_sub_task[:-1]).any():
         return paired
-    rows = np.flatnonzero(np.append(tied, False) | np.append(False, tied))
+    is_tied = np.zeros(len(ends), bool)
+    is_tied[1:] = tied
+    is_tied[:-1] |= tied
+    rows = is_tied.nonzero()[0]
     reordered = rows[np.argsort(ends[rows] * 2 - is_sub_task[rows], kind="stable")]
     for column in paired.values():
-        column[rows] = column[reordered]
+        column[rows] = column.take(reordered)
     return paired
 
 
