@@ -1,6 +1,7 @@
 """The small files that a capture starts with: the chip, the process and the anchors of the clocks."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _V6_CHIPS = {15: "950", 16: None}
 _CHIPS: dict[int, str | None] = {**_V4_CHIPS, **_V6_CHIPS}
 
 
-class Clock(msgspec.Struct, frozen=True, kw_only=True):
+class Clock(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """A counter of `mhz` that stood at `tick` at Unix time `unix_ns`."""
 
     mhz: float
@@ -39,8 +40,11 @@ class Clock(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_ns(self, ticks: Ints) -> Ints:
         # A float holds Unix ns only to 256 ns, so only the distance from the anchor becomes one.
-        elapsed = (ticks - self.tick) * (1000 / self.mhz)
-        times: Ints = np.rint(elapsed, out=elapsed).astype(np.int64) + self.unix_ns
+        times = ticks - self.tick
+        elapsed = times.astype(float)
+        elapsed *= 1000 / self.mhz
+        times[:] = np.rint(elapsed, out=elapsed)
+        times += self.unix_ns
         return times
 
     def ns_at(self, tick: int) -> int:
@@ -52,7 +56,7 @@ class Clock(msgspec.Struct, frozen=True, kw_only=True):
     def ticks_in(self, duration_ns: int) -> int:
         return round(duration_ns * self.mhz / 1000)
 
-    @property
+    @functools.cached_property
     def bounds(self) -> tuple[int, int]:
         """The lowest and the highest believable tick."""
         reach = self.ticks_in(MAX_DISTANCE_NS)

@@ -90,6 +90,14 @@ def decode(records: Records, *, v6: bool, expanded: bool) -> tuple[Columns, Mask
     return Columns(key=key, tick=field(records, 8, "i8").copy(), code=code, counter=counter), is_task
 
 
+def in_launch_order(keys: Ints) -> Ints:
+    """A number for each key, by which the records of a stream are nearly in order, and so quickly sorted."""
+    ranked = keys & SUB_TASK_KEY - 1
+    ranked <<= 32
+    ranked |= keys >> 31
+    return ranked
+
+
 def v4_ids(stream_word: Rows, task_word: Rows, sqe_type: Rows | int, *, expanded: bool) -> Ints:
     """`stream << 16 | task`, from two 16-bit words whose low bits the hardware may have swapped."""
     differing = stream_word ^ task_word

@@ -29,7 +29,7 @@ _LINKS[[7, 8]] = LinkType.UB
 
 def describe(records: Columns) -> Columns:
     """From records of communication tasks, the host's or the AICPU's."""
-    names, transports, link = records["name"], records["transport"], _LINKS[records["link"]]
+    names, transports, link = records["name"], records["transport"], _LINKS.take(records["link"])
     copies = (names == host.COPIES[0]) | (names == host.COPIES[1])
     copies &= (transports == host.SDMA_TRANSPORT) | (transports == host.UB_TRANSPORT)
     copies &= link != LinkType.OTHER
@@ -42,7 +42,7 @@ def describe(records: Columns) -> Columns:
         kind=waits * np.uint8(WAIT) + copies * np.uint8(COPY) + payloads * np.uint8(RDMA),
         peer=np.where(remote, records["peer"], UNKNOWN),
         link=np.where(payloads, np.uint8(LinkType.RDMA), link),
-        bytes=records["bytes"].clip(0, _MAX_TASK_BYTES),
+        bytes=np.minimum(np.maximum(records["bytes"], 0), _MAX_TASK_BYTES),
         plane=records["plane"],
         inbound=copies & (records["role"] == host.DESTINATION_ROLE),
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stream_svc.model.arrays import distinct
 from stream_svc.model.columns import UNKNOWN, Ints, Rows
 from stream_svc.model.job import Group, RankInfo
 
@@ -21,16 +22,16 @@ class RankResolver:
 
     def ranks(self, groups: Rows, places: Rows) -> Ints:
         ranks = np.full(len(groups), UNKNOWN)
-        for key in np.unique(groups[places >= 0]).tolist():
-            rows = np.flatnonzero((groups == key) & (places >= 0))
-            members = self.listed[key].ranks if key in self.listed else ()
-            by_place = self.by_place.get(key, {})
-            distinct, which = np.unique(places[rows], return_inverse=True)
-            found = [
-                members[at] if at < len(members) else by_place.get(at, UNKNOWN) for at in distinct.tolist()
-            ]
-            ranks[rows] = np.array(found)[which]
+        if len(rows := (places >= 0).nonzero()[0]):
+            keys, group_of_row = distinct(groups.take(rows))
+            seats, seat_of_row = distinct(group_of_row << 32 | places.take(rows))
+            found = [self._rank_at(int(keys[seat >> 32]), seat & 0xFFFFFFFF) for seat in seats.tolist()]
+            ranks[rows] = np.array(found).take(seat_of_row)
         return ranks
+
+    def _rank_at(self, key: int, place: int) -> int:
+        members = self.listed[key].ranks if key in self.listed else ()
+        return members[place] if place < len(members) else self.by_place.get(key, {}).get(place, UNKNOWN)
 
     def group(self, key: int, name: str | None, size: int | None) -> Group:
         listed = self.listed.get(key)

@@ -7,6 +7,7 @@ from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
 from stream_svc.matching.collectives.runs import RunUpdate
 from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.model.activity import COLLECTIVES, TRANSFERS, Activity
+from stream_svc.model.arrays import distinct
 from stream_svc.model.columns import UNKNOWN, Columns, Rows, run_starts
 from stream_svc.model.ops import DATA_TYPES, IS_POINT_TO_POINT, Op, full_buffer_bytes, parse_op
 from stream_svc.model.text import clipped
@@ -23,13 +24,13 @@ def add_runs(
 ) -> None:
     """Fills in the activity's collectives, their groups and their transfers."""
     done = runs.finished
-    keys, group_of_run = np.unique(done["group"], return_inverse=True)
+    keys, group_of_run = distinct(done["group"])
     activity.groups = [
         resolver.group(key, clipped(names.text(key) or "") or None, places[key][1] if key in places else None)
         for key in keys.tolist()
     ]
     sizes = np.array([group.size or UNKNOWN for group in activity.groups])[group_of_run]
-    op_types, type_of_run = np.unique(done["op_type"], return_inverse=True)
+    op_types, type_of_run = distinct(done["op_type"])
     spelled = [parse_op(names.values[number]) if number >= 0 else Op.OTHER for number in op_types.tolist()]
     ops = np.array(spelled, np.uint8)[type_of_run]
     counts = np.where((done["count"] >= 0) & (done["count"] <= _MAX_COUNT), done["count"], UNKNOWN)
@@ -61,7 +62,7 @@ def add_runs(
 def _summed(moved: Columns, keys: Rows, groups: Rows, resolver: RankResolver) -> Rows:
     """One row for each group, peer, link and direction."""
     routes = groups << 40 | (moved["peer"].astype(np.int64) + 1) << 8 | moved["link"] << 1 | moved["inbound"]
-    order = np.argsort(routes)
+    order = routes.argsort(kind="stable")
     starts = run_starts(routes[order])
     sample = moved.take(order[starts])
     peers = resolver.ranks(keys[groups[order[starts]]], sample["peer"])

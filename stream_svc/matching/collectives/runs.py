@@ -17,11 +17,12 @@ from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.model.arrays import (
     MAX_TIME,
     MIN_TIME,
+    count_below,
+    distinct,
     find,
     largest_in_runs,
     latest_before,
     ordinals,
-    stable_sort,
 )
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
 from stream_svc.model.job import MAX_RANKS
@@ -135,13 +136,14 @@ class RunCollector:
     def advance(self, new: Columns, *, last: bool) -> RunUpdate:
         """`new` are members in the order of their ends. With `last`, unfinished runs are given out too."""
         members = self.state.open.plus(new)
-        order = np.argsort(members["op"], kind="stable")
+        order = members["op"].argsort(kind="stable")
         members = members.take(order)
         starts = run_starts(members["op"])
-        if self._may_replay(members, starts):
+        rows = self._rows_of(members["op"].take(starts))
+        if self._may_replay(members, starts, rows):
             starts = _replay_starts(members, starts)
+            rows = self._rows_of(members["op"].take(starts))
         lengths = run_lengths(starts, members.size)
-        rows = np.searchsorted(self.state.ops["op"], members["op"][starts])
         runs = Columns(self.state.ops.take(rows), **_measure(members, starts, lengths))
         runs["index"] = self._number(rows, runs)
         runs["run"] = runs["runs"] + ordinals(rows) + 1
@@ -162,13 +164,17 @@ class RunCollector:
         run_of_member = np.empty(members.size, np.int64)
         run_of_member[order] = np.repeat(np.arange(runs.size), lengths)
         run_of_new = run_of_member[self.state.open.size :]
-        self.state.open = members.where(np.repeat(~over, lengths))
-        done = members.where(np.repeat(given, lengths))
+        self.state.open = members.where((~over).repeat(lengths))
+        done = members.only("start", "end", "described", *DETAIL_COLUMNS).where(given.repeat(lengths))
         done["run"] = np.repeat(np.arange(given.sum()), lengths[given])
         return RunUpdate(runs, run_of_new, runs.where(given), done)
 
-    def _may_replay(self, members: Columns, starts: Ints) -> bool:
-        due = _due(self.state.ops)[np.searchsorted(self.state.ops["op"], members["op"][starts])]
+    def _rows_of(self, ops: Ints) -> Ints:
+        """Of collectives that are all known, given in order."""
+        return count_below(self.state.ops["op"], ops)
+
+    def _may_replay(self, members: Columns, starts: Ints, rows: Ints) -> bool:
+        due = _due(self.state.ops).take(rows)
         ended = np.add.reduceat(members["weight"], starts, dtype=np.int64)
         return bool((ended > due).any() or (members["role"] & roles.LASTING).any())
 
@@ -176,7 +182,7 @@ class RunCollector:
         """Each group's collectives count from 0 in the order of launch, as far as they run at all."""
         firsts = run_starts(rows)
         firsts = firsts[runs["index"][firsts] == _UNNUMBERED]
-        for group in np.unique(runs["group"][firsts]).tolist():
+        for group in distinct(runs["group"][firsts])[0].tolist():
             new = firsts[runs["group"][firsts] == group]
             counts = self.state.counts.get(group, 0) + np.cumsum(runs["start"][new] >= self._begin_ns)
             self.state.ops["index"][rows[new]] = counts - 1
@@ -192,7 +198,7 @@ class RunCollector:
             kept = np.zeros(state.ops.size + 1, bool)
             kept[find(state.ops["op"], wanted[wanted >= 0])] = True
             starts = run_starts(state.details["op"])
-            owners = np.searchsorted(state.ops["op"], state.details["op"][starts])
+            owners = state.ops["op"].searchsorted(state.details["op"].take(starts))
             state.details = state.details.where(
                 np.repeat(kept[owners], run_lengths(starts, state.details.size))
             )
@@ -201,9 +207,10 @@ class RunCollector:
 
 def note_places(places: Places, records: Columns) -> None:
     """Add the place and size that records of communication tasks state for each group. Neither changes."""
-    records = records.take(run_starts(records["group"]))
-    if places.keys() >= set(records["group"].tolist()):
+    firsts = run_starts(records["group"])
+    if places.keys() >= set(records["group"].take(firsts).tolist()):
         return
+    records = records.take(firsts)
     place, size = records["place"], records["size"]
     records = records.where((place >= 0) & (place < size) & (size <= MAX_RANKS))
     for row in np.unique(records["group"], return_index=True)[1][: MAX_GROUPS - len(places)]:
@@ -223,7 +230,8 @@ def _closes(members: Columns) -> Mask:
 
 def _replay_starts(members: Columns, starts: Ints) -> Ints:
     """A collective of a graph runs anew when one of its tasks does, or its first follows its last."""
-    serials, order = stable_sort(members["serial"] & (1 << 47) - 1, 47)
+    order = members["serial"].argsort(kind="stable")
+    serials = members["serial"].take(order)
     ended = latest_before(members["weight"][order] > 0)
     repeats = (ended >= 0) & (serials[ended] == serials) & (members["serial"][order] != UNKNOWN)
     earlier = np.full(members.size, -1)
@@ -269,7 +277,7 @@ def _are_over(runs: Columns, lengths: Ints) -> Mask:
     over: Mask = whole | np.append(runs["op"][1:] == runs["op"][:-1], False)[: runs.size]
     lanes = runs["group"] ^ runs["stream"]
     finished = whole | (runs["closed"] & ~runs["bounded"])
-    for lane in np.unique(lanes[~over]):
+    for lane in set(lanes[~over]):
         on_lane = lanes == lane
         over |= on_lane & (runs["end"] < runs["start"][on_lane & finished].max(initial=MIN_TIME))
     open_members = np.cumsum((lengths * ~over)[::-1])[::-1]

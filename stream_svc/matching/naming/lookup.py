@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from stream_svc.model.arrays import MIN_TIME, stable_sort
 from stream_svc.model.columns import Ints
 
 _ID_BITS = 32
@@ -17,16 +16,19 @@ def around(row_ids: Ints, row_times: Ints, ids: Ints, times: Ints) -> tuple[Ints
     The rows are in the order of their times. Most have a slot of a hash table to themselves, which is
     several times faster than a search.
     """
+    if not len(row_ids):
+        return np.full(len(ids), -1), np.full(len(ids), -1)
     size = 2 << len(row_ids).bit_length()
     table, slots, rows = np.full(size, -1, np.int32), _slots(row_ids, size), np.arange(len(row_ids))
     table[slots] = rows
     table[slots.compress(table.take(slots) != rows)] = _SHARED
-    only = table.take(_slots(ids, size)).astype(np.int64)
-    is_found = np.append(row_ids, [-1, -1]).take(only) == ids
-    is_later = np.append(row_times, [MIN_TIME, MIN_TIME]).take(only) > times
-    before, after = (only + 1) * (is_found & ~is_later) - 1, (only + 1) * (is_found & is_later) - 1
-    if len(unsure := np.flatnonzero(only == _SHARED)):
-        rows = np.flatnonzero(table.take(slots) == _SHARED)
+    entries = table.take(_slots(ids, size)).astype(np.int64)
+    only = np.maximum(entries, -1)
+    only[row_ids.take(only) != ids] = -1
+    before = np.where(row_times.take(only) > times, -1, only)
+    after = only - before - 1
+    if len(unsure := (entries == _SHARED).nonzero()[0]):
+        rows = (table.take(slots) == _SHARED).nonzero()[0]
         found = _search(row_ids[rows], row_times[rows], ids[unsure], times[unsure])
         before[unsure], after[unsure] = np.append(rows, -1)[found]
     return before, after
@@ -41,7 +43,8 @@ def _slots(ids: Ints, size: int) -> Ints:
 
 
 def _search(row_ids: Ints, row_times: Ints, ids: Ints, times: Ints) -> Ints:
-    sorted_ids, rows = stable_sort(row_ids, _ID_BITS + 1)
+    rows = row_ids.argsort(kind="stable")
+    sorted_ids = row_ids.take(rows)
     shift = 62 - _ID_BITS
     earlier = np.searchsorted(row_times, times, "right")
     places = np.searchsorted(sorted_ids << shift | rows, ids << shift | earlier) + np.array([[-1], [0]])

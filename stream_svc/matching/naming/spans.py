@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_svc.model.arrays import MAX_TIME, find
+from stream_svc.model.arrays import MAX_TIME, count_below, distinct, find
 from stream_svc.model.columns import Columns, Ints, Mask, run_lengths, run_starts
 
 _STAMP_BITS = 51
@@ -17,7 +17,7 @@ class ThreadSpans:
 
     def __init__(self, tasks: Columns) -> None:
         threads = tasks["thread"]
-        self._threads = np.unique(threads[run_starts(threads)])[:_MAX_THREADS]
+        self._threads = distinct(threads[run_starts(threads)])[0][:_MAX_THREADS]
         self._origin = int(tasks["stamp"][tasks.size // 2]) - (1 << _STAMP_BITS - 1)
 
     def place(self, records: Columns) -> Columns:
@@ -42,12 +42,13 @@ class ThreadSpans:
 
 def innermost(spans: Columns, at: Ints) -> Ints:
     """For each place, the innermost of the placed spans that encloses it, or -1. The places are in order."""
-    begins = np.append(spans["from"], MAX_TIME)
-    are_apart = bool((begins[1:] >= spans["at"]).all())
+    if not (spans.size and len(at)):
+        return np.full(len(at), -1)
+    are_apart = not np.count_nonzero(spans["from"][1:] < spans["at"][:-1])
     if are_apart and spans.size * 3 <= len(at):
         return _by_edges(spans, at)
-    found = np.searchsorted(spans["at"], at)
-    missed = np.flatnonzero(begins.take(found) >= at)
+    begins, found = np.append(spans["from"], MAX_TIME), count_below(spans["at"], at)
+    missed = (begins.take(found) >= at).nonzero()[0]
     candidates = found[missed]
     found[missed] = -1
     if are_apart:
@@ -70,16 +71,17 @@ def innermost(spans: Columns, at: Ints) -> Ints:
 def _by_edges(spans: Columns, at: Ints) -> Ints:
     """`innermost` for a few spans that do not overlap: searching for their edges is quicker."""
     edges = np.full(2 * spans.size + 2, len(at))
-    edges[0], edges[1:-1:2], edges[2:-1:2] = (
-        0,
-        *(np.searchsorted(at, spans[edge], "right") for edge in ("from", "at")),
-    )
+    edges[0] = 0
+    edges[1:-1:2], edges[2:-1:2] = spans["from"], spans["at"]
+    edges[1:-1] = count_below(at, edges[1:-1] + 1)
     owners = np.full(2 * spans.size + 1, -1)
     owners[1::2] = np.arange(spans.size)
-    return np.repeat(owners, edges[1:] - edges[:-1])
+    return owners.repeat(edges[1:] - edges[:-1])
 
 
 def outermost(spans: Columns) -> Columns:
+    if not np.count_nonzero(spans["from"][1:] <= spans["from"][:-1]):
+        return spans
     later_begins = np.append(np.minimum.accumulate(spans["from"][::-1])[::-1][1:], MAX_TIME)
     return spans.where(spans["from"] < later_begins[: spans.size])
 
@@ -87,12 +89,14 @@ def outermost(spans: Columns) -> Columns:
 def first_within(spans: Columns, owners: Ints) -> Ints:
     """For each span, the first record that `owners` gives it, or -1."""
     first = np.full(spans.size + 1, -1)
-    first[owners[::-1]] = np.arange(len(owners))[::-1]
+    first[owners[::-1]] = np.arange(len(owners) - 1, -1, -1)
     return first[:-1]
 
 
 def is_followed(spans: Columns, at: Ints) -> Mask:
     """Whether a span begins after each place, on its thread."""
+    if not len(at):
+        return np.zeros(0, bool)
     begins = np.append(np.sort(spans["from"], kind="stable"), -1)
     followed: Mask = begins[np.searchsorted(begins[:-1], at)] >> _STAMP_BITS == at >> _STAMP_BITS
     return followed

@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 
 from stream_svc.formats.capture.control import Clock
-from stream_svc.formats.capture.task_log import END
-from stream_svc.model.arrays import MAX_TIME, MIN_TIME, stable_sort
+from stream_svc.formats.capture.task_log import END, in_launch_order
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME, find
 from stream_svc.model.columns import Columns, Ints, Mask, Table
 from stream_svc.model.state import Shape
 
@@ -82,7 +82,7 @@ class PairMatcher:
         keys, order, is_end = _arrange(records)
         has_next = keys[:-1] == keys[1:]
         opens = has_next & ~is_end[:-1] & is_end[1:]
-        tasks = self._tasks(records, order, np.flatnonzero(opens))
+        tasks = self._tasks(records, order, opens.nonzero()[0])
 
         alone = _unpaired(opens, len(keys)).nonzero()[0]
         replaced = ~is_end[alone] & np.append(has_next, False)[alone]
@@ -93,7 +93,7 @@ class PairMatcher:
     def _tasks(self, records: Columns, order: Ints, opening: Ints) -> Columns:
         start_of = np.full(records.size, -1)
         start_of[order[1:].take(opening)] = order.take(opening)
-        ends = np.flatnonzero(start_of >= 0)
+        ends = (start_of >= 0).nonzero()[0]
         starts = start_of.take(ends)
         ticks = records["tick"]
         tasks = Columns(
@@ -129,17 +129,19 @@ def _unpaired(opens: Mask, count: int) -> Mask:
 
 
 def _arrange(records: Columns) -> tuple[Ints, Ints, Mask]:
-    """Keys, positions and which are ends: key by key, in the order in which the records count."""
-    keys, order = stable_sort(records["key"], int(records["key"].max(initial=1)).bit_length())
+    """Ranked keys, positions and which are ends: key by key, in the order in which the records count."""
+    keys = in_launch_order(records["key"])
+    order = keys.argsort(kind="stable")
+    keys = keys.take(order)
     is_end = records["code"].take(order) >= END
     has_next = keys[:-1] == keys[1:]
     # Where a key's records alternate from a start, the file has its ties right. That is the usual case.
     disorderly = is_end.copy()
     disorderly[1:] = is_end[1:] == (is_end[:-1] | ~has_next)
     if disorderly.any():
-        ticks = records["tick"][order]
-        tied = has_next & (ticks[:-1] == ticks[1:])
-        for key in np.intersect1d(keys[disorderly], keys[1:][tied]):
+        ticks = records["tick"].take(order)
+        tied = keys[1:][has_next & (ticks[:-1] == ticks[1:])]
+        for key in set(tied[find(keys[disorderly], tied) >= 0].tolist()):
             run = slice(np.searchsorted(keys, key), np.searchsorted(keys, key, "right"))
             untied = _untie(ticks[run].tolist(), is_end[run].tolist())
             order[run], is_end[run] = order[run][untied], is_end[run][untied]

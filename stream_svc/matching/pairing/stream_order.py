@@ -9,7 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
-from stream_svc.model.arrays import MIN_TIME, stable_sort
+from stream_svc.model.arrays import MIN_TIME
 from stream_svc.model.columns import Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
 from stream_svc.model.state import Shape
 
@@ -40,7 +40,8 @@ class StreamOrder:
 
     def follow(self, tasks: Columns, is_sub_task: Mask) -> tuple[Rows, Mask]:
         """For tasks in the order of their ends: the wraps before each, and which have sub-tasks."""
-        task_streams, order = stable_sort(tasks["stream"], 15)
+        order = tasks["stream"].argsort(kind="stable")
+        task_streams = tasks["stream"].take(order)
         ids, subs = tasks["id"].astype(np.uint16).take(order), is_sub_task.take(order)
         starts = run_starts(task_streams)
         lengths = run_lengths(starts, len(order))
@@ -51,13 +52,14 @@ class StreamOrder:
         steps = np.empty(len(ids), np.int32)
         np.subtract(ids[1:], ids[:-1], out=steps[1:], dtype=np.int32)
         steps[starts] = ids[starts] - last[:, 0]
-        wraps = np.repeat(last[:, 1], lengths)
-        if len(leaps := np.flatnonzero(np.abs(steps) > _HALF_RANGE)):
+        wraps = last[:, 1].repeat(lengths)
+        if len(leaps := (np.abs(steps) > _HALF_RANGE).nonzero()[0]):
             turns = np.zeros_like(steps)
             turns[leaps] = self._turns(leaps, steps, tasks.only("stream", "start", "end").take(order))
             total = np.cumsum(turns, dtype=np.int32)
             wraps += total - np.repeat((total - turns)[starts], lengths)
-        follows_sub = np.roll(subs, 1)
+        follows_sub = np.empty_like(subs)
+        follows_sub[1:] = subs[:-1]
         follows_sub[starts] = last[:, 2]
 
         ends = starts + lengths - 1
@@ -65,8 +67,8 @@ class StreamOrder:
             (self.state.last, (ids[ends], wraps[ends], subs[ends])),
             (self.state.trend, (tasks["end"][order[ends]], steps[ends])),
         ):
-            known.update(zip(present, np.column_stack(values).tolist(), strict=True))
-        all_wraps, is_parent = np.empty_like(wraps), np.zeros_like(subs)
+            known.update(zip(present, np.array(values).T.tolist(), strict=True))
+        all_wraps, is_parent = np.empty_like(wraps), np.zeros(len(subs), bool)
         all_wraps[order] = wraps
         is_parent[order.compress(follows_sub & (steps == 0) & ~subs)] = True
         return all_wraps, is_parent
@@ -106,8 +108,8 @@ class StreamOrder:
 
     def _with_device_flips(self, tasks: Columns, flips: Rows) -> Rows:
         earlier = self.state.flips.take(slice(self.state.flips.count_through("ns", int(tasks["end"][-1]))))
-        for stream in np.intersect1d(earlier["stream"], tasks["stream"]) if earlier.size else ():
-            rows = np.flatnonzero(tasks["stream"] == stream)
-            counted = np.searchsorted(earlier["ns"][earlier["stream"] == stream], tasks["start"][rows])
-            flips[rows] = np.maximum(flips[rows], counted)
+        for stream in set(earlier["stream"].tolist()):
+            rows = (tasks["stream"] == stream).nonzero()[0]
+            counted = earlier["ns"][earlier["stream"] == stream].searchsorted(tasks["start"].take(rows))
+            flips[rows] = np.maximum(flips.take(rows), counted)
         return flips

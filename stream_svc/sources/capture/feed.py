@@ -68,12 +68,18 @@ class CaptureFeed:
         self._host_read_s = -HOST_PAUSE_S
 
     def poll(self, now_s: float, *, final: bool, ended: bool) -> ReadResult:
+        result = self._read(now_s, final, ended)
+        # However the poll went: the counts are no part of the saved state.
+        result.stats.add(self._matcher.stats.take_counts())
+        return result
+
+    def _read(self, now_s: float, final: bool, ended: bool) -> ReadResult:
         matcher = self._matcher
         tails = self._look(self._device, now_s, final, ended)
         log = tails.get(streams.TASK_LOG)
         has_work = ended or matcher.is_due(now_s) or (log and log.ready)
         if not has_work and now_s - self._host_read_s < HOST_PAUSE_S:
-            return ReadResult(stats=matcher.stats.take_counts(), position_ns=matcher.position_ns)
+            return ReadResult(position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
         for tail in () if final else tails.values():
@@ -85,7 +91,7 @@ class CaptureFeed:
         fed = may_read and self._feed(tails, now_s, ended, final)
         unread = {stream for stream, tail in tails.items() if tail.ready or tail.waiting}
         if not final and self._is_away(now_s):
-            return ReadResult(stats=matcher.stats.take_counts())  # they are no part of the saved state
+            return ReadResult()
         if ended and not unread:
             self._notice_cut_files(tails)
         grew_s = max(self._device.grew_s, self._host.grew_s, self._opened_s)
@@ -166,7 +172,8 @@ class CaptureFeed:
                         break
                     self._reject_once(path, "unreadable", unreadable(error))
                 fed = True
-                self._move_on(stream, tail, now_s, ended)
+                if not tail.ready:
+                    self._move_on(stream, tail, now_s, ended)
         return fed
 
     def _reject_once(self, path: str, reason: str, message: str) -> None:
@@ -187,7 +194,7 @@ class CaptureFeed:
             totals.tasks += len(activity.tasks)
             totals.collectives += len(activity.collectives)
         if any(activity.info.rank is None and len(activity.tasks) for activity in result.activities):
-            self._explain_rank(result, origin)
+            self._explain_rank(origin)
         if totals.collectives and not had_collectives and not self._control.detailed:
             message = "its collectives name no peers or links: profile at level 1 to see who waits for whom"
             result.stats.notices.append(Notice(origin, "profiler_level", message, "advice"))
@@ -195,13 +202,12 @@ class CaptureFeed:
             detail = f"{totals.tasks:,} tasks, {totals.collectives:,} collectives"
             result.stats.inputs.append(InputNote(origin, "capture", detail=detail))
 
-    def _explain_rank(self, result: ReadResult, origin: str) -> None:
+    def _explain_rank(self, origin: str) -> None:
         message = (
             "the rank is unknown, so this capture is compared with no other: "
             f"give it with --rank-map, as in --rank-map {self._control.device}=RANK"
         )
         self._matcher.stats.explain(origin, "unknown_rank", message)
-        result.stats.add(self._matcher.stats.take_counts())
 
     def save(self) -> CaptureFeedState:
         return msgspec.structs.replace(self.state, matcher=self._matcher.save())

@@ -14,8 +14,7 @@ from pathlib import Path
 from stream_svc.formats.capture.streams import parse_slice_name
 from stream_svc.matching.naming.hold_timeout import QUIET_S
 from stream_svc.model.state import Shape
-from stream_svc.sources.files.content import read_head
-from stream_svc.sources.files.listing import FolderLister, stamp_of
+from stream_svc.sources.files.listing import FolderLister
 
 # A slice that is missing, or not marked as done, is waited for this long once a later one exists.
 SLICE_WAIT_S = QUIET_S
@@ -32,7 +31,7 @@ class _Slice:
 
     def stated_size(self) -> int | None:
         try:
-            match = self.has_done and _DONE_SIZE.search(read_head(f"{self.path}.done", 256) + b"\n")
+            match = self.has_done and _DONE_SIZE.search(_read_at(f"{self.path}.done", 0, 256) + b"\n")
         except OSError:
             return None
         return int(match[1]) if match else None
@@ -137,14 +136,15 @@ class SliceTail:
         return max(0, (current.stated_size() or 0) - current.size) if current else 0
 
     def read(self, max_bytes: int) -> bytes:
+        """`ready` is left at 0 when it is time for another `look`."""
+        count = min(self.ready, max_bytes)
         try:
-            with open(self._slices[self.state.number].path, "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), min(self.ready, max_bytes), self.state.offset)
+            data = _read_at(self._slices[self.state.number].path, self.state.offset, count)
         except OSError as error:
             self._failed, self.ready = not isinstance(error, FileNotFoundError), 0
             raise
         self.state.offset += len(data)
-        self._failed = not data
+        self._failed, self.ready = not data, self.ready - count if len(data) == count else 0
         return data
 
 
@@ -181,10 +181,21 @@ class SliceFolder:
                 paths.setdefault(parsed[0], {})[parsed[1]] = folder + name
         done = {folder + name.removesuffix(".done") for name in names if name.endswith(".done")}
         for stream, slices in paths.items():
-            tail = SliceTail(self._state.setdefault(stream, SliceTailState()))
-            self.tails.setdefault(stream, tail).relist(slices, done, self.changed_s)
+            if stream not in self.tails:
+                self.tails[stream] = SliceTail(self._state.setdefault(stream, SliceTailState()))
+            self.tails[stream].relist(slices, done, self.changed_s)
 
 
 def _size(path: str) -> int | None:
-    stamp = stamp_of(path)
-    return None if stamp is None else stamp.size
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return None
+
+
+def _read_at(path: str, offset: int, count: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.pread(descriptor, count, offset)
+    finally:
+        os.close(descriptor)
