@@ -29,7 +29,7 @@ def count_below(values: Ints, limits: Ints) -> Ints:
     merged <<= 1
     merged[len(limits) :] |= 1
     merged.sort(kind="stable")
-    counts = (merged.astype(np.uint8) & 1 == 0).nonzero()[0]
+    counts: Ints = (merged.astype(np.uint8) & 1 == 0).nonzero()[0]
     counts -= np.arange(len(limits))
     return counts
 
@@ -83,7 +83,7 @@ def latest_before(marked: Mask) -> Ints:
 def largest_in_runs(values: Ints, starts: Ints) -> Ints:
     """The position of the first largest value in each run."""
     largest = np.maximum.reduceat(values, starts).repeat(run_lengths(starts, len(values)))
-    candidates = (values == largest).nonzero()[0]
+    candidates: Ints = (values == largest).nonzero()[0]
     return candidates if len(candidates) == len(starts) else candidates[candidates.searchsorted(starts)]
 
 

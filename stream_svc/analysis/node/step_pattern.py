@@ -11,6 +11,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from stream_svc.model.arrays import median
 from stream_svc.model.columns import Ints, Rows, Table, run_lengths, run_starts
 from stream_svc.model.ops import IS_POINT_TO_POINT
 from stream_svc.model.state import Shape
@@ -141,7 +142,7 @@ def _ends_with_optimizer(longer: _Cycle, shorter: _Cycle) -> bool:
     work = np.diff(shorter.work)
     at = np.searchsorted(shorter.work, longer.work) - 1
     at = at[(at >= 0) & (at < len(work))]
-    return bool(len(at) and np.median(work[at]) > 1.05 * np.median(work) + MOST_LOGGING_WORK)
+    return bool(len(at) and median(work[at]) > 1.05 * median(work) + MOST_LOGGING_WORK)
 
 
 def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
@@ -164,7 +165,7 @@ def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
             if regularity >= 0.7:
                 size = int(call["bytes"])
                 anchor = Anchor(int(call["group"]), int(call["op"]), size if sized else None, absence, period)
-                duration_ns = int(np.median(np.diff(calls["end_ns"][ends])))
+                duration_ns = int(median(np.diff(calls["end_ns"][ends])))
                 yield _Cycle(anchor, size, duration_ns, regularity, calls["work"][ends])
 
 
@@ -184,7 +185,7 @@ def _regularity(ends: Ints, kinds: Rows, work: Ints) -> tuple[int, float]:
     if len(kinds) - ends[-1] > 2.2 * period or ends[-1] - ends[0] < len(kinds) // 3:
         return period, 0.0
     distances = np.diff(work[ends])
-    like_work = np.abs(distances - np.median(distances)) <= 0.3 * np.median(distances)
+    like_work = np.abs(distances - median(distances)) <= 0.3 * median(distances)
     if len(ends) < 5:
         # So few can be evenly spaced by chance: the cycles must also hold the same calls.
         contents = np.diff(np.cumsum(kinds)[ends])
