@@ -1,27 +1,35 @@
-"""Event lines a second on one core, from files on disk to summaries.
+"""Event lines a second: from files on disk to summaries on one core, and through the whole of `analyze`.
 
 Each rank writes a file: steps of 60 tasks, 40 collectives and a step line. There are 8 long files, as on a
-node, and then 1,024 short ones, where the fixed cost of each rank's NumPy calls outweighs its lines. The time
-is the process's CPU time for finding, reading and summarising them, the best of three runs. The baseline only
-calls `json.loads` on each line of the same files.
+node, and then 1,024 short ones, where the fixed cost of each rank's NumPy calls outweighs its lines. The
+first figure is a process's CPU time for finding, reading and summarising them. `analyze` is run as a user
+would run it, start-up included. Each is the best of several runs.
 """
 
-import functools
+import argparse
 import json
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+from benchmarks.baseline import add_baseline_option
+from benchmarks.commands import best_of, timed, timed_analyze
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.sources.lines.reader import KIND
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.watcher import Watcher
 
-TARGET = 300_000
-SHAPES = ((8, 500), (1024, 3))  # ranks, and steps of each
+# Ranks and the steps of each, with the target.
+SHAPES = {(8, 500): "300,000 lines a second", (1024, 3): "twice the speed of the first release"}
 OPERATIONS = 100
-RUNS = 3
+# Each checkout runs its own copy of this module, since the names inside the product are private.
+_RATE = (
+    "import functools, pathlib, sys; from benchmarks.events import rate, summarise;"
+    "print(rate(functools.partial(summarise, int(sys.argv[1])), pathlib.Path(sys.argv[2])))"
+)
 
 
 def events(rank: int, ranks: int, steps: int) -> Iterator[dict[str, object]]:
@@ -69,18 +77,43 @@ def rate(read: Callable[[Path], int], folder: Path) -> float:
     return lines / (time.process_time() - started)
 
 
-def measure(ranks: int, steps: int) -> None:
-    with tempfile.TemporaryDirectory() as name:
+def summarising_s(checkout: Path | None, folder: Path, lines: int, steps: int) -> float:
+    python = checkout / ".venv/bin/python" if checkout else sys.executable
+    return lines / float(timed(python, "-c", _RATE, str(steps), folder, cwd=checkout)[1])
+
+
+def measure(ranks: int, steps: int, baseline: Path | None, runs: int) -> None:
+    checkouts = [None, baseline] if baseline else [None]
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as bytecode:
         folder = Path(name)
         for rank in range(ranks):
             text = "".join(json.dumps(event) + "\n" for event in events(rank, ranks, steps))
             (folder / f"rank-{rank}.jsonl").write_text(text)
-        readers = (functools.partial(summarise, ranks * steps), load_each_line)
-        ours, baseline = (max(rate(read, folder) for _ in range(RUNS)) for read in readers)
-    print(f"{ranks:,} files of {steps} steps, to summaries: {ours:,.0f} lines a second (target {TARGET:,})")
-    print(f"  baseline, json.loads alone: {baseline:,.0f} a second")
+        lines, plain = load_each_line(folder), max(rate(load_each_line, folder) for _ in range(runs))
+        cpu_s = best_of(
+            runs, {each: partial(summarising_s, each, folder, lines, ranks * steps) for each in checkouts}
+        )
+        whole = best_of(
+            runs + 1, {each: lambda each=each: timed_analyze(each, folder, bytecode)[0] for each in checkouts}
+        )
+    print(f"{ranks:,} files of {steps} steps; json.loads alone: {plain:,.0f} lines a second")
+    for each in checkouts:
+        label = "the baseline checkout" if each else "this checkout"
+        print(f"  {label:22} to summaries: {lines / cpu_s[each]:7,.0f} a second   analyze: {whole[each]}")
+    if baseline:
+        print(f"  to summaries: {cpu_s[baseline] / cpu_s[None]:.2f} times the baseline's speed")
+        print(f"  analyze: {whole[None].beside(whole[baseline])}")
+    print(f"  target: {SHAPES[ranks, steps]}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=3)
+    add_baseline_option(parser)
+    arguments = parser.parse_args()
+    for ranks, steps in SHAPES:
+        measure(ranks, steps, arguments.baseline, arguments.runs)
 
 
 if __name__ == "__main__":
-    for shape in SHAPES:
-        measure(*shape)
+    main()
