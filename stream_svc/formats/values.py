@@ -65,7 +65,10 @@ def rank_list(value: Any) -> tuple[int, ...]:
     """Distinct ranks, from a list or from text; nothing if any item is not one."""
     if not isinstance(items := listed(value), list):
         return ()
-    ranks = tuple(rank for item in items if (rank := rank_number(item)) is not None)
+    if set(map(type, items)) == {int} and min(items) >= 0 and max(items) < MAX_RANKS:
+        ranks = tuple(items)  # each rank's files list the whole job, so the usual case must be quick
+    else:
+        ranks = tuple(rank for item in items if (rank := rank_number(item)) is not None)
     return ranks if len(set(ranks)) == len(items) else ()
 
 

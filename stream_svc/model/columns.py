@@ -151,7 +151,7 @@ class Strings:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = list(values)
-        self._numbers = {value: number for number, value in enumerate(self.values)}
+        self._numbers = dict(zip(self.values, range(len(self.values)), strict=True))
 
     def number(self, value: str | None) -> int:
         if not value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_svc.formats.exports.parts import ParseContext
 from stream_svc.formats.exports.sheets import column_name
-from stream_svc.model.columns import UNKNOWN, Columns
+from stream_svc.model.columns import UNKNOWN, Columns, Ints
 from stream_svc.model.errors import InputError
 from stream_svc.model.text import MAX_NAME_CHARS
 
@@ -18,8 +18,6 @@ from stream_svc.model.text import MAX_NAME_CHARS
 MAX_TABLE_ROWS = 20_000_000
 
 _key = functools.lru_cache(maxsize=1024)(column_name)
-
-_Joined = tuple[int, dict[str, Any]]  # the number of rows, and each column's integers with commas between
 
 
 class Database:
@@ -29,6 +27,7 @@ class Database:
         # Views and virtual tables are left out: reading one runs whatever the file's author wrote.
         listed = self._execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
         self._tables = {_key(str(name)): _quoted(str(name)) for (name,) in listed}
+        self._columns: dict[str, dict[str, str]] = {}  # of the tables that have been asked for
 
     def has(self, table: str, *columns: str) -> bool:
         return _key(table) in self._tables and len(self._stored(table, columns)) == len(columns)
@@ -38,42 +37,45 @@ class Database:
         names = (name[1:-1] for name in self._tables.values())
         return [name for name in names if self.has(name, *columns) and self._select(name, "1").fetchone()]
 
-    def integers(self, table: str, *names: str) -> Columns:
-        """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`."""
-        stored = self._stored(table, names)
-        # One string for a column costs less than a Python object for each of its values.
-        count, found = self._as_stored(table, stored) or self._converted(table, stored) if stored else (0, {})
+    def integers(self, table: str, *names: str, where: tuple[str, range] | None = None) -> Columns:
+        """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`.
+
+        With `where`, only the rows that have a number of that range in that column.
+        """
+        stored, condition = self._stored(table, names), "1"
+        if where:
+            column, wanted = self._stored(table, where[:1]).get(where[0], "NULL"), where[1]
+            condition = f"CAST({column} AS INTEGER) BETWEEN {wanted.start} AND {wanted.stop - 1}"
+        if not stored:
+            return Columns({name: np.empty(0, np.int64) for name in names})
+        matrix = self._as_stored(table, stored.values(), condition)
+        if matrix is None:
+            matrix = self._converted(table, stored.values(), condition)
+        found = dict(zip(stored, matrix, strict=True))
         return Columns(
-            {
-                name: np.fromstring(found[name], np.int64, sep=",")
-                if found.get(name)
-                else np.full(count, UNKNOWN)
-                for name in names
-            }
+            {name: found[name] if name in found else np.full(matrix.shape[1], UNKNOWN) for name in names}
         )
 
-    def _as_stored(self, table: str, columns: dict[str, str]) -> _Joined | None:
+    def _as_stored(self, table: str, columns: Collection[str], condition: str) -> Ints | None:
         """None unless every value is an integer or missing. It takes half as long as converting them."""
-        arrays = (f"CAST(json_group_array({column}) AS BLOB)" for column in columns.values())
+        # One string for all costs less than a Python object for each value.
+        rows = f"CAST(json_group_array(json_array({', '.join(columns)})) AS BLOB)"
         try:
-            count, *found = self._select(table, "count(*)", *arrays).fetchone()
-        except sqlite3.OperationalError:  # a blob, or an SQLite without JSON
+            count, nested = self._select(table, "count(*)", rows, where=condition).fetchone()
+        except (sqlite3.OperationalError, sqlite3.DataError):  # a blob, too long a text, or no JSON built in
             return None
-        texts = {}
-        for name, array in zip(columns, found, strict=True):
-            texts[name] = array[1:-1]
-            if other := texts[name].translate(None, b"-0123456789,"):
-                if other.replace(b"null", b""):
-                    return None
-                texts[name] = texts[name].replace(b"null", b"%d" % UNKNOWN)
-        return count, texts
+        text = nested.translate(None, b"[]")
+        other = text.translate(None, b"-0123456789,")
+        # Newer SQLite may take a blob for an array, which shows in further brackets.
+        if other.replace(b"null", b"") or len(nested) - len(text) != 2 * count + 2:
+            return None
+        values = np.fromstring(text.replace(b"null", b"%d" % UNKNOWN) if other else text, np.int64, sep=",")
+        return np.ascontiguousarray(values.reshape(count, len(columns)).T)
 
-    def _converted(self, table: str, columns: dict[str, str]) -> _Joined:
-        joined = (
-            f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns.values()
-        )
-        count, *texts = self._select(table, "count(*)", *joined).fetchone()
-        return count, dict(zip(columns, texts, strict=True))
+    def _converted(self, table: str, columns: Collection[str], condition: str) -> Ints:
+        joined = (f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns)
+        texts = self._select(table, *joined, where=condition).fetchone()
+        return np.stack([np.fromstring(text or "", np.int64, sep=",") for text in texts])
 
     def rows(self, table: str, *names: str) -> Iterable[tuple[Any, ...]]:
         """Rows as they are stored. A missing column reads as None."""
@@ -106,17 +108,19 @@ class Database:
         """For those of the columns that the table has: their names in SQL."""
         if _key(table) not in self._tables or not names:
             return {}
-        described = self._execute(f"PRAGMA table_xinfo({self._tables[_key(table)]})").fetchall()
-        if any(hidden for *_, hidden in described):
-            raise InputError(f"{table} has a computed column, which no profiler writes")
-        columns = {_key(name): _quoted(name) for _, name, *_ in described}
+        if _key(table) not in self._columns:
+            described = self._execute(f"PRAGMA table_xinfo({self._tables[_key(table)]})").fetchall()
+            if any(column[-1] for column in described):
+                raise InputError(f"{table} has a computed column, which no profiler writes")
+            self._columns[_key(table)] = {_key(column[1]): _quoted(column[1]) for column in described}
+        columns = self._columns[_key(table)]
         return {name: columns[_key(name)] for name in names if _key(name) in columns}
 
-    def _select(self, table: str, *expressions: str) -> sqlite3.Cursor:
+    def _select(self, table: str, *expressions: str, where: str = "1") -> sqlite3.Cursor:
         stored = f"{self._tables[_key(table)]} NOT INDEXED"  # so that every query has the same order
         if self._execute(f"SELECT 1 FROM {stored} LIMIT 1 OFFSET {MAX_TABLE_ROWS}").fetchone():
             raise InputError(f"{table} has more than the limit of {MAX_TABLE_ROWS} rows; profile fewer steps")
-        return self._execute(f"SELECT {', '.join(expressions)} FROM {stored}")
+        return self._execute(f"SELECT {', '.join(expressions)} FROM {stored} WHERE {where}")
 
 
 def _quoted(name: str) -> str:

@@ -137,4 +137,5 @@ def _fill(merged: Part, poorer: Part) -> list[str]:
 
 
 def _in_order(rows: Rows) -> Rows:
-    return rows.take(np.argsort(rows["start_ns"], kind="stable"))
+    starts = rows["start_ns"]
+    return rows.take(starts.argsort(kind="stable")) if np.count_nonzero(starts[1:] < starts[:-1]) else rows

@@ -47,9 +47,10 @@ def add_calls(
         index=np.fromiter(indexes, np.int32),
         run=np.fromiter(runs, np.int32),
     )
-    members = _timed_members(tables, tasks, calls)
-    _add_peers(rows, members, tables.is_named(members["taskType"], "Notify_Wait"))
-    part.rough_links = _links(tables, rows, members)
+    if tables.traffic.size:
+        members = _timed_members(tables, tasks, calls)
+        _add_peers(rows, members, tables.is_named(members["taskType"], "Notify_Wait"))
+        part.rough_links = _links(tables, rows, members)
     part.collectives = without_dispatchers(rows, strings)
     part.groups += groups.values()
 
@@ -65,8 +66,8 @@ def _group(tables: ProfilerTables, calls: Columns, number: int, context: ParseCo
 
 
 def _timed_members(tables: ProfilerTables, tasks: Columns, calls: Columns) -> Columns:
-    """Sub-tasks that name a place, each with its duration and the row of its call. Level 0 names none."""
-    members = tables.members.where(tables.members["srcRank"] != UNKNOWN)
+    """Sub-tasks that name a place, each with its duration and the row of its call."""
+    members = Columns(tables.traffic)
     durations = tasks["endNs"] - tasks["startNs"]
     members["duration"] = look_up(members["globalTaskId"], tasks["globalTaskId"], durations)
     members["call"] = look_up(members["opId"], calls["opId"], np.arange(len(calls["opId"])))

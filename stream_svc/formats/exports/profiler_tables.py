@@ -19,8 +19,7 @@ _TASK = ("deviceId", "connectionId", "globalTaskId", "taskType", "contextId", "s
 _CALL = (
     "deviceId", "connectionId", "opId", "opName", "groupName", "dataType", "algType", "count", "rankSize",
 )  # fmt: skip
-_MEMBER = ("globalTaskId", "opId", "name", "taskType")
-_TRAFFIC = ("srcRank", "dstRank", "size", "linkType")
+_TRAFFIC = ("globalTaskId", "opId", "taskType", "srcRank", "dstRank", "size", "linkType")
 
 _NO_NAME = frozenset({"", "N/A", "NA", "INVALID_TYPE", "RESERVED"})
 _DEFAULT_LINK_TYPES = ("ON_CHIP", "HCCS", "PCIE", "ROCE", "SIO", "HCCS_SW", "STANDARD_ROCE")
@@ -32,18 +31,19 @@ class ProfilerTables:
     tasks: Columns
     kernels: Columns  # which tasks compute
     members: Columns  # which tasks belong to a collective
+    traffic: Columns  # the members that name a place in their group. Level 0 names none
     calls: Columns
     steps: Columns  # `id`, `startNs`, `endNs` on the host, and the `connectionId` of a twin on the device
     launches: Columns
     names: dict[int, str]
     data_types: dict[int, str]
     link_types: dict[int, str]
+    name_ids: Ints  # the keys of `names`
     first_string: int  # where `names` begin, in their order, in the source's strings
 
     def strings(self, ids: Ints) -> Ints:
         """The source's numbers for these ids of STRING_IDS."""
-        known = np.fromiter(self.names, np.int64, len(self.names))
-        return look_up(ids, known, self.first_string + np.arange(len(known)))
+        return look_up(ids, self.name_ids, self.first_string + np.arange(len(self.name_ids)))
 
     def is_named(self, ids: Ints, *names: str) -> Mask:
         found: Mask = mapped(ids, lambda number: self.names.get(number) in names) != 0
@@ -54,13 +54,13 @@ def load_tables(database: Database, context: ParseContext) -> ProfilerTables:
     tasks = _timed(database, context, "TASK", *_TASK)
     calls = _timed(database, context, "COMMUNICATION_OP", *_CALL)
     kernels = database.integers("COMPUTE_TASK_INFO", "globalTaskId", "name")
-    members = database.integers("COMMUNICATION_TASK_INFO", *_MEMBER, *_TRAFFIC)
-    for place in ("srcRank", "dstRank"):
-        members[place] = within(members[place], MAX_RANKS)
+    members = database.integers("COMMUNICATION_TASK_INFO", "globalTaskId", "name")
+    traffic = database.integers("COMMUNICATION_TASK_INFO", *_TRAFFIC, where=("srcRank", range(MAX_RANKS)))
+    traffic["dstRank"] = within(traffic["dstRank"], MAX_RANKS)
     steps = database.integers("STEP_TIME", "id", "startNs", "endNs", "connectionId")
     markers = database.integers("MSTX_EVENTS", "message", "startNs", "endNs", "connectionId")
-    named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], members["taskType"]]
-    named += [members["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
+    named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], traffic["taskType"]]
+    named += [traffic["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
     names = _names(database, distinct(np.concatenate(named)))
     first_string = len(context.strings.values)
     context.strings = Strings([*context.strings.values, *names.values()])
@@ -70,10 +70,12 @@ def load_tables(database: Database, context: ParseContext) -> ProfilerTables:
         tasks=tasks,
         kernels=kernels,
         members=members,
+        traffic=traffic,
         calls=calls,
         steps=steps.where((steps["id"] >= 0) & _has_span(steps)),
         launches=database.integers("CANN_API" if len(steps["id"]) else "", "connectionId", "startNs"),
         names=names,
+        name_ids=np.fromiter(names, np.int64, len(names)),
         first_string=first_string,
         data_types=_enum(
             database, "ENUM_HCCL_DATA_TYPE", {n: name for n, (name, _) in DATA_TYPES.items()}, names
