@@ -20,6 +20,7 @@ from stream_svc.sources.read_ahead import ReadAhead
 from stream_svc.sources.reader import ReadOptions
 from stream_svc.sources.unread import nothing_readable
 from stream_svc.sources.watcher import Watcher
+from stream_svc.sources.workers import may_fork
 
 LOCAL_SENDER = "local"
 # Evaluating after this many calls and steps keeps the aggregator's memory flat on long input.
@@ -37,8 +38,9 @@ def analyze(
 ) -> JobResult:
     """All that lies under `paths`, as one job. Raises `InputError` when nothing there is readable.
 
-    With several `cores` it may fork, so the process must have no other thread.
+    With several `cores` it forks, where that is safe.
     """
+    cores = cores if may_fork() else 1
     with contextlib.closing(ReadAhead(cores, usable_memory_bytes() if cores > 1 else 0)) as read_ahead:
         reading = replace(reading or ReadOptions(), read_ahead=read_ahead)
         return _analyze(paths, job, reading, options or AnalysisOptions(), on_round)

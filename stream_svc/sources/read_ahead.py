@@ -2,15 +2,17 @@
 
 The readers still run one after the other in this process, and get what they would have worked out
 themselves. So the result does not depend on the workers: what none of them delivers is parsed here.
+Once a worker has died, any file may be the cause, so each is parsed alone in a worker of its own.
 """
 
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from stream_svc.sources.workers import WorkerLostError, Workers
+from stream_svc.sources.workers import WorkerDiedError, WorkerLostError, Workers
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,8 @@ MEMORY_FOR_A_BYTE = 16
 # Results that are being made or wait to be asked for, for each worker.
 PARSES_A_WORKER = 4
 
+_FATAL = "the process that parsed it died, perhaps for lack of memory; record fewer steps"
+
 _Result = TypeVar("_Result")
 
 
@@ -29,6 +33,7 @@ class Parse(Generic[_Result]):
     key: Hashable  # names the files and their versions
     bytes: int  # of the files
     run: Callable[[], _Result]  # changes nothing, and depends on no other input
+    refused: Callable[[str], _Result]  # the result that gives this cause for not reading the files
 
 
 class ReadAhead:
@@ -37,6 +42,7 @@ class ReadAhead:
     def __init__(self, cores: int = 1, memory_bytes: int = 0) -> None:
         self._cores, self._max_bytes = cores, memory_bytes // MEMORY_FOR_A_BYTE
         self._workers: Workers | None = None
+        self._has_died = False
         self._parses: list[Parse[Any]] = []
         self._numbers: dict[Hashable, int] = {}
         self._unstarted: deque[int] = deque()
@@ -60,12 +66,14 @@ class ReadAhead:
             self._go_on_alone(error)
 
     def result(self, parse: Parse[_Result]) -> _Result:
-        result = None
-        if self._workers and (number := self._numbers.pop(parse.key, None)) is not None:
+        result, number = None, self._numbers.pop(parse.key, None)
+        if self._workers and number is not None:
             try:
                 result = self._wait_for(number, self._workers)
             except WorkerLostError as error:
                 self._go_on_alone(error)
+        if self._has_died and number is not None:
+            result = _in_isolation(parse)
         return parse.run() if result is None else cast(_Result, result)
 
     def close(self) -> None:
@@ -98,5 +106,17 @@ class ReadAhead:
             workers.begin(number)
 
     def _go_on_alone(self, error: WorkerLostError) -> None:
-        log.warning("%s; reading goes on in one process", error)
+        log.warning("%s; the remaining files are parsed one at a time", error)
+        self._has_died = isinstance(error, WorkerDiedError)
         self.close()
+
+
+def _in_isolation(parse: Parse[_Result]) -> _Result | None:
+    try:
+        with contextlib.closing(Workers(1, [parse.run])) as worker:
+            worker.begin(0)
+            return cast(_Result | None, worker.finished(wait=True)[0])
+    except WorkerDiedError:
+        return parse.refused(_FATAL)
+    except WorkerLostError:
+        return None

@@ -9,6 +9,7 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,8 +26,18 @@ class WorkerLostError(Exception):
     pass
 
 
+class WorkerDiedError(WorkerLostError):
+    pass
+
+
+def may_fork() -> bool:
+    """A child would inherit the locks of other threads, and a pool's own worker may have no children."""
+    pools = sys.modules.get("multiprocessing")
+    return threading.active_count() == 1 and not (pools and pools.current_process().daemon)
+
+
 class Workers:
-    """Make it while the process has one thread. A call that raises gives None."""
+    """Ask `may_fork` first. A call that raises gives None."""
 
     def __init__(self, count: int, calls: Sequence[Callable[[], Any]]) -> None:
         import multiprocessing  # slow to load, and most runs start no worker
@@ -73,7 +84,7 @@ class Workers:
         try:
             results = {pipe: pipe.recv() for pipe in self._given if pipe in ready}
         except Exception as error:  # after any, the pipe may be out of step
-            raise WorkerLostError("a worker has died, perhaps for lack of memory") from error
+            raise WorkerDiedError("a worker has died, perhaps for lack of memory") from error
         return {self._given[pipe].pop(0): result for pipe, result in results.items()}
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import msgspec
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from stream_svc.service.analyze import analyze
 from stream_svc.simulator.spec import Job
 from stream_svc.sources import read_ahead
+from stream_svc.sources.files import content
 from stream_svc.sources.read_ahead import BYTES_A_WORKER, MEMORY_FOR_A_BYTE, Parse, ReadAhead
 from tests.formats.traces.test_kineto import trace
 from tests.support.databases import write_databases
@@ -20,8 +22,17 @@ LARGE = BYTES_A_WORKER
 PLENTY = 1 << 40
 
 
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    write_databases(Job(dp=4, steps=3, microbatches=1, layers=1), tmp_path)
+    (tmp_path / "rank7.json").write_text(trace())
+    monkeypatch.setattr(read_ahead, "BYTES_A_WORKER", 1)
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # other tests leave idle ones
+    return tmp_path
+
+
 def parses(count, size=LARGE, run=lambda number: (number, os.getpid())):
-    return [Parse(number, size, functools.partial(run, number)) for number in range(count)]
+    return [Parse(number, size, functools.partial(run, number), str) for number in range(count)]
 
 
 @contextlib.contextmanager
@@ -73,16 +84,64 @@ def test_an_error_is_raised_where_the_result_is_asked_for():
         assert [ahead.result(parse) for parse in planned[1:]] == [6, 3]
 
 
-def test_a_worker_that_is_killed_loses_nothing(caplog):
+def die_unless(spared):
+    assert os.getpid() != spared
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_worker_that_is_killed_once_loses_nothing(tmp_path, caplog):
     def run(number, parent=os.getpid()):  # noqa: B008
-        if number == 3 and os.getpid() != parent:
-            os.kill(os.getpid(), signal.SIGKILL)
+        if number == 3 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            die_unless(parent)
         return number
 
-    planned = parses(12, run=run)
+    planned = parses(6, run=run)
     with started(planned) as ahead:
-        assert list(map(ahead.result, planned)) == list(range(12))
+        assert list(map(ahead.result, planned)) == list(range(6))
     assert "a worker has died" in caplog.text
+
+
+def test_files_that_kill_their_workers_cost_only_themselves(job, monkeypatch):
+    def read_head(path, max_bytes, parent=os.getpid(), real=content.read_head):  # noqa: B008
+        if path.name in ("profiler_info_2.json", "rank7.json") and os.getpid() != parent:
+            die_unless(parent)
+        return real(path, max_bytes)
+
+    monkeypatch.setattr(content, "read_head", read_head)
+    report = analyze([job], cores=2).report
+    died = {os.path.basename(each.path) for each in report.notices if "parsed it died" in each.message}
+    assert died == {"ascend_pytorch_profiler_2.db", "rank7.json"}
+    assert sum(each.kind == "profiler database" and each.state == "read" for each in report.inputs) == 3
+
+
+def test_ctrl_c_ends_the_workers(job):
+    def interrupt(_):
+        for process in (
+            *set(multiprocessing.active_children()) - set(before),
+            multiprocessing.current_process(),
+        ):
+            os.kill(process.pid, signal.SIGINT)
+
+    before, handler = (
+        multiprocessing.active_children(),
+        signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            analyze([job], cores=2, on_round=interrupt)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert multiprocessing.active_children() == before
+
+
+def test_nothing_is_forked_beside_a_thread_or_in_a_pool(job, monkeypatch):
+    monkeypatch.setattr(os, "fork", None)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading, "active_count", lambda: 2)
+        assert analyze([job], cores=2).report.counts.collectives
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert analyze([job], cores=2).report.counts.collectives
 
 
 def test_workers_end_when_their_parent_is_killed():
@@ -94,18 +153,15 @@ def test_workers_end_when_their_parent_is_killed():
     assert (done.returncode, done.stderr) == (-signal.SIGKILL, b"")
 
 
-def test_the_report_is_the_same_on_any_number_of_cores(tmp_path, monkeypatch):
-    write_databases(Job(dp=4, steps=3, microbatches=1, layers=1), tmp_path)
-    damaged = min(tmp_path.rglob("*.db"))
+def test_the_report_is_the_same_on_any_number_of_cores(job, monkeypatch):
+    damaged = min(job.rglob("*.db"))
     damaged.write_bytes(damaged.read_bytes()[:9000])
-    (tmp_path / "rank7.json").write_text(trace())
-    (tmp_path / "rank8.json").write_text(trace()[:-9])
-    monkeypatch.setattr(read_ahead, "BYTES_A_WORKER", 1)
+    (job / "rank8.json").write_text(trace()[:-9])
     monkeypatch.setattr("time.time", lambda: 1.8e9)
     workers = []
-    alone = analyze([tmp_path]).report
+    alone = analyze([job]).report
     together = analyze(
-        [tmp_path], cores=3, on_round=lambda _: workers.extend(multiprocessing.active_children())
+        [job], cores=3, on_round=lambda _: workers.extend(multiprocessing.active_children())
     ).report
     assert len(set(workers)) == 3 and alone.counts.rejected == 2
     assert msgspec.json.encode(together) == msgspec.json.encode(alone)

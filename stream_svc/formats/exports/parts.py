@@ -39,6 +39,7 @@ _LINK_TYPES = {
     "STANDARD_ROCE": LinkType.RDMA,
     "UB": LinkType.UB,
 }
+# Places in an index for each key that is looked up. Beyond this, searching costs less.
 _SPARSEST = 4
 _CALL_NAME = re.compile(r"(.*?)_(\d{1,3})_(-?\d{1,9})(?:_(\d{1,9}))?", re.ASCII)
 
@@ -88,10 +89,11 @@ def look_up(keys: Ints, table_keys: Ints, values: Ints) -> Ints:
     table = Columns(key=table_keys, value=values).where(table_keys != UNKNOWN).sorted_by("key")
     if table.size and (lowest := int(table["key"][0])) >= 0:
         span = int(table["key"][-1]) - lowest + 1
-        if span <= _SPARSEST * len(keys):  # ids are mostly counted up, and indexing beats searching
+        if span <= _SPARSEST * len(keys):  # as ids are mostly counted up
             firsts, by_key = run_starts(table["key"]), np.full(span + 2, UNKNOWN)
             by_key[table["key"].take(firsts) - lowest + 1] = table["value"].take(firsts)
-            return by_key.take(np.maximum(keys, UNKNOWN) - lowest + 1, mode="clip")
+            found: Ints = by_key.take(np.maximum(keys, UNKNOWN) - lowest + 1, mode="clip")
+            return found
     return table.pick("value", find(table["key"], keys), UNKNOWN)
 
 

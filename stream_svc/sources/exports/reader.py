@@ -82,7 +82,10 @@ class ExportReader:
         return result
 
     def parses(self) -> Iterator[Parse[export_run.ExportResult]]:
-        return (self._parse(*each, final=True) for each in self._runs_in(self._beside.files()))
+        """A database with journals is read from a copy, which a worker that is killed would leave behind."""
+        for run, files, identities in self._runs_in(self._beside.files()):
+            if all(len(file.stamps) == 1 for file in files):
+                yield self._parse(run, files, identities, final=True)
 
     def save(self) -> ExportReaderState:
         return ExportReaderState(copy.deepcopy(self._runs))
@@ -115,6 +118,7 @@ class ExportReader:
             (run.origin, *_version(files + identities)),
             sum(stamp.size for file in files for stamp in file.stamps),
             functools.partial(export_run.read_run, files, identities, run.origin, self._options, final=final),
+            functools.partial(export_run.refused, files),
         )
 
     def _is_wanted(self, name: str) -> bool:

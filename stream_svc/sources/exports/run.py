@@ -81,6 +81,13 @@ def read_run(
     return result
 
 
+def refused(files: list[ExportFile], cause: str) -> ExportResult:
+    result = ExportResult()
+    for file in files:
+        identity.skip_file(result.stats, display_path(file.path), file.format.name, InputError(cause))
+    return result
+
+
 def _read_file(
     file: ExportFile, merger: PartMerger, context: ParseContext, result: ExportResult, *, final: bool
 ) -> None:

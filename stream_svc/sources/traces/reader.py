@@ -38,7 +38,8 @@ class DocumentReader(WholeFileReader):
 def _parse(path: Path, format: DocumentFormat, version: Version, options: ReadOptions) -> Parse[ReadResult]:
     size, written_ns = version[:2]
     unpacked = size * (GZIP_RATIO if path.suffix.lower() == ".gz" else 1)
-    return Parse((path, version), unpacked, lambda: _read_document(path, format, written_ns, options))
+    read = functools.partial(_read_document, path, format, written_ns, options)
+    return Parse((path, version), unpacked, read, functools.partial(_refused, path, format))
 
 
 def _parses(path: Path, format: DocumentFormat, options: ReadOptions) -> list[Parse[ReadResult]]:
@@ -55,9 +56,14 @@ def _read_document(file: Path, format: DocumentFormat, written_ns: int, options:
         result = ReadResult(**vars(reading))
         result.stats.inputs.append(InputNote(path, format.name, "read", _contents(result)))
     except InputError as error:
-        result = ReadResult()
-        result.stats.reject(path, "bad_file", str(error))
-        result.stats.inputs.append(InputNote(path, format.name, "skipped", str(error)))
+        return _refused(file, format, str(error))
+    return result
+
+
+def _refused(file: Path, format: DocumentFormat, cause: str) -> ReadResult:
+    result, path = ReadResult(), display_path(file)
+    result.stats.reject(path, "bad_file", cause)
+    result.stats.inputs.append(InputNote(path, format.name, "skipped", cause))
     return result
 
 

@@ -1,9 +1,11 @@
 import sqlite3
 
+import numpy as np
 import pytest
 
 from stream_svc.formats.exports import database
 from stream_svc.formats.exports.database import Database
+from stream_svc.formats.exports.parts import look_up
 from stream_svc.model.errors import InputError
 
 
@@ -39,3 +41,17 @@ def test_a_table_past_the_limit_is_refused(monkeypatch):
     assert holding(1, 2).integers("t", "startNs").size == 2
     with pytest.raises(InputError, match="limit of 2 rows"):
         holding(1, 2, 3).integers("t", "startNs")
+
+
+@pytest.mark.parametrize("odd", [7, "7", 7.5, b"7"])
+def test_rows_are_chosen_by_the_number_that_they_read_as(odd):
+    table = holding(9, None, odd, 0, -1, 8)
+    assert table.integers("t", "startNs", where=("startNs", range(9)))["startNs"].tolist() == [7, 0, 8]
+    assert table.integers("t", "startNs", where=("absent", range(9))).size == 0
+
+
+@pytest.mark.parametrize("spread", [1, 2**58])
+def test_a_key_finds_its_first_row(spread):
+    table = np.array([5 * spread, -1, 3 * spread, 5 * spread])
+    keys = np.array([*table, 4 * spread, 0, 2**63 - 1, -(2**63)])
+    assert look_up(keys, table, np.arange(4)).tolist() == [0, -1, 2, 0, -1, -1, -1, -1]
