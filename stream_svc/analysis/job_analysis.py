@@ -178,7 +178,8 @@ class JobAnalysis:
             self._history.trim()
             self.tracker.update(self.notes.findings.values(), now_s * 1e9)
             return view, self.tracker.findings()
-        for earlier in self._history.take_earlier_runs(list(topology.members)):
+        ended = self.past_attempts.generations()
+        for earlier in self._history.take_earlier_runs(list(topology.members), ended):
             earlier_grid = make_grid(earlier, calls.lanes.clocks)
             self._judge_earlier(view, earlier_grid)
             self.step_timeline = self.step_timeline.extended(earlier_grid)

@@ -5,7 +5,7 @@ their last states are put together by the time that they cover.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from stream_svc.analysis import thresholds
@@ -50,6 +50,11 @@ class PastAttempts:
         if best is None:
             self._attempts.append(best := PastAttempt(first_ns, last_ns))
         return best
+
+    def generations(self) -> Iterator[tuple[int, int]]:
+        """The rank of each process, and the generation of its last steps."""
+        for attempt in self._attempts:
+            yield from ((rank, state.progress.generation) for rank, state in attempt.states.items())
 
     def state_at(self, rank: int, time_ns: int) -> LastState | None:
         """How the rank's process of that time ended."""

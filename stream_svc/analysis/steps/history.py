@@ -1,6 +1,6 @@
 """Each rank's latest steps, and the grid that puts the same step of all ranks in one column."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,9 +129,7 @@ class StepHistory:
 
     def add_earlier(self, steps: Rows) -> None:
         if self._earlier is not None and len(steps):
-            # Inferred steps are also replaced when they are cut anew, and then they are no run of their own.
-            marked = steps.compress(steps["step"] != UNKNOWN)
-            self._earlier = STEPS.join([self._earlier, marked])[-MAX_ROWS:]
+            self._earlier = STEPS.join([self._earlier, steps])[-MAX_ROWS:]
 
     def forget(self, rank: int) -> None:
         self._make_part()
@@ -190,11 +188,20 @@ class StepHistory:
     def _keep(self, steps: Columns) -> None:
         self._parts, self._rows, self._forgotten, self._is_compact = [steps], steps.size, {}, True
 
-    def take_earlier_runs(self, members: list[int]) -> list[Columns]:
-        """Attempts that were over before the job was first judged, as in finished files. Oldest first."""
+    def take_earlier_runs(self, members: list[int], ended: Iterable[tuple[int, int]]) -> list[Columns]:
+        """Attempts that were over before the job was first judged, as in finished files. Oldest first.
+
+        `ended` is the rank and the generation of each process that is known to have ended.
+        """
         self.compact()
         steps, self._earlier = self._earlier, None
         if steps is None or not len(steps):
+            return []
+        # Inferred steps are also replaced when they are cut anew, and then they are no run of their own.
+        processes = steps["rank"].astype(np.int64) << 32 | steps["generation"]
+        has_ended = np.isin(processes, [rank << 32 | generation for rank, generation in ended])
+        steps = steps.compress(has_ended | (steps["step"] != UNKNOWN))
+        if not len(steps):
             return []
         present = as_rows(self.compact())
         # A rank that the present attempt has not got may still hold its last run.

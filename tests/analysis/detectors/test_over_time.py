@@ -6,7 +6,10 @@ from datetime import datetime
 
 import pytest
 
-from stream_svc.simulator.spec import Fault, Job, Noise
+from stream_svc.service.analyze import analyze
+from stream_svc.simulator.capture.format import CaptureFormat
+from stream_svc.simulator.output import write_job
+from stream_svc.simulator.spec import Fault, Job, Lifecycle, Noise
 from tests.support.jobs import analyzed, blamed, data_parallel, end_of, last, of_kind, simulated, watched
 
 BASE = Job(
@@ -65,6 +68,15 @@ def test_a_job_is_held_to_its_attempt_before(judge):
     assert [(each.kind, each.cause) for each in judge(before + after).findings] == [
         ("job_slowdown", "device")
     ]
+
+
+def test_raw_captures_are_held_to_their_attempt_before(tmp_path):
+    faults = (Fault("requeue", onset=21), Fault("device", whole_job=True, factor=1.5, onset=22))
+    write_job(
+        replace(BASE, dp=2, faults=faults, lifecycle=Lifecycle(restart_s=30)), tmp_path, CaptureFormat()
+    )
+    [finding] = analyze([tmp_path]).report.findings
+    assert (finding.kind, finding.cause) == ("job_slowdown", "device")
 
 
 @pytest.mark.parametrize("ranks_after", [4, 3])
