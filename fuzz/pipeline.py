@@ -92,7 +92,7 @@ def _digest(readings: list[Reading]) -> int:
         parts += (reading.groups, reading.findings, reading.logs)
         parts.append([notice.reason for notice in reading.stats.notices])
         for activity in reading.activities:
-            parts += vars(replace(activity, origin="", strings=())).values()
+            parts += vars(replace(activity, origin="", strings=(), kernel_names=None)).values()
             names = [*activity.tasks["name"], *activity.collectives["algorithm"]]
             parts.append([activity.strings[name] for name in names if name >= 0])
     text = repr([part.tobytes() if isinstance(part, np.ndarray) else part for part in parts])

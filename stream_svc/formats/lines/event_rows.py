@@ -61,9 +61,9 @@ def step_rows(lines: list[StepLine]) -> Rows:
     )
 
 
-def op_numbers(spellings: list[str]) -> Ints:
+def op_numbers(spellings: list[str]) -> Rows | int:
     numbers = {spelling: int(parse_op(spelling[:MAX_NAME_CHARS])) for spelling in set(spellings)}
-    return integers(map(numbers.__getitem__, spellings))
+    return _numbered(spellings, numbers.__getitem__)
 
 
 def _numbered(values: list[Any], number: Callable[[Any], int], dtype: type = np.int64) -> Rows | int:

@@ -17,6 +17,7 @@ from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.bounded import BoundedDict
 from stream_svc.model.columns import UNKNOWN, Rows, Strings, run_starts
 from stream_svc.model.job import MAX_RANKS, Group, RankInfo, group_key
+from stream_svc.model.name_table import NameTable
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
@@ -77,6 +78,7 @@ class ReorderBuffer:
     def load(self, state: ReorderBufferState) -> None:
         self._index, self.attempts = state.index, state.index.attempts
         self._strings = Strings(state.strings)
+        self._names = NameTable(self._strings.values)
         self.string_number = _Memo(self._string_number).__getitem__
         self.group_key = _Memo(self._group_key).__getitem__
         self.held_rows = sum(attempt.held.size for attempt in self.attempts.values())
@@ -211,7 +213,7 @@ class ReorderBuffer:
                 if len(attempt.used_groups) < MAX_GROUPS:
                     attempt.used_groups.add(key)
             activity.groups, attempt.new_groups = list(attempt.new_groups.values()), {}
-            activity.strings = self._strings.values
+            activity.strings, activity.kernel_names = self._strings.values, self._names
             yield activity
             self._count_gaps(attempt, activity.collectives, final=activity.ended or attempt.exited)
 

@@ -23,14 +23,15 @@ class SeqGaps(Shape):
 
     def count(self, calls: Rows, *, final: bool) -> int:
         """Take further calls, and return how many are now known to be missing."""
-        numbered = (calls["seq"] >= 0) & ~IS_POINT_TO_POINT[calls["op"]]
+        numbered = (calls["seq"] >= 0) & ~IS_POINT_TO_POINT.take(calls["op"])
         groups, seqs = calls["group"][numbered], calls["seq"][numbered]
         touched = set(groups.tolist())
         for group in touched:
             if group in self.seen or len(self.seen) < MAX_GROUPS_OF_A_RANK:
-                new = seqs[groups == np.uint64(group)]
-                known = self.seen.get(group) or [int(new.min())]
-                self.seen[group] = sorted({*known, *new[new > known[0]].tolist()})
+                new = (seqs if len(touched) == 1 else seqs[groups == np.uint64(group)]).tolist()
+                known = self.seen.get(group) or [min(new)]
+                seen = sorted({*known, *new})
+                self.seen[group] = seen[seen.index(known[0]) :]
         return sum(self._settle(group, final) for group in self.seen if final or group in touched)
 
     def _settle(self, group: int, final: bool) -> int:

@@ -24,7 +24,7 @@ from stream_svc.sources.exports import run as export_run
 from stream_svc.sources.exports.files import journals_of, recognise
 from stream_svc.sources.exports.identity import identity_files, profile_of, read_identity
 from stream_svc.sources.exports.listing import ExportFile, ExportListing, version_of
-from stream_svc.sources.files.names import display_path, is_temporary
+from stream_svc.sources.files.names import LINES_NAME, display_path, is_temporary
 from stream_svc.sources.files.unreadable import check_readable
 from stream_svc.sources.read_ahead import Parse
 from stream_svc.sources.read_profiles import ReadProfiles
@@ -238,7 +238,7 @@ def _rows(activity: Activity) -> int:
 def _claim(
     formats: tuple[ExportFormat, ...], companions: tuple[ExportFormat, ...], folder: Folder
 ) -> Iterator[Claim]:
-    names = folder.lasting_files
+    names = [name for name in folder.lasting_files if not LINES_NAME.search(name)]  # they come in thousands
     found = {name: recognise(folder.path / name) for name in names}
     own = [name for name in names if found[name] in (*formats, *companions)]
     if any(found[name] is not TIMELINE for name in own):  # by its name alone, it could be another tool's

@@ -7,6 +7,9 @@ from stream_svc.model.text import clipped
 
 MAX_PATH_CHARS = 1024
 
+_ROTATED = r"([.-][\d.-]+)?(\.gz)?$"
+LINES_NAME = re.compile(r"\.(jsonl|ndjson)" + _ROTATED, re.IGNORECASE)
+TEXT_NAME = re.compile(r"(\.(jsonl|ndjson|json|log|txt|out)|^[^.]*event[^.]*)" + _ROTATED, re.IGNORECASE)
 _TEMPORARY = re.compile(r"^\.|^~\$|\.(tmp|part|partial|filepart|crdownload)$|-(wal|shm|journal)$", re.I)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+import numpy as np
 
 from stream_svc.formats.text import without_byte_order_mark
 from stream_svc.model.read_stats import Notice, ReadStats
@@ -30,6 +31,7 @@ PIECE_BYTES = 512 << 10
 LINE_COST_BYTES = 64
 
 _MARK_BYTES = 128  # reaches a line's timestamps, which tell two files apart
+_LF = ord("\n")  # NumPy counts these several times faster than `bytes.count`
 _BOM_BYTES = 4  # of the longest byte order mark
 
 
@@ -101,7 +103,7 @@ class LineTail:
             stamp = as_stamp(self.path.stat())
             if stamp != self._drained:
                 self._drained = stamp
-                with self.path.open("rb") as file:
+                with open(self.path, "rb", buffering=_MARK_BYTES) as file:
                     restarted = self._restart_if_replaced(file, stats)
                     data, behind = self._take(file, stamp.size, max_bytes, stats)
                 self._drained = None if behind else stamp
@@ -115,7 +117,7 @@ class LineTail:
             self._give_up(stats, "cut_file", "the gzip data ends early; the lines before the cut were read")
         text = self._whole_lines(self._to_utf8(data, last), last, not behind, stats)
         first_line = self._place.line
-        self._place.line += text.count(b"\n")
+        self._place.line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == _LF))
         return TailChunk(text, first_line, behind, restarted)
 
     def fork(self) -> "LineTail":

@@ -1,6 +1,5 @@
 """One file of lines in a folder: what it holds, and how early the unread part of it reaches."""
 
-import re
 from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from stream_svc.formats.text import numbered_lines, why_not_text
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import ReadStats
 from stream_svc.sources.files.listing import Stamp, stamp_of
-from stream_svc.sources.files.names import display_path
+from stream_svc.sources.files.names import LINES_NAME, display_path
 from stream_svc.sources.files.tail import MAX_LINE_BYTES, LineTail, TailChunk
 
 # Unpacked bytes of a file within which lines may come in any order.
@@ -20,10 +19,6 @@ LOOKAHEAD_BYTES = 128 << 20
 HEAD_BYTES = 32 << 10
 # It is nearly always the first.
 GLANCE_BYTES = 2 << 10
-
-_ROTATED = r"([.-][\d.-]+)?(\.gz)?$"
-LINES_NAME = re.compile(r"\.(jsonl|ndjson)" + _ROTATED, re.IGNORECASE)
-TEXT_NAME = re.compile(r"(\.(jsonl|ndjson|json|log|txt|out)|^[^.]*event[^.]*)" + _ROTATED, re.IGNORECASE)
 
 
 def recognise(path: Path, stats: ReadStats) -> tuple[type[LineParser] | None, bool]:

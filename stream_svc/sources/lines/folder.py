@@ -13,11 +13,11 @@ from stream_svc.model.read_stats import InputNote, ReadStats
 from stream_svc.model.state import Shape
 from stream_svc.sources.files.content import cause_of
 from stream_svc.sources.files.listing import FolderLister, stamp_of
-from stream_svc.sources.files.names import display_path
+from stream_svc.sources.files.names import LINES_NAME, TEXT_NAME, display_path
 from stream_svc.sources.files.rotation import follow_rotation
 from stream_svc.sources.files.tail import LineTail, TailState
 from stream_svc.sources.files.unreadable import read_error
-from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
+from stream_svc.sources.lines.file import LineFile, recognise
 
 # A day of msMonitor's rotation on a node. Each costs about a kilobyte of memory.
 MAX_FILES = 200_000

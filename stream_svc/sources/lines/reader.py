@@ -18,9 +18,9 @@ from stream_svc.formats.lines.msmonitor import MsMonitorParserState
 from stream_svc.model.arrays import MAX_TIME
 from stream_svc.model.read_stats import InputNote, Notice, ReadStats
 from stream_svc.model.state import Shape
-from stream_svc.sources.files.names import display_path
+from stream_svc.sources.files.names import LINES_NAME, TEXT_NAME, display_path
 from stream_svc.sources.files.tail import PIECE_BYTES
-from stream_svc.sources.lines.file import LINES_NAME, TEXT_NAME, LineFile, recognise
+from stream_svc.sources.lines.file import LineFile, recognise
 from stream_svc.sources.lines.folder import LineFileState, LineFolder
 from stream_svc.sources.reader import Claim, Folder, InputKind, ReadOptions, ReadResult
 
