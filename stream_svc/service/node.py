@@ -78,8 +78,8 @@ class NodeJob:
 
 
 class Node:
-    def __init__(self, settings: NodeSettings, store: Store | None) -> None:
-        """It goes on from what `store` holds."""
+    def __init__(self, settings: NodeSettings, store: Store | None, *, rests: bool = False) -> None:
+        """It goes on from what `store` holds. With `rests`, call `wake` before results are published."""
         self._store = store or Store(None, "")
         naming, state_dir = settings.naming, self._store.folder
         options = ReadOptions(
@@ -88,7 +88,7 @@ class Node:
             node=settings.node,
             job_of=lambda path: naming.fixed or naming.by_path(path),
         )
-        self.watcher = Watcher(settings.paths, KINDS, options, live=True)
+        self.watcher = Watcher(settings.paths, KINDS, options, live=True, rests=rests)
         self._subscribed = [MqttSource(broker, options, state_dir) for broker in settings.brokers]
         self._feeds: dict[str, Watcher | MqttSource] = {"input": self.watcher}
         self._feeds |= {source.name: source for source in self._subscribed}
@@ -107,7 +107,7 @@ class Node:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._changed_jobs) or self.watcher.has_changes
+        return bool(self._changed_jobs) or self.watcher.has_changes or self.watcher.has_resting
 
     @property
     def sources_unconnected(self) -> int:
@@ -123,6 +123,10 @@ class Node:
             for update in feed.round():
                 self._take(update, now_s)
         self._share_unreadable(now_s)
+
+    def wake(self, now_s: float) -> None:
+        for update in self.watcher.wake():
+            self._take(update, now_s)
 
     def _share_unreadable(self, now_s: float) -> None:
         """Tell each job which of its files and sources cannot be read."""

@@ -35,7 +35,7 @@ class Pipeline:
     """The blocking part of `run`."""
 
     def __init__(self, settings: RunSettings, store: Store) -> None:
-        self.node = Node(settings.node, store)
+        self.node = Node(settings.node, store, rests=True)
         self.windows = WindowPublisher(settings.analysis, store)
         self._window_s = settings.analysis.window_s
         self._due_s = time.monotonic() + self._window_s
@@ -59,6 +59,8 @@ class Pipeline:
         if not first_chance and time.monotonic() < self._due_s:
             return False
         self._due_s = time.monotonic() + self._window_s
+        self.node.wake(steady_time())
+        self._hand_over()
         self._evaluate()
         return True
 

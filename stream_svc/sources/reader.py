@@ -81,6 +81,7 @@ class Claim:
     covers: tuple[str, ...]  # entries of the folder that it reads; no other kind is offered these files
     # A file whose head tells this input from a later one at its path, where the reader itself cannot.
     birthmark: Path | None = None
+    fills_folder: bool = False  # new files keep coming there, and all are its own
     # What its reader will ask of `ReadOptions.read_ahead`, if nobody is writing.
     parses: Callable[[ReadOptions], Iterable[Parse[Any]]] = lambda options: ()
 
@@ -95,3 +96,4 @@ class InputKind:
     name: str
     priority: int  # where two inputs hold the same run, the higher is read first, and counts
     claim: Callable[[Folder], Iterable[Claim]]
+    may_rest: bool = False  # it is read more cheaply in large pieces, and never has news that cannot wait

@@ -1,6 +1,7 @@
 """Keeps listings of the folders under the sources, and offers each to the kinds of input when it changes."""
 
 import logging
+import math
 import os
 import stat
 from collections import defaultdict, deque
@@ -26,6 +27,8 @@ GROWING_S = 3600.0
 # Past this size, a growing file that no kind wants is most likely a log: offer it only now and then.
 SMALL_FILE_BYTES = 64 << 10
 LARGE_FILE_OFFER_S = 3.0
+# A folder that one input keeps filling is listed only this often, since its reader lists it too.
+FILLED_FOLDER_S = 30.0
 # Bounds memory when a source is, by mistake, the root of a file system.
 MAX_FOLDERS = 200_000
 # Unrecognised files that are named in the report; a checkpoint folder can hold thousands.
@@ -43,6 +46,7 @@ class _WatchedFolder:
     lister: FolderLister = field(init=False)
     listing: Folder | None = None
     offered_s: float = 0.0
+    rests_until_s: float = -math.inf
     folders: dict[str, "_WatchedFolder"] = field(default_factory=dict)
     growing: dict[str, "_GrowingFile"] = field(default_factory=dict)
     claims: dict[tuple[str, Path], tuple[str, ...]] = field(default_factory=dict)  # the names each covers
@@ -150,7 +154,7 @@ class Walker:
         self._check_folder(folder, now_s)
 
     def _check_folder(self, folder: _WatchedFolder, now_s: float) -> None:
-        if folder.dropped:
+        if folder.dropped or now_s < folder.rests_until_s:
             return
         was_current = folder.lister.is_current
         try:
@@ -233,6 +237,8 @@ class Walker:
                 if known is None:
                     self._changes.found.append((kind, claim))
                 folder.claims[kind.name, claim.path] = tuple({*claim.covers, *(known or ())})
+                if claim.fills_folder and folder.covered:
+                    folder.rests_until_s = now_s + FILLED_FOLDER_S
         covered = folder.claimed_names
         for name, child in folder.folders.items():
             child.covered = folder.covered or name in covered

@@ -28,6 +28,11 @@ ROUND_ROWS = 1 << 17
 YIELD_S = 10.0
 # Quiet inputs are polled in turns. Each tick takes the 32 that were active last, and 32 of the others.
 TIERS = ((32, 32), (None, 32))
+# An input that gives this many tasks at once may rest until results are next published, but only so long.
+BULK_TASKS = 4096
+MAX_REST_S = 8.0
+# Polls that it then gets to catch up, which is enough for 20,000 tasks a second.
+WAKING_POLLS = 4
 # Guards against a reader that is told that its input is complete and neither advances nor finishes.
 MAX_IDLE_FINAL_POLLS = 100
 # An input that has vanished may be on a mount that will return. After the first time it gives what it held
@@ -48,7 +53,10 @@ class InputUpdate:
 
 
 class Watcher:
-    """Unless it is `live`, it searches the sources once and reads each input to its end."""
+    """Unless it is `live`, it searches the sources once and reads each input to its end.
+
+    With `rests`, busy inputs wait for `wake`: reading them sooner would cost more, and show nothing sooner.
+    """
 
     def __init__(
         self,
@@ -57,18 +65,20 @@ class Watcher:
         options: ReadOptions,
         *,
         live: bool,
+        rests: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         keep_freed_memory()
         self._sources = list(sources)
         self._walker = Walker(self._sources, kinds, live=live)
         self._options = options
-        self._live = live
+        self._live, self._rests = live, rests
         self._clock = clock
         self._inputs: dict[str, WatchedInput] = {}
         self._keys: dict[tuple[str, Path], str] = {}
         self._backlog: dict[str, WatchedInput] = {}
         self._quiet: PollSchedule[WatchedInput] = PollSchedule(TIERS, lambda input: -input.active_s)
+        self._resting: dict[str, float] = {}  # until when
         self._saved: dict[str, bytes] = {}
         self._absent_since_s: dict[str, float] = {}
         self._just_left: dict[str, WatchedInput] = {}
@@ -103,8 +113,13 @@ class Watcher:
     def has_changes(self) -> bool:
         return bool(self._changed)
 
+    @property
+    def has_resting(self) -> bool:
+        return bool(self._resting)
+
     def hurry(self) -> None:
         """Make the next round look for news, however recent the last look was."""
+        self._resting.clear()
         if self._walked_s is not None:
             self._walked_s -= TICK_S
 
@@ -120,12 +135,22 @@ class Watcher:
         now_s = self._clock()
         if self._walked_s is None or (self._live and now_s - self._walked_s >= TICK_S * 0.9):
             yield from self._search(now_s)
+            self._resting = {key: until_s for key, until_s in self._resting.items() if until_s > now_s}
             for input in self._quiet.turn(now_s):
-                if input.key not in self._backlog:
+                if input.key not in self._backlog and input.key not in self._resting:
                     yield from self._poll(input, now_s)
         if self._live and self._backlog:
             yield from self._relieve_starved(now_s)
         yield from self._catch_up()
+
+    def wake(self) -> Iterator[InputUpdate]:
+        """Read what the resting inputs have gathered."""
+        keys, self._resting = self._resting, {}
+        for key in keys:
+            for _ in range(0 if key in self._backlog else WAKING_POLLS):
+                yield from self._poll(self._inputs[key], self._clock())
+                if key not in self._backlog:
+                    break
 
     def take_changes(self, *, pack: bool = True) -> Changes:
         """The state of each input that has advanced since the last call; None for one that is forgotten.
@@ -153,6 +178,7 @@ class Watcher:
                 self._absent_since_s[key] = now_s
                 self._just_left[key] = input = self._inputs[key]
                 self._backlog.pop(key, None)
+                self._resting.pop(key, None)
                 self._quiet.discard(input)
         for kind, claim in changes.found:
             self._add(kind, claim, now_s)
@@ -230,11 +256,15 @@ class Watcher:
         ):
             input.finished, input.reader = True, None
             self._quiet.discard(input)
+            self._resting.pop(input.key, None)
         elif self._live and (advanced or is_new):
             input.active_s = now_s
             self._quiet.add(input)
             if advanced:
                 self._quiet.warm(input, now_s)
+            tasks = sum(len(each.tasks) for each in result.activities)
+            if self._rests and input.kind.may_rest and tasks >= BULK_TASKS:
+                self._resting[input.key] = now_s + MAX_REST_S
         if not input.finished and (final or result.behind_bytes):
             self._backlog[input.key] = input
         else:

@@ -44,7 +44,7 @@ class SidecarWorker:
     """The event loop may read `positions`, pop `snapshots` and append to `requests`."""
 
     def __init__(self, settings: NodeSettings, store: Store, *, window_s: float, outbox_bytes: int) -> None:
-        self.node = Node(settings, store)
+        self.node = Node(settings, store, rests=True)
         self.outbox = Outbox(store, outbox_bytes)
         self.requests: deque[Hello | Request] = deque(maxlen=MAX_REQUESTS)
         self.snapshots: dict[str, bytes] = {}
@@ -78,6 +78,7 @@ class SidecarWorker:
             self._answer(self.requests.popleft(), now_s)
         wanted = [name for name, job in self.node.jobs.items() if self._wants_snapshot(name, job, now_s)]
         if wanted or self._changes or self._is_due(now_s):
+            self.node.wake(steady_time())
             self._flush(wanted, now_s)
 
     def finish(self) -> None:

@@ -161,7 +161,8 @@ def _claim(folder: Folder) -> Iterator[Claim]:
             open=functools.partial(CaptureReader, files),
             covers=entries,
             birthmark=files.start_info,
+            fills_folder=folder.path.name == "data",
         )
 
 
-KIND = InputKind(name="capture", priority=40, claim=_claim)
+KIND = InputKind(name="capture", priority=40, claim=_claim, may_rest=True)
