@@ -63,7 +63,7 @@ def read(files: Mapping[str, bytes]) -> Iterator[Reading]:
 
 
 def _to_the_end(folder: Path, saved: Mapping[str, bytes | None]) -> Iterator[Reading]:
-    watcher = Watcher([folder], KINDS, ReadOptions(), live=False)
+    watcher = Watcher([folder], KINDS, ReadOptions(task_details=False), live=False)
     watcher.load({key: state for key, state in saved.items() if state})
     return (update.result for update in watcher.follow())
 

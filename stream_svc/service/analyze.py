@@ -42,7 +42,7 @@ def analyze(
     """
     cores = cores if may_fork() else 1
     with contextlib.closing(ReadAhead(cores, usable_memory_bytes() if cores > 1 else 0)) as read_ahead:
-        reading = replace(reading or ReadOptions(), read_ahead=read_ahead)
+        reading = replace(reading or ReadOptions(), read_ahead=read_ahead, task_details=False)
         return _analyze(paths, job, reading, options or AnalysisOptions(), on_round)
 
 

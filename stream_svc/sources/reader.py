@@ -20,6 +20,8 @@ class ReadOptions:
     communication_kernels: ExtraKernels = ()  # `--communication-kernels`
     node: str | None = None  # this machine, when the files are being written on it
     job_of: Callable[[Path], str | None] = lambda path: None  # where an input's path tells its job
+    # Each task's type and ids, and the name of its collective. Only a listing needs them.
+    task_details: bool = True
     read_ahead: ReadAhead = field(default_factory=ReadAhead)
     _shared: dict[type, object] = field(default_factory=dict, init=False, repr=False, compare=False)
 

@@ -37,17 +37,14 @@ class Database:
         names = (name[1:-1] for name in self._tables.values())
         return [name for name in names if self.has(name, *columns) and self._select(name, "1").fetchone()]
 
-    def integers(self, table: str, *names: str, where: tuple[str, range] | None = None) -> Columns:
+    def integers(self, table: str, *names: str, where: tuple[str, Collection[int]] | None = None) -> Columns:
         """Whole columns. A missing table has no rows; a missing column or value reads as `UNKNOWN`.
 
-        With `where`, only the rows that have a number of that range in that column.
+        With `where`, only the rows in which that column reads as one of those numbers.
         """
-        stored, condition = self._stored(table, names), "1"
-        if where:
-            column, wanted = self._stored(table, where[:1]).get(where[0], "NULL"), where[1]
-            condition = f"CAST({column} AS INTEGER) BETWEEN {wanted.start} AND {wanted.stop - 1}"
-        if not stored:
+        if not (stored := self._stored(table, names)):
             return Columns({name: np.empty(0, np.int64) for name in names})
+        condition = self._condition(table, *where) if where else "1"
         matrix = self._as_stored(table, stored.values(), condition)
         if matrix is None:
             matrix = self._converted(table, stored.values(), condition)
@@ -55,6 +52,12 @@ class Database:
         return Columns(
             {name: found[name] if name in found else np.full(matrix.shape[1], UNKNOWN) for name in names}
         )
+
+    def _condition(self, table: str, name: str, numbers: Collection[int]) -> str:
+        value = _as_integer(self._stored(table, [name]).get(name, "NULL"))
+        if isinstance(numbers, range):
+            return f"{value} BETWEEN {numbers.start} AND {numbers.stop - 1}"
+        return f"{value} IN ({','.join(map(str, numbers))})"
 
     def _as_stored(self, table: str, columns: Collection[str], condition: str) -> Ints | None:
         """None unless every value is an integer or missing. It takes half as long as converting them."""
@@ -73,7 +76,7 @@ class Database:
         return np.ascontiguousarray(values.reshape(count, len(columns)).T)
 
     def _converted(self, table: str, columns: Collection[str], condition: str) -> Ints:
-        joined = (f"group_concat(IFNULL(CAST({column} AS INTEGER), {UNKNOWN}))" for column in columns)
+        joined = (f"group_concat({_as_integer(column)})" for column in columns)
         texts = self._select(table, *joined, where=condition).fetchone()
         return np.stack([np.fromstring(text or "", np.int64, sep=",") for text in texts])
 
@@ -121,6 +124,10 @@ class Database:
         if self._execute(f"SELECT 1 FROM {stored} LIMIT 1 OFFSET {MAX_TABLE_ROWS}").fetchone():
             raise InputError(f"{table} has more than the limit of {MAX_TABLE_ROWS} rows; profile fewer steps")
         return self._execute(f"SELECT {', '.join(expressions)} FROM {stored} WHERE {where}")
+
+
+def _as_integer(column: str) -> str:
+    return f"IFNULL(CAST({column} AS INTEGER), {UNKNOWN})"
 
 
 def _quoted(name: str) -> str:

@@ -51,6 +51,7 @@ class ParseContext:
     path: str
     stats: ReadStats = field(default_factory=ReadStats)
     strings: Strings = field(default_factory=Strings)
+    task_details: bool = True  # see `ReadOptions`
 
     def reject_row(self, where: str, error: InputError, count: int = 1) -> None:
         self.stats.reject(self.path, error.reason or "bad_row", f"{clipped(where, 120)}: {error}", count)

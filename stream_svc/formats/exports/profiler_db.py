@@ -61,7 +61,7 @@ def parse_profiler_db(database: Database, context: ParseContext) -> Contents:
         part = Part(
             info=host.updated(placed),
             groups=list(metadata.groups),
-            tasks=task_rows(tables, tasks),
+            tasks=task_rows(tables, tasks, with_details=context.task_details),
             step_marks=step_marks(tables, tasks, calls),
         )
         add_calls(part, tables, tasks, calls, context)

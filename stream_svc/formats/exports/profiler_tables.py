@@ -15,11 +15,16 @@ from stream_svc.model.job import MAX_RANKS
 from stream_svc.model.ops import DATA_TYPES
 from stream_svc.model.text import clipped
 
-_TASK = ("deviceId", "connectionId", "globalTaskId", "taskType", "contextId", "streamId", "taskId")
+_TASK = ("startNs", "endNs", "deviceId", "connectionId", "globalTaskId")
+_TASK_DETAILS = ("taskType", "contextId", "streamId", "taskId")
 _CALL = (
-    "deviceId", "connectionId", "opId", "opName", "groupName", "dataType", "algType", "count", "rankSize",
+    "startNs", "endNs", "deviceId", "connectionId", "opId", "opName", "groupName", "dataType", "algType",
+    "count", "rankSize",
 )  # fmt: skip
 _TRAFFIC = ("globalTaskId", "opId", "taskType", "srcRank", "dstRank", "size", "linkType")
+
+# Numbers in one query: older SQLite takes a statement of at most a million bytes.
+_MAX_LISTED = 40_000
 
 _NO_NAME = frozenset({"", "N/A", "NA", "INVALID_TYPE", "RESERVED"})
 _DEFAULT_LINK_TYPES = ("ON_CHIP", "HCCS", "PCIE", "ROCE", "SIO", "HCCS_SW", "STANDARD_ROCE")
@@ -28,9 +33,7 @@ _STEP_MARKER = re.compile(r"step[ _#]?(\d{1,12})", re.IGNORECASE | re.ASCII)
 
 @dataclass(kw_only=True)
 class ProfilerTables:
-    tasks: Columns
-    kernels: Columns  # which tasks compute
-    members: Columns  # which tasks belong to a collective
+    tasks: Columns  # with `kernelName` if it computes, and `memberName` if it belongs to a collective
     traffic: Columns  # the members that name a place in their group. Level 0 names none
     calls: Columns
     steps: Columns  # `id`, `startNs`, `endNs` on the host, and the `connectionId` of a twin on the device
@@ -38,12 +41,11 @@ class ProfilerTables:
     names: dict[int, str]
     data_types: dict[int, str]
     link_types: dict[int, str]
-    name_ids: Ints  # the keys of `names`
-    first_string: int  # where `names` begin, in their order, in the source's strings
+    source_strings: Strings
 
     def strings(self, ids: Ints) -> Ints:
         """The source's numbers for these ids of STRING_IDS."""
-        return look_up(ids, self.name_ids, self.first_string + np.arange(len(self.name_ids)))
+        return mapped(ids, lambda number: self.source_strings.number(self.names.get(number)))
 
     def is_named(self, ids: Ints, *names: str) -> Mask:
         found: Mask = mapped(ids, lambda number: self.names.get(number) in names) != 0
@@ -51,32 +53,31 @@ class ProfilerTables:
 
 
 def load_tables(database: Database, context: ParseContext) -> ProfilerTables:
-    tasks = _timed(database, context, "TASK", *_TASK)
-    calls = _timed(database, context, "COMMUNICATION_OP", *_CALL)
-    kernels = database.integers("COMPUTE_TASK_INFO", "globalTaskId", "name")
-    members = database.integers("COMMUNICATION_TASK_INFO", "globalTaskId", "name")
+    tasks = _timed(_tasks(database, context), context, "TASK")
+    calls = _timed(database.integers("COMMUNICATION_OP", *_CALL), context, "COMMUNICATION_OP")
     traffic = database.integers("COMMUNICATION_TASK_INFO", *_TRAFFIC, where=("srcRank", range(MAX_RANKS)))
     traffic["dstRank"] = within(traffic["dstRank"], MAX_RANKS)
     steps = database.integers("STEP_TIME", "id", "startNs", "endNs", "connectionId")
     markers = database.integers("MSTX_EVENTS", "message", "startNs", "endNs", "connectionId")
-    named = [tasks["taskType"], kernels["name"], markers["message"], members["name"], traffic["taskType"]]
+    named = [
+        tasks["taskType"],
+        tasks["kernelName"],
+        tasks["memberName"],
+        markers["message"],
+        traffic["taskType"],
+    ]
     named += [traffic["linkType"], *(calls[name] for name in ("opName", "groupName", "algType", "dataType"))]
     names = _names(database, distinct(np.concatenate(named)))
-    first_string = len(context.strings.values)
-    context.strings = Strings([*context.strings.values, *names.values()])
     if not len(steps["id"]):
         steps = _marked_steps(markers, names)
     return ProfilerTables(
         tasks=tasks,
-        kernels=kernels,
-        members=members,
         traffic=traffic,
         calls=calls,
         steps=steps.where((steps["id"] >= 0) & _has_span(steps)),
         launches=database.integers("CANN_API" if len(steps["id"]) else "", "connectionId", "startNs"),
         names=names,
-        name_ids=np.fromiter(names, np.int64, len(names)),
-        first_string=first_string,
+        source_strings=context.strings,
         data_types=_enum(
             database, "ENUM_HCCL_DATA_TYPE", {n: name for n, (name, _) in DATA_TYPES.items()}, names
         ),
@@ -94,8 +95,27 @@ def _has_span(columns: Columns) -> Mask:
     return (starts > 0) & (starts <= ends) & (ends < MAX_TIME)
 
 
-def _timed(database: Database, context: ParseContext, table: str, *names: str) -> Columns:
-    columns = database.integers(table, "startNs", "endNs", *names)
+def _tasks(database: Database, context: ParseContext) -> Columns:
+    """Details take nearly half the time, and only tell the class of what is neither a kernel nor a member."""
+    tasks = database.integers("TASK", *_TASK, *(_TASK_DETAILS if context.task_details else ()))
+    for column, table in (("kernelName", "COMPUTE_TASK_INFO"), ("memberName", "COMMUNICATION_TASK_INFO")):
+        known = database.integers(table, "globalTaskId", "name")
+        tasks[column] = look_up(tasks["globalTaskId"], known["globalTaskId"], known["name"])
+    if context.task_details:
+        return tasks
+    tasks.update({name: np.full(tasks.size, UNKNOWN) for name in _TASK_DETAILS})
+    is_other = (tasks["kernelName"] == UNKNOWN) & (tasks["memberName"] == UNKNOWN)
+    # Whole launches, since an FFTS+ parent is told by its sub-tasks.
+    if launches := distinct(tasks["connectionId"][is_other]).tolist():
+        where = ("connectionId", launches) if len(launches) <= _MAX_LISTED else None
+        rows = np.isin(tasks["connectionId"], launches) if where else slice(None)
+        details = database.integers("TASK", *_TASK_DETAILS, where=where)
+        for name in _TASK_DETAILS if details.size else ():
+            tasks[name][rows] = details[name]
+    return tasks
+
+
+def _timed(columns: Columns, context: ParseContext, table: str) -> Columns:
     valid = _has_span(columns)
     if valid.all():
         return columns

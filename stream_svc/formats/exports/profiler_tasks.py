@@ -16,22 +16,23 @@ _CLASS_OF_TYPE = (
 )
 
 
-def task_rows(tables: ProfilerTables, tasks: Columns) -> Rows:
-    ids = tasks["globalTaskId"]
-    kernel_names = look_up(ids, tables.kernels["globalTaskId"], tables.kernels["name"])
-    member_names = look_up(ids, tables.members["globalTaskId"], tables.members["name"])
-    is_kernel = kernel_names != UNKNOWN
+def task_rows(tables: ProfilerTables, tasks: Columns, *, with_details: bool) -> Rows:
+    is_kernel, is_member = tasks["kernelName"] != UNKNOWN, tasks["memberName"] != UNKNOWN
     classes = mapped(tasks["taskType"], lambda number: _class_of_type(tables.names.get(number, "")))
     in_a_call = np.isin(tasks["connectionId"], tables.calls["connectionId"]) & (tasks["connectionId"] >= 0)
     classes[in_a_call & (classes == TaskClass.COMPUTE)] = TaskClass.COMMUNICATION
     classes[_is_parent(tasks)] = TaskClass.OTHER
     classes[is_kernel] = TaskClass.COMPUTE
-    classes[member_names != UNKNOWN] = TaskClass.COMMUNICATION
+    classes[is_member] = TaskClass.COMMUNICATION
+    member_names = tasks["memberName"]
+    if not with_details:  # each of HCCL's calls has a name of its own, which says no more than the class
+        name_of = tables.names.get
+        member_names = mapped(member_names, lambda n: UNKNOWN if name_of(n, "").startswith("hcom_") else n)
     rows = TASKS.rows(
-        len(ids),
+        tasks.size,
         start_ns=tasks["startNs"],
         end_ns=tasks["endNs"],
-        name=tables.strings(np.where(is_kernel, kernel_names, member_names)),
+        name=tables.strings(np.where(is_kernel, tasks["kernelName"], member_names)),
         task_type=tables.strings(tasks["taskType"]),
         stream=within(tasks["streamId"], 1 << 31),
         task_id=tasks["taskId"],

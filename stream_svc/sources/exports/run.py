@@ -62,7 +62,7 @@ def read_run(
 ) -> ExportResult:
     """`files` come from the richest to the poorest."""
     result, merger = ExportResult(), PartMerger()
-    context = ParseContext(origin, result.stats)
+    context = ParseContext(origin, result.stats, task_details=options.task_details)
     metadata = identity.read_identity(identity_files, result.stats)
     for file in files:
         context.path = display_path(file.path)

@@ -71,6 +71,19 @@ def test_msmonitor_is_read_once_it_has_stopped(tmp_path, monkeypatch):
     assert activity.step_marks[["step", "start_ns", "end_ns"]].tolist() == [(3, T + 90, T + 950)]
 
 
+@pytest.mark.parametrize(("details", "listed"), [(True, 9), (False, 9), (False, 1)])
+def test_each_task_has_its_class_whichever_details_are_read(tmp_path, monkeypatch, details, listed):
+    monkeypatch.setattr("stream_svc.formats.exports.profiler_tables._MAX_LISTED", listed)
+    [table] = [name for name in RECORDED if name.startswith("TASK")]
+    kernel, marker = RECORDED[table]
+    parent, sub_task = (T + 99, T + 401, 1, 88, 2, *kernel[5:]), (*kernel[:6], 0, *kernel[7:])
+    wait = (T + 410, T + 420, 1, None, 3, 8, *kernel[6:])
+    write(tmp_path / MONITOR_NAME, RECORDED | AT_STOP | {table: [marker, parent, sub_task, wait]})
+    [activity] = read(tmp_path, task_details=details).activities
+    assert activity.tasks["task_class"].tolist() == [TaskClass.OTHER, TaskClass.COMPUTE, TaskClass.SYNC]
+    assert activity.step_marks["start_ns"].tolist() == [T + 90]
+
+
 def test_a_killed_msmonitor_gives_times_but_no_common_groups(tmp_path):
     write(tmp_path / MONITOR_NAME, RECORDED)
     write(tmp_path / MONITOR_NAME.replace("_1.db", "_9.db"), RECORDED)

@@ -31,6 +31,18 @@ def test_every_set_loads_with_nothing_rejected(shared):
         assert noted == {str(path) for path in folder.rglob("*") if path.is_file()}
 
 
+def test_the_analysis_gets_the_same_without_the_details_of_tasks(shared):
+    def needed(activity):
+        tasks, calls = activity.tasks, activity.collectives
+        kernels = [activity.strings[name] for name in tasks["name"][tasks["task_class"] == TaskClass.COMPUTE]]
+        tables = tasks[["start_ns", "end_ns", "task_class"]], calls[["start_ns", "group", "bytes", "wait_ns"]]
+        return kernels, *(rows.tolist() for rows in (*tables, activity.step_marks, activity.transfers))
+
+    for name in ("ddp-2rank-db", "msprof-old-schema"):
+        whole, lean = (read(shared / "data/exports" / name, task_details=each) for each in (True, False))
+        assert whole.activities and list(map(needed, lean.activities)) == list(map(needed, whole.activities))
+
+
 @pytest.mark.parametrize("level", ["level0", "level1", "level2"])
 def test_databases(shared, level):
     folder = shared / "data/exports/ddp-2rank-db" / level
