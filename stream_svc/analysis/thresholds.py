@@ -19,12 +19,14 @@ HEALTHY_SPREAD = 0.03
 REFERENCE_SPREAD = 0.025
 # Nor may its changes from step to step correlate by more than this with those of the most uneven operator.
 REFERENCE_CORRELATION = 0.4
+# Nor may any rank be faster in it, beyond its other operators, by this logarithm: a third.
+ODDLY_FAST = 0.4
 # References that hold less of the kernel time, such as the optimizer alone, understate a throttled card.
 AMPLE_REFERENCES = 0.3
 # A throttled card slows even a memory-bound operator by more than this share of its own slowdown.
 LEAST_SLOWED = 0.13
-# A slow card slows this share of its kernel time by this share of its worst operator's excess. Load does not.
-BROAD = 0.6
+# A slow card slows this share of its operators alike. Load does not.
+BROAD = 0.55
 # Time grows at most with the square of the work, as attention does.
 MAX_WORK_EXPONENT = 2.0
 
@@ -38,9 +40,10 @@ MIN_EXCESS_OVER_PAST = 0.10
 FEW_PEERS_EXCESS = 0.019
 # Below this nobody should be woken, so the confidence is low.
 SURE_EXCESS = 0.055
-# A burst stands this far above the peers. It takes so many, in this share of the steps, to be no accident.
+# A burst stands this far above the peers. It takes so many high steps, and this share of all steps, to be no
+# accident. One burst counts as two steps at most.
 BURST_EXCESS = 0.10
-MIN_BURSTS = 3
+MIN_BURST_STEPS = 3
 MIN_BURST_SHARE = 0.12
 # In a short profile. Innocent ranks stand 6% above their peers in one real step.
 SHORT_STEPS = 7
@@ -51,7 +54,9 @@ SHORT_EXCESS_WHEN_LAST = 0.07
 MIN_DELAY_SHARE = 0.5
 # unless it usually differs from its median by no more than this share.
 STEADY_GAP = 0.08
-# Delays are alike if the shorter is this share of the longer. One may then be a wait for the other.
+# Without kernels the gap is part of own time, and varies with the work.
+STEADY_OWN_EXCESS = 0.24
+# Delays are alike if the shorter is this share of the longer.
 ALIKE = 0.7
 # Steps without the fault that close its episode. Noise, or a fault that has come back before, adds to them.
 QUIET_STEPS = 5

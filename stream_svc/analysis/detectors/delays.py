@@ -65,10 +65,8 @@ def _added(view: JobView, suspect: Suspect) -> Floats:
         if suspect.signal == "replica" or "kernels" in signals:
             # Few references understate a slow card, but only so far. All its kernels tell the size.
             in_all = np.nan_to_num((signals.get("replica") or signals["kernels"]).values[row, columns])
-            size = (
-                in_all.mean()
-                if "replica" in signals
-                else np.clip(in_all.mean(), slowed.mean(), 4 * slowed.mean())
+            size = np.clip(
+                in_all.mean(), slowed.mean(), np.inf if "replica" in signals else 4 * slowed.mean()
             )
             slowed = in_all - in_all.mean() + size
         added[:, :HOST] = times[:, :HOST] * -np.expm1(-slowed[:, None])
@@ -145,10 +143,12 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
     could_delay = np.maximum(
         slowed - replica, gaps * (replay.fill if view.comparison.peers.is_pipeline else 1)
     )
-    delays_it = mean(np.maximum(slowed - job, 0) + 0 * gaps) >= thresholds.MIN_DELAY_SHARE * mean(could_delay)
+    # In most steps, since a rank that waits also has its share of ordinary pauses.
+    delays_it = median((slowed - job) / could_delay) >= thresholds.MIN_DELAY_SHARE
     # A gap that stays the same whoever is late, and leaves time to spare, is the rank's own as well.
     usual = median(gaps)
-    is_steady = median(np.abs(gaps - usual[:, None])) <= thresholds.STEADY_GAP * usual
+    steady = thresholds.STEADY_GAP if view.comparison.has_kernels else thresholds.STEADY_OWN_EXCESS
+    is_steady = median(np.abs(gaps - usual[:, None])) <= steady * usual
     is_steady &= np.isfinite(gaps).sum(axis=1) >= 2 * thresholds.MIN_STEPS
     found: Mask = delays_it | (
         is_steady & (mean(np.abs(job - slowed) + 0 * gaps) > 2 * thresholds.STEADY_GAP * usual)

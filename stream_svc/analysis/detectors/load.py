@@ -6,38 +6,48 @@ import numpy as np
 
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.robust import mean, median
+from stream_svc.analysis.robust import mean, median, quantile, sampled
 from stream_svc.analysis.steps.peers import ALL_TO_ALL_MIX, is_usual
+from stream_svc.analysis.steps.series import Series
 from stream_svc.model.columns import Floats, Ints, Mask
 
 Reason = Literal["load", "rank", "either"]
+
+_MATES_SAMPLED = 4
 
 
 def reason_for(view: JobView, row: int, columns: Ints, signal: str) -> Reason:
     """Why the rank's kernels, or its own work, took longer in these steps."""
     comparison = view.comparison
-    series, operators = comparison.signals[signal], comparison.operators
+    series, operators, peers = comparison.signals[signal], comparison.operators, comparison.peers
     level = float(mean(series.values[row, columns]))
     if _is_shared(view, row, columns):
         return "load"
-    has_experts = is_usual(comparison.grid, ALL_TO_ALL_MIX)
+    has_experts = peers.experts > 1 or is_usual(comparison.grid, ALL_TO_ALL_MIX)
     if operators is None:
         routing_is_unknown = has_experts and not (comparison.grid.received_bytes[row] > 0).any()
-        loads_reach_it = signal != "replica" and level < 2 * series.noise > 0.1
-        return "either" if routing_is_unknown or loads_reach_it or _is_common(view, row, columns) else "rank"
+        return (
+            "either" if routing_is_unknown or level < _reach_of_load(view, row, columns, series) else "rank"
+        )
     excess, weights = operators.excess(row, columns), mean(operators.beside_peers(row, columns)[1], axis=0)
-    references = operators.is_reference & np.isfinite(mean(excess, axis=0))
-    if references.any():
-        # One by one, the references must bear it out. Few of them may show only a little of it.
-        in_references = np.average(mean(excess, axis=0)[references], weights=weights[references])
-        if in_references < max(
-            level / 2 if signal == "references" else thresholds.LEAST_SLOWED * level, series.least / 2
-        ):
-            return "load"
-    if signal == "replica" or not is_confined(excess, weights, references):
+    if signal == "replica":
+        # With the same batch, every operator is a reference.
+        mates = np.setdiff1d(np.flatnonzero(peers.mates == peers.mates[row]), row)
+        theirs = [operators.excess(mate, columns) for mate in mates[sampled(len(mates), _MATES_SAMPLED)]]
+        excess -= median(np.array(theirs), axis=0)
+    references = (operators.is_reference | (signal == "replica")) & np.isfinite(mean(excess, axis=0))
+    if not references.any():
+        return "either"
+    # One by one, the references must bear it out. Few of them may show only a little of it.
+    in_references = np.average(mean(excess, axis=0)[references], weights=weights[references])
+    if in_references < max(
+        level * (thresholds.LEAST_SLOWED if signal == "kernels" else 0.5), series.least / 2
+    ):
+        return "load"
+    if not is_confined(excess, weights, references):
         return "rank"
     # Where nothing in the job has ever made work differ, it may be a card whose memory keeps its speed.
-    is_even = operators.is_reference.all() and not has_experts and not comparison.peers.context.any()
+    is_even = operators.is_reference.all() and not has_experts and not peers.context.any()
     return "either" if is_even and series.steps[row] >= 4 * thresholds.MIN_STEPS else "load"
 
 
@@ -57,20 +67,18 @@ def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
     lowest, size = levels - error, np.average(levels[references], weights=shares[references])
     is_same = lowest[references].min() <= max(thresholds.HEALTHY_SPREAD, thresholds.LEAST_SLOWED * size)
     top = lowest[counted].max()
-    is_near_top = levels >= min(thresholds.BROAD * top, top - thresholds.HEALTHY_SPREAD)
-    return bool(is_same and shares[is_near_top].sum() < thresholds.BROAD)
+    is_near_top = levels >= min(thresholds.ALIKE * top, top - thresholds.HEALTHY_SPREAD)
+    # Their number counts as well as their time, since attention or the experts alone can take most of that.
+    return bool(is_same and np.average(is_near_top, weights=np.sqrt(shares)) < thresholds.BROAD)
 
 
-def _is_common(view: JobView, row: int, columns: Ints) -> bool:
-    """Whether many of its like peers took as long, as at a late context place, and not its whole node."""
-    comparison = view.comparison
-    like, nodes = comparison.peers.like, view.node_numbers[comparison.grid.ranks]
-    levels = mean(comparison.signals["references"].values[:, columns])
-    raised = levels >= levels[row] / 2
-    is_many = raised[like == like[row]].sum() >= max(
-        (like == like[row]).sum() / 3, 2 - comparison.peers.context.any()
-    )
-    return bool(is_many and not raised[nodes == nodes[row]].all())
+def _reach_of_load(view: JobView, row: int, columns: Ints, series: Series) -> float:
+    """How far load could lift a rank, by how much its like peers differ. A slow node says nothing of that."""
+    like, nodes = view.comparison.peers.like, view.node_numbers[view.comparison.grid.ranks]
+    levels, node = mean(series.values[:, columns]), nodes == nodes[row]
+    suspected = node if (levels[node] >= levels[row] / 2).all() else np.arange(len(like)) == row
+    others = levels[(like == like[row]) & ~suspected]
+    return float(np.fmax(2 * series.noise, 5 * quantile(np.abs(others - median(others)), 0.75)))
 
 
 def _is_shared(view: JobView, row: int, columns: Ints) -> bool:

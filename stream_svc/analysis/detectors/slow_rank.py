@@ -102,6 +102,10 @@ def _doubt(view: JobView, delay: Delay, outcome: Outcome) -> str | None:
         return (
             "It may only have more to do: record kernels, or each step's `work`, to tell load from a fault."
         )
+    if suspect.signal == "references" and not _shows_in_all_kernels(view, delay):
+        return (
+            "It is slower in only a few operators, which may have more to do, as in a larger optimizer shard."
+        )
     if not comparison.sees_waits and (delay.is_in_host or not comparison.has_kernels):
         return "This input does not show all waits, so it may itself be waiting: see the blind spots."
     if suspect.is_brief:
@@ -110,6 +114,17 @@ def _doubt(view: JobView, delay: Delay, outcome: Outcome) -> str | None:
     if outcome.excess < max(thresholds.SURE_EXCESS, 1.4 * series.least if series else 0):
         return "Sound ranks can differ by nearly as much, so watch it before you act."
     return None
+
+
+def _shows_in_all_kernels(view: JobView, delay: Delay) -> bool:
+    """Where the references are a small part of the time, the rest must bear them out."""
+    signals, row, spell = view.comparison.signals, delay.suspect.row, delay.suspect.spell
+    return "kernels" not in signals or any(
+        mean(series.values[row, spell.high])
+        >= max(spell.height / 2, 2 * series.noise / len(spell.high) ** 0.5)
+        for series in (signals["kernels"], signals.get("replica"))
+        if series
+    )
 
 
 def _cause(view: JobView, delay: Delay) -> Cause:

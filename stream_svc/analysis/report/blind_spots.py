@@ -74,7 +74,7 @@ def _few_steps(steps: int) -> BlindSpot:
 def _uncompared(view: JobView) -> list[BlindSpot]:
     comparison = view.comparison
     grid, like = comparison.grid, comparison.peers.like + 1
-    compared = np.max([series.steps for series in comparison.signals.values()], axis=0)
+    compared = np.max([each.steps for name, each in comparison.signals.items() if name != "host"], axis=0)
     is_alone = (np.bincount(like)[like] == 1) | (like == 0)
     # The only rank of a stage is held to its own past, and its stage to the others.
     if comparison.peers.is_pipeline:

@@ -20,7 +20,7 @@ from stream_svc.analysis.steps.operators import Operators
 from stream_svc.analysis.steps.peers import SEND_MIX, Peers, is_usual
 from stream_svc.analysis.steps.series import Series
 from stream_svc.analysis.steps.workload import WorkModel
-from stream_svc.model.columns import Floats, Mask
+from stream_svc.model.columns import UNKNOWN, Floats, Mask
 from stream_svc.model.summary import StepFlag
 
 # What the report shows of a rank is the median of this many steps.
@@ -138,19 +138,19 @@ class Comparison:
         """The ways in which a rank can stand out, the most telling first."""
         peers, signals = self.peers, {}
         least = thresholds.MIN_EXCESS if self.has_kernels else thresholds.MIN_OWN_EXCESS
-        signals["references"] = self._series(
-            self._beyond_work(self.reference), least, lingers=not self.operators
+        times = self.reference
+        widest = signals["references"] = self._series(
+            self._beyond_work(over_peers(times, peers.same_work)), least, lingers=not self.operators
         )
         if np.median(self.reference_share) < thresholds.AMPLE_REFERENCES:
-            signals["kernels"] = self._series(self._beyond_work(self.busy), least)
-        widest = signals.get("kernels", signals["references"])
+            times = self.busy
+            widest = signals["kernels"] = self._series(
+                self._beyond_work(over_peers(times, peers.same_work)), least
+            )
         if widest.noise > least / 2:
-            # A long batch slows a whole replica, so its other ranks cancel that noise. Of two replicas,
-            # though, each is the other's mirror, and only a mate in the same stage tells which is slow.
-            in_stage = np.where(peers.same_data >= 0, peers.same_data * len(peers.like) + peers.like, -1)
-            mates = peers.same_data if peers.replica.max() > 1 else in_stage
-            beyond_mates = widest.values - median_of_others(widest.values, mates)
-            series = self._series(beyond_mates, 1.4 * least)
+            # A long batch slows a whole replica, so its other ranks cancel that noise.
+            excess = self._beyond_work(self._over_other_replicas(times))
+            series = self._series(excess - median_of_others(excess, peers.mates), 1.4 * least)
             if series.steps.any() and 1.5 * series.noise < widest.noise:
                 signals["replica"] = series
         if (self.host > 0).any():
@@ -169,8 +169,15 @@ class Comparison:
         is_unsorted = not self.operators and (references.noise > references.least or self.peers.experts > 1)
         return bool(self.work) or "kernels" in self.signals or is_unsorted
 
-    def _beyond_work(self, times: Floats) -> Floats:
-        excess = over_peers(times, self.peers.same_work)
+    def _over_other_replicas(self, times: Floats) -> Floats:
+        """Mates get one baseline. Were each in the other's, their difference would count twice."""
+        slots, logarithms = self.peers.slots, np.log(times)
+        sets = np.full(slots.max() + 2, UNKNOWN)
+        sets[slots] = np.where(slots >= 0, self.peers.same_work, UNKNOWN)
+        by_slot = np.vstack((by_label(logarithms, slots, median), logarithms[:1]))
+        return logarithms - median_of_others(by_slot, sets)[slots]
+
+    def _beyond_work(self, excess: Floats) -> Floats:
         return WorkModel(excess, self.work).unexplained(excess, self.work)
 
     def _series(self, values: Floats, least: float, *, lingers: bool = True) -> Series:

@@ -19,7 +19,13 @@ from stream_svc.analysis.robust import (
 )
 from stream_svc.analysis.steps.history import StepGrid
 from stream_svc.analysis.steps.workload import WorkModel
-from stream_svc.analysis.thresholds import BURST_EXCESS, RECENT_STEPS, REFERENCE_CORRELATION, REFERENCE_SPREAD
+from stream_svc.analysis.thresholds import (
+    BURST_EXCESS,
+    ODDLY_FAST,
+    RECENT_STEPS,
+    REFERENCE_CORRELATION,
+    REFERENCE_SPREAD,
+)
 from stream_svc.model.columns import Floats, Ints, Mask
 
 # Operators that are compared in one job. Its stages have a dozen each, mostly the same.
@@ -72,6 +78,11 @@ class Operators:
         return self.times(self._sample, self._learnt_columns)
 
     @cached_property
+    def _usual(self) -> Floats:
+        """By sampled rank and operator."""
+        return mean(self._sample_times, axis=1)
+
+    @cached_property
     def _sample_excess(self) -> tuple[Floats, list[Floats]]:
         cells = np.ix_(self._sample, self._learnt_columns)
         return over_peers(self._sample_times, self._sets[self._sample]), [each[cells] for each in self._work]
@@ -80,18 +91,18 @@ class Operators:
     def _model(self) -> WorkModel:
         return WorkModel(*self._sample_excess)
 
-    def _disagreement(self, excess: Floats) -> Floats:
-        """By rank and operator. What a rank's operators have in common may be its card, and is left out."""
-        levels, weights = median(excess, axis=1), np.nan_to_num(mean(self._sample_times, axis=1))
+    def _differences(self, excess: Floats) -> Floats:
+        """By rank and operator, signed. What a rank's operators share may be its card, and is left out."""
+        levels, weights = median(excess, axis=1), np.nan_to_num(self._usual)
         slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
-        return np.abs(levels) - np.maximum(np.maximum(slower, faster), 0)[:, None]
+        common = np.maximum(np.maximum(slower, faster), 0)[:, None]
+        return np.copysign(np.maximum(np.abs(levels) - common, 0), levels)
 
     @property
     def is_dense(self) -> Mask:
         """References on which no single rank stands out either, as the one with a hot expert does."""
-        dense: Mask = self.is_reference & ~(self._disagreement(self._sample_excess[0]) > BURST_EXCESS).any(
-            axis=0
-        )
+        stands_out = np.abs(self._differences(self._sample_excess[0])) > BURST_EXCESS
+        dense: Mask = self.is_reference & ~stands_out.any(axis=0)
         return dense
 
     @cached_property
@@ -100,10 +111,12 @@ class Operators:
         # A fault that begins moves its rank against its peers, and one of the whole job moves every time.
         # Load moves both, and in sound ranks too.
         varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
+        differences = self._differences(excess)
         spread = np.fmax(
-            weighted_quantile(varies.T, np.ones(len(varies)), 0.3),
-            median(self._disagreement(excess), axis=0),
+            weighted_quantile(varies.T, np.ones(len(varies)), 0.3), median(np.abs(differences), axis=0)
         )
+        # No fault makes an operator faster. The others may wait in it, as in a collective that is not known.
+        spread[(differences < -ODDLY_FAST).any(axis=0)] = np.inf
         agree: Mask = ~(spread > max(1.5 * np.fmin.reduce(spread, initial=np.inf), REFERENCE_SPREAD))
         if not agree.all():
             steady = agree & ~(_correlation(excess, int(np.nanargmax(spread))) > REFERENCE_CORRELATION)
@@ -111,17 +124,23 @@ class Operators:
         return agree
 
     def time_in(self, operators: Mask, stages: Ints) -> Floats:
-        """Each step's time in those of the operators that all ranks of its stage have."""
+        """Each step's time in those of the operators that nearly all ranks of its stage have."""
         known = np.isfinite(self._sample_times)
         presence = known.sum(axis=1) / np.maximum(known.any(axis=2).sum(axis=1), 1)[:, None]
         presence[~known.any(axis=(1, 2))] = np.nan
-        counted = np.zeros((stages.max(initial=0) + 2, len(self.keys) + 1), bool)
-        of_sets = by_label(presence, stages[self._sample], mean) >= 0.9
-        counted[: len(of_sets), :-1] = of_sets & operators
-        in_cell = counted[stages[:, None, None], self._places[self._grid.operator_keys]]
-        is_whole = self._usable & (in_cell.sum(axis=2) == counted.sum(axis=1)[stages, None])
+        is_common = by_label(presence, stages[self._sample], mean) >= 0.9
+        usual = np.zeros((stages.max(initial=0) + 2, len(self.keys) + 1))
+        usual[: len(is_common), :-1] = np.where(
+            is_common & operators, by_label(self._usual, stages[self._sample], median), 0
+        )
+        places, counted = self._places[self._grid.operator_keys], usual > 0
+        in_cell = counted[stages[:, None, None], places]
         times = np.einsum("rso,rso->rs", self._grid.operator_ns, in_cell).astype(float)
-        return np.where(is_whole & (times > 0), times, np.nan)
+        # A rank may run another kernel for one of them, or not count it among its costliest.
+        rows, columns = np.nonzero(in_cell.sum(axis=2) < counted.sum(axis=1)[stages, None])
+        share = usual[stages[rows, None], places[rows, columns]].sum(axis=1) / usual.sum(axis=1)[stages[rows]]
+        times[rows, columns] /= np.where(share > 0.5, share, np.nan)
+        return np.where(self._usable & (times > 0), times, np.nan)
 
 
 def _some_of_each(sets: Ints) -> Ints:

@@ -52,6 +52,17 @@ class Peers:
     def same_data(self) -> Ints:
         return _pairs(self.replica, self.context)
 
+    @cached_property
+    def slots(self) -> Ints:
+        """Ranks with the same work and the same data, such as a tensor group."""
+        pairs = _pairs(self.same_data, self.same_work + 1)
+        return np.where(pairs >= 0, np.unique(pairs, return_inverse=True)[1], UNKNOWN)
+
+    @property
+    def mates(self) -> Ints:
+        """Ranks that share a batch's luck. Of two replicas each mirrors the other, so only a slot tells."""
+        return self.same_data if self.replica.max(initial=0) > 1 else self.slots
+
     @property
     def independent_share(self) -> float:
         """Ranks of a replica share their batch's luck, and two ranks are each other's mirror."""

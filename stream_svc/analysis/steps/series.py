@@ -133,7 +133,7 @@ class Series:
         high = recent >= self._burst_height
         starts = _starts(high).sum(axis=1)
         usual = np.median(starts) if 2 * len(self._spiky) > len(self.values) > 3 else 0
-        likely = np.flatnonzero((starts >= max(thresholds.MIN_BURSTS, 2 * usual)) & high[:, -8:].any(axis=1))
+        likely = np.flatnonzero((starts >= 2 * max(usual, 1)) & high[:, -8:].any(axis=1))
         found: dict[int, int] = {}
         for at in likely[np.argsort(-starts[likely])[:MAX_SUSPECTS]].tolist():
             row, height = int(self._spiky[at]), max(self._burst_height, 0.6 * np.median(recent[at, high[at]]))
@@ -141,10 +141,9 @@ class Series:
             rate = (rises + doubt * (1 + math.sqrt(rises))) / cells
             for steps in {min(span, int(np.isfinite(recent[at]).sum())) for span in (20, 40, RECENT_STEPS)}:
                 above = recent[at, -steps:] >= height
-                bursts = int(_starts(above).sum())
                 # A long burst is one event more than it is many.
-                highs = min(int(above.sum()), 2 * bursts)
-                is_often = bursts >= thresholds.MIN_BURSTS and above.mean() >= thresholds.MIN_BURST_SHARE
+                highs = min(int(above.sum()), 2 * int(_starts(above).sum()))
+                is_often = highs >= thresholds.MIN_BURST_STEPS and above.mean() >= thresholds.MIN_BURST_SHARE
                 if is_often and _binomial_tail(highs, steps, rate) <= chance:
                     found[row] = max(found.get(row, 0), steps - int(above.argmax()))
         return found
@@ -155,9 +154,7 @@ class Series:
 
     @cached_property
     def _spiky(self) -> Ints:
-        return np.flatnonzero(
-            _starts(self._packed >= self._burst_height).sum(axis=1) >= thresholds.MIN_BURSTS
-        )
+        return np.flatnonzero(_starts(self._packed >= self._burst_height).sum(axis=1) > 1)
 
     def _others_rises(self, row: int, height: float) -> tuple[int, int]:
         """How often other ranks rose to that height while this one did not, and in how many steps."""

@@ -47,4 +47,8 @@ def _exponents(excess: Floats, measure: Floats) -> tuple[Floats, Floats]:
     slope = (work * time).sum(axis=(0, 1)) / variation
     scatter = ((time - slope * work) ** 2).sum(axis=(0, 1)) / np.maximum(count, 1)
     doubt = np.where((count < _FEWEST_CHANGES) | (variation < 1e-9), np.inf, 3 * np.sqrt(scatter / variation))
-    return np.clip(slope - doubt, 0, MAX_WORK_EXPONENT), np.clip(slope + doubt, 0, MAX_WORK_EXPONENT)
+    # Work that hardly changes leaves a wide range. It need not excuse more than the busier ranks take.
+    more = np.where(np.isfinite(excess) & (measure > 0), measure, 0)
+    taken = np.nansum(more * excess, axis=(0, 1)) / np.maximum((more**2).sum(axis=(0, 1)), 1e-12)
+    lowest, highest = (np.clip(each, 0, MAX_WORK_EXPONENT) for each in (slope - doubt, slope + doubt))
+    return lowest, np.clip(taken, lowest, highest)
