@@ -34,6 +34,8 @@ class StepFlag(enum.IntFlag):
     PHASE = 4  # a declared phase overlaps it
     HOST_CLOCK = 8  # enqueue times
     WHOLE_CAPTURE = 16  # no steps were marked or found, so the row covers the recording
+    AFTER_PHASE = 32  # a declared phase lies between it and the step before
+    CHECKPOINT = 64  # that phase, or the one that overlaps it, is a checkpoint
 
 
 STEPS = Table(

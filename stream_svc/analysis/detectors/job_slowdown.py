@@ -20,6 +20,7 @@ _WORDS = {
         ", in gaps on the hosts",
         "Check what all hosts share: storage, data loading, and other processes.",
     ),
+    "checkpoint": (", in checkpoints", "Save less often, and check the storage that they go to."),
     "network": (", in transfers", "Check the switches between the nodes, other traffic, and the placement."),
     "unknown": ("", "Profile a few steps, to see which part has grown."),
 }
@@ -112,7 +113,10 @@ def _episode(view: JobView, spell: Spell, usual: dict[str, float]) -> Episode:
     spans = steps["span"][spell.columns]
     outcome = spell.settle(view, spans / usual["span"] - 1, spans - usual["span"], view.usual_rows)
     cause, detail = _cause(view, steps[spell.recent], usual)
-    part, action = _WORDS[cause]
+    is_saving = view.comparison.keeps_saving[:, spell.recent].any(axis=0).mean() > 0.5
+    if is_saving and cause in ("host", "unknown") and not detail:
+        cause, detail = "host", "checkpoint"
+    part, action = _WORDS.get(detail or cause, _WORDS[cause])
     finding = Finding(
         id=_KEY,
         kind="job_slowdown",

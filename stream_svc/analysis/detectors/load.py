@@ -78,7 +78,9 @@ def _reach_of_load(view: JobView, row: int, columns: Ints, series: Series) -> fl
     levels, node = mean(series.values[:, columns]), nodes == nodes[row]
     suspected = node if (levels[node] >= levels[row] / 2).all() else np.arange(len(like)) == row
     others = levels[(like == like[row]) & ~suspected]
-    return float(np.fmax(2 * series.noise, 5 * quantile(np.abs(others - median(others)), 0.75)))
+    spread = quantile(np.abs(others - median(others)), 0.75) - series.noise / np.sqrt(len(columns))
+    # Few peers can agree by chance, hence the wide margin over what sound cards differ by.
+    return float(np.fmax(2 * series.noise, 10 * (spread - thresholds.HEALTHY_SPREAD / 2)))
 
 
 def _is_shared(view: JobView, row: int, columns: Ints) -> bool:

@@ -24,6 +24,7 @@ _BECAUSE = {
     "host": " because its device waits for the host",
     "data_loader": " because it waits for its data loader",
     "garbage_collection": " because it pauses to collect garbage",
+    "checkpoint": " because it writes a checkpoint in step after step",
 }
 _ACTIONS = {
     "device": "Check the card's temperature, clocks and errors, and drain it if it stays slow.",
@@ -31,6 +32,7 @@ _ACTIONS = {
     "unknown": "This input has no kernels, so the card and the host cannot be told apart: profile the rank.",
     "data_loader": "The card is not at fault: check this rank's storage, its shard and its loader's workers.",
     "garbage_collection": "The card is not at fault: call gc.freeze() after start-up.",
+    "checkpoint": "The card is not at fault: save less often, or share the writing out among the ranks.",
 }
 
 
@@ -66,7 +68,8 @@ def _episode(view: JobView, delay: Delay, whole_nodes: set[str]) -> Episode:
     excess = delay.added.sum(axis=1) / usual_ns
     outcome = suspect.spell.settle(view, excess, delay.to_job, np.array([suspect.row]), delay.alone)
     culprit, cause = view.culprit(int(grid.ranks[suspect.row])), _cause(view, delay)
-    detail = _detail(view, delay) if cause == "host" else None
+    detail = _detail(view, delay) if cause != "device" else None
+    cause = "host" if detail else cause
     evidence, action = _evidence(view, delay, outcome, usual_ns), _ACTIONS[detail or cause]
     if culprit.node in whole_nodes:
         evidence["whole_node"] = True
@@ -145,7 +148,7 @@ def _detail(view: JobView, delay: Delay) -> Detail | None:
         times = np.nan_to_num(getattr(grid, name)[np.ix_(np.append(row, peers), columns)]).mean(axis=1)
         if times[0] - np.nan_to_num(median(times[1:])) >= delay.mean_ns / 2:
             return detail
-    return None
+    return "checkpoint" if view.comparison.keeps_saving[row, delay.suspect.spell.high].mean() > 0.5 else None
 
 
 def _evidence(view: JobView, delay: Delay, outcome: Outcome, usual_ns: float) -> dict[str, Any]:

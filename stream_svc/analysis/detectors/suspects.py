@@ -56,11 +56,7 @@ def followed(view: JobView, episode: Episode, course: Course) -> Suspect | None:
 
 def new_suspects(view: JobView, held: list[int]) -> list[Suspect]:
     """`held` is the ranks that already have an episode."""
-    grid = view.comparison.grid
-    firsts = np.zeros(len(grid.ranks), np.int64)
-    for row, last_step in view.formerly_slow.items():
-        firsts[row] = np.searchsorted(grid.steps, last_step, "right")
-    firsts[np.isin(grid.ranks, held)] = view.end
+    firsts = _first_columns(view, held)
     suspects: dict[int, Suspect] = {}
     for find in (_beside_peers, _beside_past, _in_short_profile):
         for suspect in find(view, firsts):
@@ -68,6 +64,28 @@ def new_suspects(view: JobView, held: list[int]) -> list[Suspect]:
                 break
             suspects[suspect.row], firsts[suspect.row] = suspect, view.end
     return list(suspects.values())
+
+
+def _first_columns(view: JobView, held: list[int]) -> Ints:
+    """By row: where the steps begin that no episode has."""
+    grid = view.comparison.grid
+    firsts = np.zeros(len(grid.ranks), np.int64)
+    for row, last_step in view.formerly_slow.items():
+        firsts[row] = np.searchsorted(grid.steps, last_step, "right")
+    firsts[np.isin(grid.ranks, held)] = view.end
+    return firsts
+
+
+def with_long_gaps(view: JobView) -> list[int]:
+    """The ranks whose gaps are far longer than their peers', be it a fault or a wait."""
+    if not (series := view.comparison.signals.get("host")):
+        return []
+    # With no more steps to come, a hint is all that there will be.
+    chance, firsts = view.chance * (view.steps_seen if view.is_over else 1), _first_columns(view, [])
+    found = series.steady(view.end, firsts, chance) | series.bursting(view.end, firsts, chance, 1)
+    recent = series.recent(view.end, firsts)
+    rows = [row for row, steps in found.items() if mean(recent[row, -steps:]) >= thresholds.BURST_EXCESS]
+    return sorted(view.comparison.grid.ranks[rows].tolist())
 
 
 def _beside_peers(view: JobView, firsts: Ints) -> Iterator[Suspect]:

@@ -54,6 +54,8 @@ class GoodputAccount(Shape):
             )
             if finding.kind not in KINDS or not since_s or not lost_s or not 0 < lost_s < since_s:
                 continue
+            if finding.detail == "checkpoint":  # counted with the declared phases
+                continue
             until_s = unix_seconds(finding.until) or self.attempts.worked_until_s
             if finding.kind in STOP_KINDS:
                 until_s = since_s + lost_s

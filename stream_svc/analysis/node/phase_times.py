@@ -1,14 +1,34 @@
-"""Adds up the declared phases in which a rank does not train. An evaluation counts as training."""
+"""Marks the steps that declared phases touch, and adds up those phases in which a rank does not train."""
 
 from collections.abc import Iterable
 from operator import attrgetter
 
+import numpy as np
 from msgspec.structs import replace
 
 from stream_svc.model.activity import Phase
-from stream_svc.model.summary import PhaseTimes
+from stream_svc.model.arrays import MAX_TIME
+from stream_svc.model.columns import Rows
+from stream_svc.model.summary import PhaseTimes, StepFlag
 
+# An evaluation counts as training.
 _COUNTED = ("startup", "compile", "checkpoint")
+
+
+def phase_flags(phases: Iterable[Phase], steps: Rows, earlier_end_ns: Rows) -> Rows:
+    """For each step. `earlier_end_ns` holds the end of the step before these, if there is one."""
+    ends, flags = steps["end_ns"], np.zeros(len(steps), np.uint8)
+    starts = ends - steps["span_ns"]
+    ends_before = np.concatenate((starts[:1], earlier_end_ns, ends))[-len(ends) - 1 : -1]
+    for phase in phases:
+        end_ns = MAX_TIME if phase.end_ns is None else phase.end_ns
+        begun = ends > phase.start_ns
+        overlaps, follows = begun & (starts < end_ns), begun & (ends_before < end_ns) & (end_ns <= starts)
+        flags[overlaps] |= np.uint8(StepFlag.PHASE)
+        flags[follows] |= np.uint8(StepFlag.AFTER_PHASE)
+        if phase.name == "checkpoint":
+            flags[overlaps | follows] |= np.uint8(StepFlag.CHECKPOINT)
+    return flags
 
 
 def with_phases(times: PhaseTimes | None, phases: Iterable[Phase], step_ns: int | None) -> PhaseTimes | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_svc.analysis.node.coverage import Coverage
 from stream_svc.analysis.node.in_flight import InFlight, InFlightState
-from stream_svc.analysis.node.phase_times import with_phases
+from stream_svc.analysis.node.phase_times import phase_flags, with_phases
 from stream_svc.analysis.node.recording import StepCutter, StepCutterState
 from stream_svc.model.activity import IN_FLIGHT, Activity, Phase, Stack
 from stream_svc.model.arrays import find
@@ -217,11 +217,8 @@ class RankTracker:
         self._serial += len(steps)
         if self.info.clock == "host":
             steps["flags"] |= np.uint8(StepFlag.HOST_CLOCK)
-        for phase in self._phases.values():
-            overlaps = steps["end_ns"] > phase.start_ns
-            if phase.end_ns is not None:
-                overlaps &= steps["end_ns"] - steps["span_ns"] < phase.end_ns
-            steps["flags"][overlaps] |= np.uint8(StepFlag.PHASE)
+        if self._phases:
+            steps["flags"] |= phase_flags(self._phases.values(), steps, self.history["end_ns"][-1:])
         self._unsent_steps.append(steps)
         self.history = STEPS.copy(STEPS.join([self.history, steps])[-STEP_HISTORY:])
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_svc.analysis import thresholds
+from stream_svc.analysis.detectors.suspects import with_long_gaps
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.phrases import listed
 from stream_svc.model.job import MAX_BLIND_SPOTS
@@ -61,7 +62,7 @@ def _own_blind_spots(view: JobView) -> list[BlindSpot]:
         spots.append(_ONLY_ARRIVALS)
     if not np.isfinite(comparison.busy).any() and spots:
         return spots
-    return spots + _uncompared(view) + _too_noisy(view)
+    return spots + _uncompared(view) + _too_noisy(view) + _unexplained(view)
 
 
 def _few_steps(steps: int) -> BlindSpot:
@@ -100,8 +101,21 @@ def _uncompared(view: JobView) -> list[BlindSpot]:
     return spots
 
 
+def _unexplained(view: JobView) -> list[BlindSpot]:
+    """A long gap that names nobody was taken for a wait. Then a finding should say for whom."""
+    if view.episodes or not (ranks := with_long_gaps(view)):
+        return []
+    what = f"The gaps of rank {listed([str(rank) for rank in ranks])} are long, and may be a fault or a wait."
+    remedy = (
+        "Record more steps, and every call in which a rank can wait, custom kernels too, as a collective."
+    )
+    return [BlindSpot(what, remedy)]
+
+
 def _too_noisy(view: JobView) -> list[BlindSpot]:
-    signals = [each for name, each in view.comparison.signals.items() if name != "host"]
+    # Few references, such as the optimizer alone, can hide a throttled card.
+    unfit = ("host", "references") if "kernels" in view.comparison.signals else ("host",)
+    signals = [each for name, each in view.comparison.signals.items() if name not in unfit]
     visible = np.expm1(min(series.visible(view.chance) for series in signals))
     if visible <= thresholds.MUST_SEE_EXCESS or signals[0].steps.max() < thresholds.MIN_STEPS:
         return []

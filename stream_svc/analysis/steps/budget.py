@@ -33,7 +33,7 @@ _RANKS_SAMPLED = 512
 def time_budget(comparison: Comparison) -> dict[str, float] | None:
     """Mean shares of recent steps."""
     grid = comparison.grid
-    columns = np.flatnonzero(np.isfinite(grid.own).any(axis=0) & ~(grid.flags & StepFlag.PHASE).any(axis=0))
+    columns = np.flatnonzero(np.isfinite(grid.own).any(axis=0) & ~comparison.in_phase.any(axis=0))
     if not len(columns) or not comparison.sees_waits or (grid.flags & StepFlag.HOST_CLOCK).any():
         return None
     cells = np.ix_(sampled(len(grid.ranks), _RANKS_SAMPLED), columns[-RECENT_STEPS // 2 :])
@@ -54,7 +54,7 @@ def job_steps(comparison: Comparison) -> Rows:
     """A row for each column. Its `span` is NaN unless it is an ordinary step, heard from most ranks."""
     grid = comparison.grid
     rows = sampled(len(grid.ranks), _RANKS_SAMPLED)
-    is_ordinary = ~(grid.flags & StepFlag.PHASE).any(axis=0) & ~comparison.interrupted.any(axis=0)
+    is_ordinary = ~comparison.in_phase.any(axis=0) & ~comparison.interrupted.any(axis=0)
     is_ordinary &= (grid.span > 0).sum(axis=0) >= 0.8 * len(grid.ranks)
     times = {"busy": comparison.busy, "host": comparison.host, "loader": grid.loader, "gc": grid.gc}
     if not comparison.has_kernels and not np.isfinite(comparison.busy).any():

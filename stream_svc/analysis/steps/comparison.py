@@ -33,6 +33,7 @@ class Comparison:
 
     Own time is `busy` plus `host`. With kernels, those are the kernels and the gaps between them. Without,
     `host` is only what the producer put down to its loader and its garbage collector.
+    Either way, `host` also holds a late start.
     """
 
     grid: StepGrid
@@ -82,7 +83,24 @@ class Comparison:
 
     @cached_property
     def host(self) -> Floats:
-        return np.maximum(self.own - self.busy, 0)
+        return np.maximum(self.own - self.busy, 0) + self._late
+
+    @cached_property
+    def _late(self) -> Floats | int:
+        """How much later than its peers a rank began a step, as far as they then waited for it.
+
+        Step marks may leave out the loading of the batch, or anything else.
+        """
+        grid, like = self.grid, self.peers.like
+        pauses = np.diff(grid.end_ns, axis=1, prepend=0) - grid.span
+        pauses[:, :1] = np.nan
+        if not (pauses > thresholds.MIN_EXCESS * grid.span).any():
+            return 0
+        follows = (np.roll(grid.end_ns, 1, axis=1) > 0) & (np.diff(grid.steps, prepend=0) == 1)
+        pauses[~follows | ((grid.flags & StepFlag.AFTER_PHASE != 0) & ~self.keeps_saving)] = np.nan
+        waits = grid.span - self.own
+        late = np.minimum(pauses - median_of_others(pauses, like), median_of_others(waits, like) - waits)
+        return np.fmax(late, 0)
 
     @cached_property
     def transfer(self) -> Floats:
@@ -241,8 +259,19 @@ class Comparison:
 
     @cached_property
     def _usable(self) -> Mask:
-        outside_phases: Mask = self.grid.flags & StepFlag.PHASE == 0
-        return outside_phases & (self.grid.own > 0) & (self.grid.span > 0)
+        return ~self.in_phase & (self.grid.own > 0) & (self.grid.span > 0)
+
+    @cached_property
+    def keeps_saving(self) -> Mask:
+        """A checkpoint in step after step is no pause in training, but a part of the step."""
+        saves: Mask = self.grid.flags & StepFlag.CHECKPOINT != 0
+        for _ in range(thresholds.MIN_STEPS - 1 if saves.any() else 0):
+            saves = saves & np.pad(saves, ((0, 0), (1, 0)))[:, :-1]
+        return saves
+
+    @cached_property
+    def in_phase(self) -> Mask:
+        return (self.grid.flags & StepFlag.PHASE != 0) & ~self.keeps_saving
 
     @cached_property
     def interrupted(self) -> Mask:
@@ -257,9 +286,9 @@ class Comparison:
     @cached_property
     def ordinary_span(self) -> Floats:
         """Each step's length, or the usual one where it holds something else."""
-        span, is_odd = self.grid.span, self.interrupted | (self.grid.flags & StepFlag.PHASE != 0)
+        span, is_odd = self.grid.span, self.interrupted | self.in_phase
         usual = median(np.where(is_odd, np.nan, span))[:, None] if is_odd.any() else span
-        return np.where(is_odd, np.fmin(usual, span), span)
+        return np.where(is_odd, np.fmin(usual, span), span) + self._late
 
     def _has_usual(self, counts: Floats) -> Mask:
         """Whether a step has about as many kernels or calls as it should."""

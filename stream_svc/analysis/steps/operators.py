@@ -96,7 +96,7 @@ class Operators:
         levels, weights = median(excess, axis=1), np.nan_to_num(self._usual)
         slower, faster = (weighted_quantile(side, weights, 1 / 3) for side in (levels, -levels))
         common = np.maximum(np.maximum(slower, faster), 0)[:, None]
-        return np.copysign(np.maximum(np.abs(levels) - common, 0), levels)
+        return levels - np.clip(levels, -common, common)
 
     @property
     def is_dense(self) -> Mask:

@@ -93,3 +93,61 @@ def test_a_rank_that_is_not_recorded_is_a_blind_spot():
     report = analyzed([line for line in data_parallel() if '"rank": 3' not in line.text])
     assert report.status == "insufficient_data"
     assert "3 of 4 ranks" in report.blind_spots[0].what
+
+
+def with_operators(times_of, ranks=8, **options):
+    """`times_of` gives a rank's seconds by operator. They take the place of its one kernel."""
+    lines = []
+    for line in data_parallel(ranks, device=lambda rank, _: sum(times_of(rank).values()), **options):
+        task = json.loads(line.text)
+        if task["kind"] != "task":
+            lines.append(line)
+            continue
+        for name, seconds in times_of(task["rank"]).items():
+            task |= {"name": name, "end_ns": task["start_ns"] + round(seconds * 1e9)}
+            lines.append(line._replace(text=json.dumps(task) + "\n"))
+            task["start_ns"] = task["end_ns"]
+    return lines
+
+
+DENSE = {"attention": 0.06, "up": 0.08, "down": 0.08, "norm": 0.02, "add": 0.02, "update": 0.02}
+
+
+def test_a_slow_card_is_found_though_it_runs_another_kernel_than_its_peers():
+    odd = {name.replace("up", "up_tuned"): 1.3 * seconds for name, seconds in DENSE.items()}
+    assert blamed(analyzed(with_operators(lambda rank: odd if rank == 3 else DENSE, 12))) == {3: "device"}
+
+
+def test_a_hot_expert_is_load_even_where_experts_take_most_of_the_time():
+    def times(rank):
+        return DENSE | {"experts": 0.6 * (1.5 if rank == 3 else 1)}
+
+    assert not blamed(analyzed(with_operators(times)))
+
+
+def test_a_kernel_in_which_the_others_wait_does_not_hide_a_slow_rank():
+    def times(rank, factor):
+        slow = {name: factor * seconds for name, seconds in DENSE.items()}
+        return slow | {"custom_sync": 0.01} if rank == 3 else DENSE | {"custom_sync": 0.094}
+
+    assert blamed(analyzed(with_operators(lambda rank: times(rank, 1.3)))) == {3: "device"}
+    report = analyzed(with_operators(lambda rank: times(rank, 1), host=lambda rank, _: 0.084 * (rank == 3)))
+    assert report.status == "insufficient_data"
+    assert "gaps of rank 3" in report.blind_spots[0].what
+
+
+def test_a_mate_with_more_attention_to_compute_is_no_slow_card():
+    job = replace(BASE, cp=2, dp=4, load=Load(batches="padded", causal=True))
+    lines = rewritten(simulated(job), lambda each: each | {"layout": {"tp": 2, "dp": 4}})
+    assert not blamed(analyzed(lines))
+
+
+def test_without_kernels_a_rank_among_peers_that_differ_is_never_sure():
+    seconds = (0.4, 0.36, 0.6, 0.44)
+    lines = data_parallel(device=lambda rank, _: seconds[rank], kinds=("collective", "step"))
+    assert {each.confidence for each in of_kind(analyzed(lines), "slow_rank")} == {"low"}
+
+
+def test_two_bursts_in_ten_steps_are_not_healthy():
+    lines = data_parallel(16, device=lambda rank, step: 0.4 + 0.2 * (rank == 1 and step % 6 < 2))
+    assert blamed(analyzed(lines)) == {1: "device"}
