@@ -111,6 +111,8 @@ def _doubt(view: JobView, delay: Delay, outcome: Outcome) -> str | None:
         )
     if not comparison.sees_waits and (delay.is_in_host or not comparison.has_kernels):
         return "This input does not show all waits, so it may itself be waiting: see the blind spots."
+    if delay.is_in_host and _may_be_saving(view, delay):
+        return "Without step marks, its pauses before a call may be checkpoints."
     if suspect.is_brief:
         return "Record ten steps or more before you act, to see whether this lasts."
     series = comparison.signals.get(suspect.signal)
@@ -128,6 +130,13 @@ def _shows_in_all_kernels(view: JobView, delay: Delay) -> bool:
         for series in (signals["kernels"], signals.get("replica"))
         if series
     )
+
+
+def _may_be_saving(view: JobView, delay: Delay) -> bool:
+    """An inferred step can be the whole stretch between two checkpoints, each of which ends at a barrier."""
+    grid, cells = view.comparison.grid, (delay.suspect.row, delay.suspect.spell.columns)
+    is_inferred = (grid.flags[cells] & StepFlag.INFERRED).any()
+    return bool(is_inferred and mean(grid.gap_before_calls[cells]) >= thresholds.ALIKE * delay.mean_ns)
 
 
 def _cause(view: JobView, delay: Delay) -> Cause:

@@ -271,7 +271,8 @@ class Comparison:
 
     @cached_property
     def in_phase(self) -> Mask:
-        return (self.grid.flags & StepFlag.PHASE != 0) & ~self.keeps_saving
+        declared: Mask = self.grid.flags & StepFlag.PHASE != 0
+        return declared & ~self.keeps_saving
 
     @cached_property
     def interrupted(self) -> Mask:

@@ -150,7 +150,9 @@ class Series:
 
     @cached_property
     def _burst_height(self) -> float:
-        return max(thresholds.BURST_EXCESS, 2 * self.least, 4.5 * self.noise)
+        # Among few ranks, the bursts themselves make most of the changes from step to step.
+        usual = 1.48 * median(np.abs(self.values[self._sample, -RECENT_STEPS:]).ravel())
+        return max(thresholds.BURST_EXCESS, 2 * self.least, 4.5 * min(self.noise, float(usual)))
 
     @cached_property
     def _spiky(self) -> Ints:
