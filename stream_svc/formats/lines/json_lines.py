@@ -1,6 +1,7 @@
 """A line that the strict decoder refused, read in the ways in which people really write JSON."""
 
 import functools
+import math
 import re
 from decimal import Decimal, InvalidOperation
 from typing import Any, TypeVar
@@ -54,7 +55,12 @@ def load_object(line: bytes) -> Fields | None:
 def plain_keys(value: Any) -> Fields:
     if not isinstance(value, dict):
         raise InputError("not an object")
-    return {plain(key): item for key, item in value.items() if isinstance(key, str) and item is not None}
+    return {plain(key): item for key, item in value.items() if isinstance(key, str) and not _is_missing(item)}
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas writes NaN for it."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def plain(word: str) -> str:

@@ -19,10 +19,12 @@ from stream_svc.model.state import Shape
 # What is read of a line, from a little before its mark. Progress bars can make one of megabytes.
 MAX_LINE_BYTES = 4096
 _BEFORE_MARK_BYTES = 1024
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def has_marks(text: bytes) -> bool:
+    text = _with_plain_spaces(text)
     return any(mark in text for mark in (*pytorch.FAILURE_MARKS, *(plog.MARKS if plog.TAG in text else ())))
 
 
@@ -32,6 +34,7 @@ class LogScanner(Shape):
 
     def feed(self, text: bytes, first_line: int, written_ns: int) -> None:
         """Whole lines. `written_ns` dates those that give no year."""
+        text = _with_plain_spaces(text)
         marks = (*pytorch.MARKS, *(plog.MARKS if plog.TAG in text else ()))
         hits = sorted((at for mark in marks for at in _places(text, mark)), reverse=True)
         start, number = 0, first_line
@@ -53,6 +56,11 @@ class LogScanner(Shape):
         line = _COLOUR.sub("", _unwrapped(to_utf8(raw).decode())).rstrip()
         if not (plog.TAG in raw and self.plog.feed(line)):
             self.pytorch.feed(line, number, written_ns)
+
+
+def _with_plain_spaces(text: bytes) -> bytes:
+    """A log that was copied from a web page has no-break spaces. One byte is sought much faster than two."""
+    return text.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[:1] in text else text
 
 
 def _unwrapped(line: str) -> str:

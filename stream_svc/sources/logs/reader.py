@@ -21,7 +21,7 @@ from stream_svc.sources.reader import Folder, ReadOptions, ReadResult
 
 KIND_NAME = "logs"
 NOTHING_FOUND = "as a log, it has no line about a timeout or a failed rank"
-PLOG_NAME = re.compile(r"plog-(?:[a-z]+-)?(\d{1,9})[-_].*\.log(?:\.gz)?$")
+PLOG_NAME = re.compile(r"plog-(?:[a-z]+-)?(\d{1,9})[-_].*\.log(?:\.gz)?$", re.IGNORECASE)
 # Logs are only searched, so a piece can be larger than one that is parsed.
 PIECE_BYTES = 2 << 20
 # Of one machine, by name. CANN keeps ten of each process, and those of earlier runs.

@@ -79,6 +79,7 @@ VARIANTS = {
     "upper-case keys": rewritten(lambda event: {key.upper(): value for key, value in event.items()}),
     "capitalised kinds": rewritten(lambda event: event | {"kind": event["kind"].title()}),
     "other keys": rewritten(lambda event: {"loss": float("nan"), "peer": None} | event),
+    "NaN for none": rewritten(lambda event: dict.fromkeys(("peer", "work", "node"), float("nan")) | event),
     "op spelling": TEXT.replace("all_reduce", "AllReduce").encode(),
 }
 

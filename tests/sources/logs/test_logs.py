@@ -94,10 +94,11 @@ def test_a_rank_that_the_launcher_had_to_kill_hung_and_did_not_crash(read):
         lambda text: "".join(
             json.dumps({"log": x, "stream": "stderr"}) + "\n" for x in text.splitlines(True)
         ),
+        lambda text: text.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         lambda text: text.encode("utf-16"),
         lambda text: gzip.compress((logs.progress(400) + text).encode()),
     ],
-    ids=["plain", "srun", "pdsh", "colour", "bar", "mixed", "docker", "utf-16", "gzip"],
+    ids=["plain", "srun", "pdsh", "colour", "bar", "mixed", "docker", "web page", "utf-16", "gzip"],
 )
 def test_the_rank_that_raised_is_named_and_not_the_first_that_torchrun_saw(read, spoil):
     report = read(spoil(CRASH))
