@@ -11,6 +11,7 @@ from fuzz.case import Case, folder_of, refusing
 from fuzz.seeds import as_json
 from stream_svc.cli.main import main
 from stream_svc.cli.options import parse_rank_map
+from stream_svc.model.communication_kernels import parse_extra_kernels
 from stream_svc.model.ops import parse_op
 from stream_svc.service.address import parse_address
 from stream_svc.service.job_names import path_pattern
@@ -22,7 +23,7 @@ from stream_svc.transport.topics import MessageKind, Topics, parse_shard
 from tests.support.rank_tables import rank_table
 
 _INPUTS = {"device": "910B", "modules": 2, "per_module": 8, "nics": 16, "hccs": 56, "flags": ["module_asym"]}
-_CONFIG = b'window = 2.5\nlayout = "tp=2"\n[run]\nsource = ["a", "b"]\nstate_dir = "s"\n'
+_CONFIG = b'window = 2.5\nlayout = "tp=2"\n[run]\nstate_dir = "s"\n'
 _ALGO = "algo --chip=910B --servers=2"
 
 
@@ -40,6 +41,7 @@ _TEXTS: dict[str, tuple[str, Callable[[str], object]]] = {
     "job_pattern": ("/logs/*/run-{job}/", path_pattern),
     "fault": ("link:node=1,role=dp,factor=1.25,onset=4", parse_fault),
     "reported": ("MESH-NHR-RING", parse_reported),
+    "kernels": ("my_kernel,fused=all_reduce", parse_extra_kernels),
     "op": ("hcom_allReduce__123_4_1", parse_op),
 }
 # The seed, and a command that ends in the option for it.
@@ -96,4 +98,4 @@ def _configure(path: str) -> None:
     command = main.get_command(parent, "run")
     assert command is not None
     with contextlib.suppress(click.UsageError):
-        command.make_context("run", ["--config", path], parent)
+        command.make_context("run", ["--config", path, "source"], parent)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,11 +14,12 @@ from fuzz.pipeline import JOB, NODE, NOW_S, conclude, read
 from fuzz.seeds import EVENTS, FAULTY_JOBS, RERUNS, as_json, as_lines, described, event_lines
 from fuzz.targets.logs import CRASH, HANG, PLOGS
 from stream_svc.analysis.aggregator import Aggregator
+from stream_svc.analysis.node.settling import MIN_WORLD_SIZE
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
 from stream_svc.model.read_stats import Notice
-from stream_svc.model.summary import TABLES
+from stream_svc.model.summary import TABLES, Summary
 from stream_svc.simulator.kernels import FAULTS, write_canary
 from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary, encode_summary
@@ -36,13 +38,15 @@ def cases() -> Iterator[Case]:
     mixed = written_by(lambda folder: (write_canary(folder, FAULTS), write_export(folder)))
     for name, files in (
         *((name, {"a.jsonl": event_lines(job)}) for name, job in FAULTY_JOBS.items()),
+        ("settled", {"a.jsonl": _in_a_large_job(event_lines(FAULTY_JOBS["rank"]))}),
         ("every_kind", {"a.jsonl": as_lines(EVENTS)}),
         ("reruns", {"a.jsonl": as_lines(EVENTS + RERUNS)}),
         ("logs", {"a.log": HANG + CRASH}),
         ("plogs", PLOGS),
         ("mixed", mixed),
     ):
-        details, tables = _values(_summary_of(files))
+        take = Summariser.settled_summary if name == "settled" else lambda node: node.summary(final=True)
+        details, tables = _values(_summary_of(files, take))
         payload = _message(details, tables)
         yield _case(
             f"{name}_details",
@@ -79,13 +83,18 @@ def _case(name: str, seed: bytes, pack: Callable[[bytes], bytes], valid: bytes) 
     return Case(name, seed, feed)
 
 
-def _summary_of(files: dict[str, bytes]) -> bytes:
+def _in_a_large_job(lines: bytes) -> bytes:
+    """Only there does a node settle calls."""
+    return re.sub(rb'"world_size": ?\d+', b'"world_size": %d' % MIN_WORLD_SIZE, lines)
+
+
+def _summary_of(files: dict[str, bytes], take: Callable[[Summariser], Summary]) -> bytes:
     summariser = Summariser(JOB, NODE, 1)
     for reading in read(files):
         summariser.add(reading, NOW_S)
     if "a.log" in files:  # in only one seed, since it keeps a job from being judged in full
         summariser.note_unreadable([Notice("b.log", "unreadable", "permission denied")])
-    return encode_summary(summariser.summary(final=True))
+    return encode_summary(take(summariser))
 
 
 def _values(payload: bytes) -> tuple[Any, Any]:
