@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from stream_svc.analysis.calls.batch import CallTables
 from stream_svc.analysis.node.settling import MIN_WORLD_SIZE, settle
 from stream_svc.model.activity import Exit
 from stream_svc.model.job import Group, LayoutHint, RankInfo, group_key
@@ -17,6 +18,7 @@ from stream_svc.model.summary import (
     POSITIONS,
     STEP_HISTORY,
     STEPS,
+    TABLES,
     CollectiveTotal,
     RankProgress,
     Summary,
@@ -32,6 +34,7 @@ TP_CALLS_PER_S = CALLS_PER_S - DP_CALLS_PER_S
 CALLS_PER_WINDOW = CALLS_PER_S * WINDOW_S
 FIRST_WINDOW = STEP_HISTORY // WINDOW_S + 1
 SLOW_RANK, SLOWDOWN = 13, 1.4
+DRAWN_NODES = 64  # the slow rank is in the first half, and the second half is repeated
 SECOND, MS = 10**9, 10**6
 COMPUTE_NS, JITTER = 12 * MS, 0.02
 STARTED_NS = 1_790_000_000 * SECOND
@@ -45,6 +48,7 @@ class LargeJob:
         self.nodes, self.name = nodes, name
         self._exit = Exit(code=0) if has_finished else None
         self._settles = settles and nodes * CARDS >= MIN_WORLD_SIZE
+        self._drawn = {}
 
     def calls_until(self, window):
         return (window + 1) * CALLS_PER_WINDOW * CARDS * self.nodes
@@ -70,13 +74,25 @@ class LargeJob:
         return TOPICS.of_job(kind, f"{self.name}-node{node}", self.name)
 
     def _summary(self, node, window):
-        summary, groups = self._state(node, window, WINDOW_S), self._groups(node)
-        summary.strings, summary.calls = ["MESH-RING-NHR"], _calls(node, window, groups)
-        if self._settles:
-            summary.calls, summary.settled_calls, summary.settled_ranks, _ = settle(
-                summary.calls, {group.key: group for group in groups}
-            )
+        summary = self._state(node, window, WINDOW_S)
+        summary.strings = ["MESH-RING-NHR"]
+        for name, rows in self._call_tables(node, window).items():
+            setattr(summary, name, rows)
         return self._topic(MessageKind.SUMMARY, node), encode_summary(summary)
+
+    def _call_tables(self, node, window):
+        """Drawn for a few nodes, and relabelled for the others."""
+        like = node if node < DRAWN_NODES else DRAWN_NODES // 2 + node % (DRAWN_NODES // 2)
+        if (like, window) not in self._drawn:
+            groups = self._groups(like)
+            calls = _calls(like, window, groups)
+            tables = settle(calls, {group.key: group for group in groups})[:3] if self._settles else [calls]
+            self._drawn[like, window] = dict(zip(CallTables._fields, tables, strict=False))
+        tables = {name: TABLES[name].copy(rows) for name, rows in self._drawn[like, window].items()}
+        for rows in tables.values():
+            rows["rank"] += (node - like) * CARDS
+            rows["group"][rows["group"] == group_key(f"tp{like}")] = group_key(f"tp{node}")
+        return tables
 
     def _snapshot(self, node, window):
         summary = self._state(node, window, STEP_HISTORY)

@@ -85,6 +85,10 @@ def decode_summary(topic: NodeTopic, payload: bytes) -> Summary:
 
 
 def to_runs(ranks: Sequence[int]) -> Runs:
+    return _kept_runs(tuple(ranks)) if len(ranks) > LARGE_GROUP else _runs(ranks)
+
+
+def _runs(ranks: Sequence[int]) -> Runs:
     runs = []
     start = 0
     while start < len(ranks):
@@ -109,6 +113,7 @@ def _members(runs: Runs) -> tuple[int, ...]:
     return tuple(itertools.chain.from_iterable(ranges))
 
 
+_kept_runs = functools.lru_cache(LARGE_GROUPS_KEPT)(_runs)
 _kept_members = functools.lru_cache(LARGE_GROUPS_KEPT)(_members)
 
 
