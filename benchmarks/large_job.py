@@ -86,7 +86,11 @@ class LargeJob:
         if (like, window) not in self._drawn:
             groups = self._groups(like)
             calls = _calls(like, window, groups)
-            tables = settle(calls, {group.key: group for group in groups})[:3] if self._settles else [calls]
+            tables = (
+                settle(calls, {group.key: group for group in groups}, _steps(like, 1, 1))[:3]
+                if self._settles
+                else [calls]
+            )
             self._drawn[like, window] = dict(zip(CallTables._fields, tables, strict=False))
         tables = {name: TABLES[name].copy(rows) for name, rows in self._drawn[like, window].items()}
         for rows in tables.values():

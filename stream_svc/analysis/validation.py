@@ -68,6 +68,8 @@ def _validate_tables(summary: Summary) -> None:
             _below(rows["rank"], MAX_RANKS, "a call's rank")
             _below(rows["end_ns"], MAX_TIME_NS, "a call's time")
             _below(rows["algorithm"] + 1, len(summary.strings) + 1, "a call's algorithm")
+    if len(summary.settled_calls):
+        _below(summary.settled_calls["transfer_ns"], 2**63, "a sum of calls")
     if len(sums := summary.settled_ranks):
         _below(sums["rank"], MAX_RANKS, "a call's rank")
         _below(sums["duration_ns"] | sums["waited_for_ns"], 2**63, "a sum of calls")

@@ -79,13 +79,29 @@ CALLS = Table(
 )
 
 # Calls that the node has settled, since it had every member's record. They are not in `CALLS`.
-# A row is the record of the member that came last, with the earliest of the members' ends.
+# A row adds up like calls of one short stretch of time. A call's transfer is its members' shortest duration.
 SETTLED_CALLS = Table(
-    rank="i4", group="u8", end_ns="i8", duration_ns="i8", bytes="i8", algorithm="i2", op="u1"
+    rank="i4",  # any member
+    group="u8",
+    end_ns="i8",  # of the latest
+    calls="u4",
+    bytes="i8",  # of each
+    transfer_ns="i8",
+    fastest_ns="i8",
+    typical_ns="i8",  # the geometric mean
+    algorithm="i2",
+    op="u1",
 )
 
-# For a rank in a group, over those calls: its latest end, its time in them, and the others' waits for it.
-SETTLED_RANKS = Table(rank="i4", group="u8", end_ns="i8", duration_ns="i8", waited_for_ns="i8")
+# A rank in a group, over those calls.
+SETTLED_RANKS = Table(
+    rank="i4",
+    group="u8",
+    end_ns="i8",  # of the latest
+    duration_ns="i8",
+    last_arrivals="u4",
+    waited_for_ns="i8",  # by the others, in those calls to which it came last
+)
 
 # A rank's costliest operators, as the mean time in a recent step. New rows replace all of that rank's.
 OPERATORS = Table(rank="i4", name="i2", duration_ns="i8")

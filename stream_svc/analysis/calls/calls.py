@@ -12,7 +12,7 @@ from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.recent import RecentTimes
 from stream_svc.analysis.calls.reporters import Reporters
 from stream_svc.analysis.calls.totals import CallTotals
-from stream_svc.analysis.calls.transfers import Transfers, describe_kinds
+from stream_svc.analysis.calls.transfers import Transfers, as_sums, describe_kinds
 from stream_svc.analysis.node.totals import role_label
 from stream_svc.model.calls import CallStats
 from stream_svc.model.columns import Columns, Floats, Ints, Rows
@@ -66,10 +66,10 @@ class Calls:
             self._book(endpoints["rank"][last], settled["wait_ns"] * endpoints["active"][last], settled["op"])
             is_collective = settled["is_new"] & ~IS_POINT_TO_POINT[settled["op"]]
             self._last_arrivals.add(endpoints["rank"][last], is_collective.astype(np.int64))
-            self.transfers.add_totals(settled.where(settled["is_new"]))
+            self.transfers.add_totals(as_sums(settled).where(settled["is_new"]))
             sizes = self.lanes.lanes["size"]
             sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["endpoints"], sizes)
-            whole = settled.where(settled["members"] == sizes[settled["lane"]])
+            whole = as_sums(settled).where(settled["members"] == sizes[settled["lane"]])
             self.transfers.add_recent(whole, self.step_ns)
 
     def _add_settled_ranks(self, rows: Rows, now_s: float) -> None:
@@ -77,12 +77,12 @@ class Calls:
         _, endpoints, _ = self.lanes.assign(heads, self.groups, now_s)
         self._durations.add(endpoints[endpoints >= 0], rows["duration_ns"][endpoints >= 0])
         self._book(rows["rank"], rows["waited_for_ns"], heads["op"])
+        self._last_arrivals.add(rows["rank"], rows["last_arrivals"])
 
     def _add_settled_calls(self, rows: Rows) -> None:
         calls = Columns({name: rows[name].copy() for name in SETTLED_CALLS.names})
         calls["lane"] = self.lanes.of_groups(calls.pop("group"))
         calls = calls.where(calls["lane"] >= 0)
-        self._last_arrivals.add(calls["rank"], np.ones(calls.size, np.int64))
         self.transfers.add_totals(calls)
         self.transfers.add_recent(calls, self.step_ns)
 

@@ -8,7 +8,7 @@ import numpy as np
 from stream_svc.analysis.calls.keys import KeyTable, PackedKey
 from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.validation import MAX_TIME_NS
-from stream_svc.model.columns import Columns, Floats, Ints, Table, run_lengths, run_starts
+from stream_svc.model.columns import Columns, Floats, Ints, Table, run_starts
 from stream_svc.model.ops import OP_BY_NUMBER, SIZE_CLASSES, Op, bus_factors, size_classes
 
 MAX_KINDS = 1 << 19
@@ -44,20 +44,21 @@ class Transfers:
         self._recent = KeyTable(MAX_KINDS // 4, np.zeros(1, _RECENT))
         self._period_ns = 0
 
-    def add_totals(self, calls: Columns) -> None:
-        """A call's `duration_ns` is its members' shortest."""
-        calls, totals = calls.where((calls["bytes"] >= 0) & (calls["duration_ns"] > 0)), self._totals
-        rows = totals.numbers(kind_keys(calls["lane"], calls))
-        sizes, durations, rows = (each[rows >= 0] for each in (calls["bytes"], calls["duration_ns"], rows))
-        totals["calls"][:] += np.bincount(rows, minlength=len(totals)).astype(np.uint64)
-        totals["bytes"][:] += np.bincount(rows, sizes, len(totals))
-        totals["transfer_ns"][:] += np.bincount(rows, durations, len(totals))
-        speed = sizes / durations
+    def add_totals(self, sums: Columns) -> None:
+        """`sums` has a lane for each row, and the columns of `SETTLED_CALLS`."""
+        sums, totals = sums.where((sums["bytes"] >= 0) & (sums["fastest_ns"] > 0)), self._totals
+        rows = totals.numbers(kind_keys(sums["lane"], sums))
+        sums, rows = sums.where(rows >= 0), rows[rows >= 0]
+        sizes, fastest_ns = sums["bytes"], sums["fastest_ns"]
+        totals["calls"][:] += np.bincount(rows, sums["calls"], len(totals)).astype(np.uint64)
+        totals["bytes"][:] += np.bincount(rows, sizes.astype(float) * sums["calls"], len(totals))
+        totals["transfer_ns"][:] += np.bincount(rows, sums["transfer_ns"], len(totals))
+        speed = sizes / fastest_ns
         best = totals["fastest_bytes"] / np.maximum(totals["fastest_ns"], 1)
         np.maximum.at(best, rows, speed)
         fastest = speed >= best[rows]
         totals["fastest_bytes"][rows[fastest]] = sizes[fastest]
-        totals["fastest_ns"][rows[fastest]] = durations[fastest]
+        totals["fastest_ns"][rows[fastest]] = fastest_ns[fastest]
 
     def totals_of(self, keys: Ints) -> list[tuple[int, float, float, int, int]]:
         """Calls, bytes, ns, and the fastest call's bytes and ns; zeros where none was lined up."""
@@ -80,17 +81,17 @@ class Transfers:
         if not self._period_ns / 4 < step_ns < self._period_ns * 4:
             self._period_ns = min(max(int(step_ns), 10**6), MAX_TIME_NS)
             self._recent.values[:] = 0
-        whole = whole.where(whole["duration_ns"] > 0)
+        whole = whole.where(whole["typical_ns"] > 0)
         size = np.maximum(whole["bytes"], 1)
         if not whole.size:
             return
         # Like calls come in runs, which are added up first.
-        durations, periods = whole["duration_ns"].astype(float), whole["end_ns"] // self._period_ns
+        calls, periods = whole["calls"].astype(float), whole["end_ns"] // self._period_ns
         firsts = run_starts(whole["lane"], whole["op"], size, periods)
         sums = Columns(
-            calls=run_lengths(firsts, whole.size),
-            log_cost=np.add.reduceat(np.log(durations / size), firsts),
-            ns=np.add.reduceat(durations, firsts),
+            calls=np.add.reduceat(calls, firsts),
+            log_cost=np.add.reduceat(calls * np.log(whole["typical_ns"] / size), firsts),
+            ns=np.add.reduceat(whole["transfer_ns"].astype(float), firsts),
         )
         kinds = {
             "lane": whole["lane"][firsts],
@@ -118,6 +119,13 @@ class Transfers:
         time_ns = np.where(calls > 0, time_ns, np.nan)
         lane, op, size_step = (_RECENT_KEY.field(keys, name) for name in ("lane", "op", "size_step"))
         return RecentTransfers(lane, op, size_step, cost, time_ns, self._period_ns)
+
+
+def as_sums(calls: Columns) -> Columns:
+    """Each call as a sum of one. Its `duration_ns` is its members' shortest."""
+    times = dict.fromkeys(("transfer_ns", "fastest_ns", "typical_ns"), calls["duration_ns"])
+    kept = calls.only("lane", "op", "algorithm", "bytes", "end_ns")
+    return Columns(kept, calls=np.ones(calls.size, np.uint32), **times)
 
 
 def size_steps(sizes: Ints) -> Ints:

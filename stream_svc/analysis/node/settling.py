@@ -17,6 +17,13 @@ from stream_svc.model.summary import CALLS, SETTLED_CALLS, SETTLED_RANKS
 # A smaller job costs the aggregator less to join than to judge. It sends every call, so that a receiver
 # which does not know the settled tables misses nothing of it.
 MIN_WORLD_SIZE = 128
+# Links are followed step by step, so transfers are added up over a small part of one.
+STRETCHES_IN_A_STEP = 8
+# A step's length is the median of so many, or until there are any, that of a short one.
+RECENT_STEPS, _SHORT_STEP_NS = 9, 10**8
+
+_COLUMNS = ("rank", "group", "seq", "end_ns", "duration_ns", "bytes", "algorithm", "op")
+_ALIKE = ("group", "op", "algorithm", "bytes")
 
 
 class Settlement(NamedTuple):
@@ -26,7 +33,8 @@ class Settlement(NamedTuple):
     held: Rows  # for the next summary, which should have their other members
 
 
-def settle(calls: Rows, groups: Mapping[int, Group]) -> Settlement:
+def settle(calls: Rows, groups: Mapping[int, Group], steps: Rows) -> Settlement:
+    """`steps` are some recent ones."""
     rows = _by_call(calls)
     firsts = run_starts(rows["group"], rows["seq"])
     members = run_lengths(firsts, rows.size)
@@ -40,7 +48,9 @@ def settle(calls: Rows, groups: Mapping[int, Group]) -> Settlement:
     rows = rows.where(~_is_sample(rows, members[is_whole]))
     is_left = np.ones(len(calls), bool)
     is_left[rows["place"]] = is_left[held] = False
-    return Settlement(CALLS.take(calls, np.flatnonzero(is_left)), *_sums(rows), CALLS.take(calls, held))
+    step_ns = int(np.median(steps["span_ns"])) if len(steps) else _SHORT_STEP_NS
+    sums = _sums(rows, max(step_ns // STRETCHES_IN_A_STEP, 1))
+    return Settlement(CALLS.take(calls, np.flatnonzero(is_left)), *sums, CALLS.take(calls, held))
 
 
 def _by_call(calls: Rows) -> Columns:
@@ -49,7 +59,7 @@ def _by_call(calls: Rows) -> Columns:
     is_known = (calls["seq"] >= 0) & (calls["duration_ns"] >= 0) & (calls["group"] != NO_GROUP)
     places = np.flatnonzero(is_known & ~names_peer & ~IS_POINT_TO_POINT[calls["op"]])
     places = places[np.lexsort((calls["seq"][places], calls["group"][places]))]
-    return Columns({name: calls[name][places] for name in ("seq", *SETTLED_CALLS.names)}, place=places)
+    return Columns({name: calls[name][places] for name in _COLUMNS}, place=places)
 
 
 def _is_whole(rows: Columns, firsts: Ints, members: Ints, groups: Mapping[int, Group]) -> Mask:
@@ -84,14 +94,15 @@ def _is_sample(rows: Columns, members: Ints) -> Mask:
     return np.isin(call_of, call_of[latest])
 
 
-def _sums(rows: Columns) -> tuple[Rows, Rows]:
+def _sums(rows: Columns, stretch_ns: int) -> tuple[Rows, Rows]:
     if not rows.size:
         return SETTLED_CALLS.rows(), SETTLED_RANKS.rows()
     firsts, durations = run_starts(rows["group"], rows["seq"]), rows["duration_ns"]
     last = largest_in_runs(-durations, firsts)
-    calls = SETTLED_CALLS.rows(len(last), **{name: rows[name][last] for name in SETTLED_CALLS.names})
+    calls = rows.take(last)
     calls["end_ns"] = np.minimum.reduceat(rows["end_ns"], firsts)
-    waited_ns = np.zeros(rows.size, np.int64)
+    came_last, waited_ns = np.zeros((2, rows.size), np.int64)
+    came_last[last] = 1
     waited_ns[last] = np.add.reduceat(durations, firsts) - run_lengths(firsts, rows.size) * durations[last]
 
     order = np.lexsort((rows["rank"], rows["group"]))
@@ -102,6 +113,25 @@ def _sums(rows: Columns) -> tuple[Rows, Rows]:
         group=rows["group"][order[firsts]],
         end_ns=np.maximum.reduceat(rows["end_ns"][order], firsts),
         duration_ns=np.add.reduceat(durations[order], firsts),
+        last_arrivals=np.add.reduceat(came_last[order], firsts),
         waited_for_ns=np.add.reduceat(waited_ns[order], firsts),
     )
-    return calls, ranks
+    return _transfers(calls.where(calls["duration_ns"] > 0), stretch_ns), ranks
+
+
+def _transfers(calls: Columns, stretch_ns: int) -> Rows:
+    if not calls.size:
+        return SETTLED_CALLS.rows()
+    calls["stretch"] = calls["end_ns"] // stretch_ns
+    calls = calls.take(np.lexsort([calls[name] for name in ("stretch", *_ALIKE)]))
+    firsts, durations = run_starts(*calls.only("stretch", *_ALIKE).values()), calls["duration_ns"]
+    counts = run_lengths(firsts, calls.size)
+    return SETTLED_CALLS.rows(
+        len(firsts),
+        **calls.only("rank", *_ALIKE).take(firsts),
+        end_ns=np.maximum.reduceat(calls["end_ns"], firsts),
+        calls=counts,
+        transfer_ns=np.add.reduceat(durations, firsts),
+        fastest_ns=np.minimum.reduceat(durations, firsts),
+        typical_ns=np.exp(np.add.reduceat(np.log(durations), firsts) / counts).round(),
+    )

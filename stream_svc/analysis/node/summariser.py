@@ -12,7 +12,7 @@ from stream_svc.analysis.node.rank import RankTracker, RankTrackerState
 from stream_svc.analysis.node.reruns import first_start_ns, is_of_rival, rerun_start_ns, split
 from stream_svc.analysis.node.rows import by_link, call_rows, kernel_rows, sized_calls
 from stream_svc.analysis.node.screen import screened
-from stream_svc.analysis.node.settling import MIN_WORLD_SIZE, settle
+from stream_svc.analysis.node.settling import MIN_WORLD_SIZE, RECENT_STEPS, settle
 from stream_svc.analysis.node.totals import NodeTotals, algorithm_label
 from stream_svc.kernels.accounts import fuller
 from stream_svc.model.activity import IN_FLIGHT, TRANSFERS, Activity
@@ -260,7 +260,8 @@ class Summariser:
         """The same, with the calls settled that need no other node, if the job is large."""
         if max((each.info.world_size or 0 for each in self._ranks.values()), default=0) < MIN_WORLD_SIZE:
             return self.summary()
-        settlement = settle(CALLS.join(self._news.calls), self._groups)
+        steps = STEPS.join([each.history[-RECENT_STEPS:] for each in self._ranks.values()])
+        settlement = settle(CALLS.join(self._news.calls), self._groups, steps)
         self._news.calls = [settlement.calls]
         summary, names = self.summary(), self._names.strings.values
         summary.settled_calls, summary.settled_ranks = settlement.settled_calls, settlement.settled_ranks

@@ -6,7 +6,9 @@ import pytest
 
 from stream_svc.analysis.node import summariser
 from stream_svc.analysis.node.summariser import Summariser
+from stream_svc.model.activity import IN_FLIGHT
 from stream_svc.model.errors import InputError
+from stream_svc.model.ops import Op
 from stream_svc.model.reading import Reading
 from stream_svc.model.summary import SETTLED_CALLS, SETTLED_RANKS
 from stream_svc.simulator.spec import Fault, Job
@@ -88,6 +90,30 @@ def test_a_slow_link_within_a_node_is_found_alike():
         calls["start_ns"][is_tp] -= 10**6
     report = assert_settling_changes_nothing(lambda take: sent(windows, take))
     assert "slow_link" in [finding.kind for finding in report.findings]
+
+
+@pytest.mark.parametrize("odd", [None, {"op": Op.ALL_GATHER}, {"bytes": 4}])
+def test_a_stall_or_a_mismatch_within_a_node_is_found_alike(odd):
+    ranks = [data_parallel(rank, slow=None if rank else 0) for rank in range(4)]
+    for each in ranks:
+        each.collectives["end_ns"][-1] = IN_FLIGHT
+    for name, value in (odd or {}).items():
+        ranks[2].collectives[name][-1] = value
+    if not odd:
+        ranks[2].collectives = ranks[2].collectives[:-1]
+    for each in ranks:
+        each.heartbeat_ns = START_NS + 100 * SECOND
+    report = assert_settling_changes_nothing(lambda take: sent([ranks], take))
+    [stall] = (each for each in report.findings if each.kind == "stall")
+    assert [each.rank for each in stall.culprits] == [2]
+
+
+def test_many_calls_in_a_step_take_few_rows_and_add_up_alike():
+    job = Job(tp=4, dp=1, steps=6, layers=8, microbatches=4, kernels=1)
+    windows = list(zip(*(pieces(each, 3) for each in simulated(job, marked=True)), strict=True))
+    assert_settling_changes_nothing(lambda take: sent(windows, take))
+    sums = SETTLED_CALLS.join([each.settled_calls for each in sent(windows)[1:]])
+    assert sums["calls"].sum() > 8 * len(sums) > 0
 
 
 def test_members_that_report_different_algorithms_are_told_apart():
