@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.baseline import add_baseline_option
-from benchmarks.commands import best_of, timed, timed_analyze
+from benchmarks.commands import Timing, best_of, timed, timed_analyze
 from stream_svc.analysis.node.summariser import Summariser
 from stream_svc.sources.lines.reader import KIND
 from stream_svc.sources.reader import ReadOptions
@@ -82,6 +82,10 @@ def summarising_s(checkout: Path | None, folder: Path, lines: int, steps: int) -
     return lines / float(timed(python, "-c", _RATE, str(steps), folder, cwd=checkout)[1])
 
 
+def analyze_timing(checkout: Path | None, folder: Path, bytecode: str) -> Timing:
+    return timed_analyze(checkout, folder, bytecode)[0]
+
+
 def measure(ranks: int, steps: int, baseline: Path | None, runs: int) -> None:
     checkouts = [None, baseline] if baseline else [None]
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as bytecode:
@@ -93,9 +97,9 @@ def measure(ranks: int, steps: int, baseline: Path | None, runs: int) -> None:
         cpu_s = best_of(
             runs, {each: partial(summarising_s, each, folder, lines, ranks * steps) for each in checkouts}
         )
-        whole = best_of(
-            runs + 1, {each: lambda each=each: timed_analyze(each, folder, bytecode)[0] for each in checkouts}
-        )
+        commands = {each: partial(analyze_timing, each, folder, bytecode) for each in checkouts}
+        best_of(1, commands)  # compiles the bytecode
+        whole = best_of(runs, commands)
     print(f"{ranks:,} files of {steps} steps; json.loads alone: {plain:,.0f} lines a second")
     for each in checkouts:
         label = "the baseline checkout" if each else "this checkout"

@@ -96,13 +96,17 @@ def _has_span(columns: Columns) -> Mask:
 
 
 def _tasks(database: Database, context: ParseContext) -> Columns:
-    """Details take nearly half the time, and only tell the class of what is neither a kernel nor a member."""
     tasks = database.integers("TASK", *_TASK, *(_TASK_DETAILS if context.task_details else ()))
     for column, table in (("kernelName", "COMPUTE_TASK_INFO"), ("memberName", "COMMUNICATION_TASK_INFO")):
         known = database.integers(table, "globalTaskId", "name")
         tasks[column] = look_up(tasks["globalTaskId"], known["globalTaskId"], known["name"])
-    if context.task_details:
-        return tasks
+    if not context.task_details:
+        _add_needed_details(database, tasks)
+    return tasks
+
+
+def _add_needed_details(database: Database, tasks: Columns) -> None:
+    """They take nearly half the time, and only tell the class of what is neither a kernel nor a member."""
     tasks.update({name: np.full(tasks.size, UNKNOWN) for name in _TASK_DETAILS})
     is_other = (tasks["kernelName"] == UNKNOWN) & (tasks["memberName"] == UNKNOWN)
     # Whole launches, since an FFTS+ parent is told by its sub-tasks.
@@ -112,7 +116,6 @@ def _tasks(database: Database, context: ParseContext) -> Columns:
         details = database.integers("TASK", *_TASK_DETAILS, where=where)
         for name in _TASK_DETAILS if details.size else ():
             tasks[name][rows] = details[name]
-    return tasks
 
 
 def _timed(columns: Columns, context: ParseContext, table: str) -> Columns:
