@@ -35,9 +35,19 @@ from stream_svc.model.reading import Reading
 from stream_svc.model.state import Shape
 
 # The log is wanted until this many tasks are held: enough to spread the fixed cost of naming them.
-WANTED_TASKS = 30_000
+WANTED_TASKS = 45_000
 # Rows of a stream that are read before any task needs them, since the profiler deletes old files.
 READ_AHEAD_ROWS = 1 << 16
+# Host records are taken this far past the last one needed, so that a launch under way then is whole.
+READ_MARGIN_NS = 50_000_000
+
+_EAGER_STREAMS = {streams.both(kind)[0] for kind in streams.HOST_KINDS if kind != streams.AICPU_STREAMS}
+_TELL_OF_GROUPS = {
+    streams.kind_of(streams.DICTIONARY),
+    streams.COMMUNICATION_TASKS,
+    streams.AICPU_STREAMS,
+    streams.AICPU,
+}
 
 
 class CaptureMatcherState(Shape):
@@ -95,9 +105,14 @@ class CaptureMatcher:
     def ends_inside_record(self, stream: str) -> bool:
         return stream in self._framers and bool(self._framers[stream].state.carry)
 
-    def wants(self, stream: str, *, log_is_read: bool) -> bool:
-        """Whether to feed more of a stream now. This keeps any from running far ahead of the others."""
+    def wants(self, stream: str, *, reads_ahead: bool) -> bool:
+        """Whether to feed more of a stream now. This keeps any from running far ahead of the others.
+
+        With `reads_ahead`, the host's records are also wanted before any task needs them.
+        """
         labeller, kind = self._labeller, streams.kind_of(stream)
+        if self._awaits_rank and self.holds_tasks and kind not in _TELL_OF_GROUPS:
+            return False
         if stream == streams.TASK_LOG:
             return labeller.held.size < WANTED_TASKS
         if self._draining or stream == streams.DICTIONARY or kind == streams.AICPU_STREAMS:
@@ -110,11 +125,21 @@ class CaptureMatcher:
         buffered = labeller.host_tasks.buffered(stream)
         if buffered >= READ_AHEAD_ROWS:
             return False
-        if log_is_read or streams.is_lasting(stream) or not buffered:
+        if reads_ahead or self._awaits_rank or streams.is_lasting(stream) or not buffered:
             return True
-        needed_ns, clock = labeller.needed_through_ns, self._control.host_clock
-        stamp = self._watermarks.stamps.get(stream, MIN_TIME)
-        return bool(needed_ns and clock and stamp <= clock.tick_at(needed_ns))
+        return self._watermarks.stamps.get(stream, MIN_TIME) <= self._needed_stamp()
+
+    def _needed_stamp(self, margin_ns: int = 0) -> int:
+        needed_ns, clock = self._labeller.needed_through_ns, self._control.host_clock
+        return clock.tick_at(needed_ns + margin_ns) if needed_ns and clock else MIN_TIME - 1
+
+    def needed_bytes(self, stream: str, data: bytes) -> int:
+        """How many of a stream's next bytes the held tasks need. The rest is cheaper to read than to keep."""
+        if stream not in _EAGER_STREAMS or self._awaits_rank or not self.holds_tasks:
+            return len(data)
+        start, records = self._framers[stream].preview(data)
+        count = host.count_through(streams.kind_of(stream), records, self._needed_stamp(READ_MARGIN_NS))
+        return len(data) if count == len(records) else start + count * records.shape[1]
 
     def slowest_stream(self, unread: Collection[str]) -> str | None:
         """The stream that is furthest behind, if the held tasks are stuck. Feed it even if not wanted."""

@@ -24,7 +24,9 @@ class Columns(dict[str, Rows]):
 
     @property
     def size(self) -> int:
-        return len(next(iter(self.values())))
+        for column in self.values():
+            return len(column)
+        return 0
 
     def only(self, *names: str) -> "Columns":
         return Columns({name: self[name] for name in names})

@@ -9,31 +9,11 @@ from aiohttp import web
 
 from stream_svc.model.errors import InputError
 from stream_svc.model.options import AnalysisOptions
+from stream_svc.outputs.own_routes import make_probe_app
 from stream_svc.outputs.page import add_page
 from stream_svc.outputs.publication import Publication
 from stream_svc.state.history.incidents import IncidentHistory
 from stream_svc.state.history.query import parse_query
-
-_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-
-def make_probe_app(ready: Callable[[], bool], metrics: Callable[[], bytes]) -> web.Application:
-    """The routes that every service has."""
-
-    async def serve_metrics(_request: web.Request) -> web.Response:
-        return web.Response(body=metrics(), headers={"Content-Type": _METRICS_TYPE})
-
-    async def serve_health(_request: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def serve_readiness(_request: web.Request) -> web.Response:
-        return web.Response(text="ready\n") if ready() else web.Response(status=503, text="not ready\n")
-
-    app = web.Application()
-    app.router.add_get("/metrics", serve_metrics)
-    app.router.add_get("/healthz", serve_health)
-    app.router.add_get("/readyz", serve_readiness)
-    return app
 
 
 def make_app(

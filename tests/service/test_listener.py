@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from stream_svc.outputs.http import make_probe_app
+from stream_svc.outputs.own_routes import make_probe_app
 from stream_svc.service import listener
 from stream_svc.service.address import Address
 

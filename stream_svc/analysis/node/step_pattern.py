@@ -41,9 +41,13 @@ class Anchor(msgspec.Struct, frozen=True):
 class _Cycle(msgspec.Struct):
     anchor: Anchor
     bytes: int
-    duration_ns: int
     regularity: float
     work: Ints  # at each of its ends
+    ends_ns: Ints
+
+    @property
+    def duration_ns(self) -> int:
+        return int(median(np.diff(self.ends_ns)))
 
 
 class StepPatternState(Shape):
@@ -74,7 +78,8 @@ class StepPattern:
         times: Ints = self._calls["end_ns"][ends]
         settled = self.anchor is not None and self._seen > 4 * MAX_PATTERN_CALLS
         keep = 8 * self.anchor.period + 256 if settled and self.anchor else MAX_PATTERN_CALLS
-        self._calls = self._calls[-min(keep, MAX_PATTERN_CALLS) :].copy()
+        if len(self._calls) > (keep := min(keep, MAX_PATTERN_CALLS)):
+            self._calls = PATTERN_CALLS.copy(self._calls[-keep:])
         return times
 
     def _is_overdue(self, ends: Ints) -> bool:
@@ -149,24 +154,23 @@ def _cycles(calls: Rows, *, sized: bool) -> Iterator[_Cycle]:
     kinds = calls["group"] * np.uint64(0x9E3779B97F4A7C15) + calls["op"].astype(np.uint64)
     if sized:
         kinds = kinds * np.uint64(0xC2B2AE3D27D4EB4F) + calls["bytes"].astype(np.uint64)
-    order = np.argsort(kinds, kind="stable")
+    order, work = np.argsort(kinds, kind="stable"), calls["work"].copy()
     firsts = run_starts(kinds[order])
     counts = run_lengths(firsts, len(order))
     rarest = [kind for kind in np.argsort(counts, kind="stable") if counts[kind] >= 3][:MAX_KINDS_TRIED]
     for kind in rarest:
         places = order[firsts[kind] : firsts[kind] + counts[kind]]
         call = calls[places[0]]
-        distances = np.sort(np.diff(calls["work"][places]))
+        distances = np.sort(np.diff(work.take(places)))
         # The second longest, as the longest may be start-up or a lost record.
         long_absence = int(distances[-2] * 0.7)
         for absence in (0, long_absence) if long_absence > distances[0] else (0,):
-            ends = _after_absence(places, calls["work"], absence)
-            period, regularity = _regularity(ends, kinds, calls["work"])
+            ends = _after_absence(places, work, absence)
+            period, regularity = _regularity(ends, kinds, work)
             if regularity >= 0.7:
                 size = int(call["bytes"])
                 anchor = Anchor(int(call["group"]), int(call["op"]), size if sized else None, absence, period)
-                duration_ns = int(median(np.diff(calls["end_ns"][ends])))
-                yield _Cycle(anchor, size, duration_ns, regularity, calls["work"][ends])
+                yield _Cycle(anchor, size, regularity, work.take(ends), calls["end_ns"][ends])
 
 
 def _after_absence(places: Ints, work: Ints, absence: int) -> Ints:
@@ -185,7 +189,8 @@ def _regularity(ends: Ints, kinds: Rows, work: Ints) -> tuple[int, float]:
     if len(kinds) - ends[-1] > 2.2 * period or ends[-1] - ends[0] < len(kinds) // 3:
         return period, 0.0
     distances = np.diff(work[ends])
-    like_work = np.abs(distances - median(distances)) <= 0.3 * median(distances)
+    usual = median(distances)
+    like_work = np.abs(distances - usual) <= 0.3 * usual
     if len(ends) < 5:
         # So few can be evenly spaced by chance: the cycles must also hold the same calls.
         contents = np.diff(np.cumsum(kinds)[ends])

@@ -37,6 +37,16 @@ class Framer:
         self.state.carry, self.state.aligned = (b"", False) if last else (rest, True)
         return records, field(records, offset, "u2").copy() == magic, start + (len(rest) if last else 0)
 
+    def preview(self, data: bytes) -> tuple[int, Records]:
+        """The records that lie wholly in the next bytes, unless their front is cut, and where they begin."""
+        size = self._framing.size
+        start = -len(self.state.carry) % size
+        if len(data) < start + size:
+            return 0, no_records(size)
+        return start, np.frombuffer(data, np.uint8, (len(data) - start) // size * size, start).reshape(
+            -1, size
+        )
+
     def _first_boundary(self, data: bytes, last: bool) -> int | None:
         """None while more bytes are needed to tell."""
         size, offset, magic = self._framing

@@ -1,5 +1,6 @@
 """The data streams of a capture. A stream's name is that of its files, less device number and slice."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -22,10 +23,12 @@ AICPU_STREAMS = "additional.mc2_comm_info"
 HOST_KINDS = (HOST_TASKS, API, OPERATORS, COLLECTIVE_OPS, COMMUNICATION_TASKS, CONTEXTS, AICPU_STREAMS)
 
 
+@functools.cache
 def both(kind: str) -> tuple[str, str]:
     return f"aging.{kind}", f"unaging.{kind}"
 
 
+@functools.cache
 def kind_of(stream: str) -> str:
     return stream.partition("aging.")[2] or stream
 

@@ -45,6 +45,8 @@ def innermost(spans: Columns, at: Ints) -> Ints:
     if not (spans.size and len(at)):
         return np.full(len(at), -1)
     are_apart = not np.count_nonzero(spans["from"][1:] < spans["at"][:-1])
+    if are_apart and spans.size >= len(at) and _hold_one_each(spans, at):
+        return np.arange(len(at))
     if are_apart and spans.size * 3 <= len(at):
         return _by_edges(spans, at)
     begins, found = np.append(spans["from"], MAX_TIME), count_below(spans["at"], at)
@@ -66,6 +68,12 @@ def innermost(spans: Columns, at: Ints) -> Ints:
     outer = np.flatnonzero(begins == earliest)
     found[missed] = outer[np.searchsorted(outer, candidates)]
     return found
+
+
+def _hold_one_each(spans: Columns, at: Ints) -> bool:
+    """As launches hold their operators, unless a record is lost."""
+    begins, ends = spans["from"][: len(at)], spans["at"][: len(at)]
+    return bool(at[-1] <= ends[-1] and ((begins < at) & (at <= ends)).all())
 
 
 def _by_edges(spans: Columns, at: Ints) -> Ints:

@@ -26,7 +26,7 @@ from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, Table
 from stream_svc.model.state import Shape
 
 # Tasks named at once. It is less than a wrap of ids, so that no id comes round twice among them.
-BATCH_TASKS = 40_000
+BATCH_TASKS = 50_000
 
 _HELD = Table(id="i8", stream="u2", context="i4", code="u1", start="i8", end="i8", wraps="i4", is_parent="?")
 

@@ -6,7 +6,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from stream_svc.outputs.http import make_probe_app
+from stream_svc.outputs.own_routes import make_probe_app
 from stream_svc.service.address import Address
 from stream_svc.service.lifecycle import WorkerThread
 from stream_svc.service.listener import listening

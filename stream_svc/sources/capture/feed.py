@@ -8,7 +8,7 @@ from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.control import Control
 from stream_svc.matching.capture import CaptureMatcher, CaptureMatcherState
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
-from stream_svc.matching.naming.hold_timeout import QUIET_S
+from stream_svc.matching.naming.hold_timeout import BURST_BYTES, QUIET_S
 from stream_svc.model.read_stats import InputNote, Notice
 from stream_svc.model.state import Shape
 from stream_svc.sources.capture.control import ControlFiles, unreadable
@@ -65,7 +65,7 @@ class CaptureFeed:
         self.state, control.expanded = state, bool(state.expanded)
         self._seen_s = opened_s
         self._log_found_s: float | None = None
-        self._host_read_s = -HOST_PAUSE_S
+        self._host_read_s = self._log_read_s = -HOST_PAUSE_S
 
     def poll(self, now_s: float, *, final: bool, ended: bool) -> ReadResult:
         result = self._read(now_s, final, ended)
@@ -82,6 +82,8 @@ class CaptureFeed:
             return ReadResult(position_ns=matcher.position_ns)
         tails |= self._look(self._host, now_s, final, ended)
         self._host_read_s = now_s
+        if log and log.ready >= BURST_BYTES:
+            self._log_read_s = now_s
         for tail in () if final else tails.values():
             if tail.ready and tail.path:
                 check_readable(tail.path)
@@ -106,6 +108,8 @@ class CaptureFeed:
         self._add_notes(result)
         ready = {stream for stream in unread if tails[stream].ready}
         # What is left unread on purpose is no reason to come back at once.
+        if self._log_flows(now_s, ended) and not matcher.holds_tasks:
+            ready &= set(streams.DEVICE_STREAMS)
         if fed or result.activities or (may_read and matcher.slowest_stream(ready)):
             result.behind_bytes = sum(tails[stream].behind_bytes for stream in ready)
         return result
@@ -152,17 +156,23 @@ class CaptureFeed:
 
     def _feed(self, tails: dict[str, SliceTail], now_s: float, ended: bool, final: bool) -> bool:
         matcher, log, fed = self._matcher, tails.get(streams.TASK_LOG), False
+        log_flows = self._log_flows(now_s, ended)
         slowest = matcher.slowest_stream([stream for stream, tail in tails.items() if tail.ready])
         for stream in (stream for stream in streams.STREAMS if stream in tails):
             tail = tails[stream]
             for piece in range(MAX_PIECES):
                 log_is_read = not (log and log.ready)
+                reads_ahead = log_is_read and not log_flows
                 is_forced = stream == slowest and not piece
-                if not tail.ready or not (is_forced or matcher.wants(stream, log_is_read=log_is_read)):
+                if not tail.ready or not (is_forced or matcher.wants(stream, reads_ahead=reads_ahead)):
                     break
                 path = display_path(tail.path or "")
                 try:
                     data = tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES)
+                    if log_flows and log_is_read and not is_forced:
+                        needed = matcher.needed_bytes(stream, data)
+                        tail.put_back(len(data) - needed)
+                        data = data[:needed]
                     matcher.feed(stream, data, file=path)
                 except FileNotFoundError:
                     pass  # aged away just now, which the next look counts
@@ -175,6 +185,10 @@ class CaptureFeed:
                 if not tail.ready:
                     self._move_on(stream, tail, now_s, ended)
         return fed
+
+    def _log_flows(self, now_s: float, ended: bool) -> bool:
+        """More tasks will soon come, and the host's records of them can wait on disk until then."""
+        return not ended and now_s - self._log_read_s < HOST_PAUSE_S
 
     def _reject_once(self, path: str, reason: str, message: str) -> None:
         self._matcher.stats.reject_once(display_path(path), reason, message)

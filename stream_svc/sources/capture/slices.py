@@ -147,6 +147,11 @@ class SliceTail:
         self._failed, self.ready = not data, self.ready - count if len(data) == count else 0
         return data
 
+    def put_back(self, count: int) -> None:
+        """The last bytes of the last read."""
+        self.state.offset -= count
+        self.ready += count
+
 
 class SliceFolder:
     def __init__(self, path: Path, streams: Collection[str], state: dict[str, SliceTailState]) -> None:
@@ -175,11 +180,12 @@ class SliceFolder:
     def _relist(self, names: set[str]) -> None:
         folder = f"{self.path}{os.sep}"
         paths: dict[str, dict[int, str]] = {stream: {} for stream in self.tails}
-        for name in names:
+        marks = {name for name in names if name.endswith(".done")}
+        for name in names - marks:
             parsed = parse_slice_name(name)
             if parsed and parsed[0] in self._streams:
                 paths.setdefault(parsed[0], {})[parsed[1]] = folder + name
-        done = {folder + name.removesuffix(".done") for name in names if name.endswith(".done")}
+        done = {folder + name.removesuffix(".done") for name in marks}
         for stream, slices in paths.items():
             if stream not in self.tails:
                 self.tails[stream] = SliceTail(self._state.setdefault(stream, SliceTailState()))

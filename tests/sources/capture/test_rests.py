@@ -2,11 +2,13 @@ import pytest
 
 from stream_svc.formats.capture import streams
 from stream_svc.sources import watcher
+from stream_svc.sources.capture.feed import HOST_PAUSE_S
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
-from tests.support.captures import Capture, Result
+from tests.support.captures import MS, Capture, Result
 
 TASKS = 1000
+HOST_RECORDS = 3 * 3 * TASKS
 
 
 class Busy(Result):
@@ -16,8 +18,8 @@ class Busy(Result):
         super().__init__()
         capture, self.now_s = Capture(), 0.0
         for task in range(3 * TASKS):
-            capture.launch("MatMul", 1, task, 10 * task)
-            capture.run(1, task, 10 * task + 3, 10 * task + 8)
+            capture.launch("MatMul", 1, task, MS * task)
+            capture.run(1, task, MS * task + 3, MS * task + 8)
         self._log = capture.write(folder, ended=False, rank_id=0) / f"data/{streams.TASK_LOG}.0.slice_0"
         self._unwritten = self._log.read_bytes()
         self._log.write_bytes(b"")
@@ -55,6 +57,22 @@ def busy(tmp_path, monkeypatch):
 def test_a_busy_capture_is_read_when_results_are_due(busy):
     assert busy.take(busy.watcher.wake()) > 1.5 * TASKS
     assert set(busy.names) == {"MatMul"}
+
+
+def test_launches_that_no_task_needs_yet_stay_on_disk_while_the_log_flows(tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_svc.sources.capture.feed.SETTLE_S", 0)
+    monkeypatch.setattr("stream_svc.sources.capture.feed.BURST_BYTES", 1)
+    busy = Busy(tmp_path)
+    busy.burst()
+    busy.tick()
+    assert busy.stats.records["host"] < 0.6 * HOST_RECORDS and not busy.watcher.busy
+    busy.tick(HOST_PAUSE_S + 1)
+    assert busy.stats.records["host"] == HOST_RECORDS
+    for _ in range(2):
+        busy.burst()
+        busy.tick()
+    busy.tick(watcher.MAX_REST_S)
+    assert busy.names == ["MatMul"] * 3 * TASKS and busy.stats.records["host"] == HOST_RECORDS
 
 
 def test_a_rest_ends_by_itself_in_a_long_window(busy):
