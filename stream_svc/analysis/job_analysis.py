@@ -184,16 +184,16 @@ class JobAnalysis:
             self._judge_earlier(view, earlier_grid)
             self.step_timeline = self.step_timeline.extended(earlier_grid)
         self.step_timeline = self.step_timeline.extended(grid)
-        self.goodput.add_steps(view.comparison)
         if self.live or final:
             ending.explain_past(view, self.past_attempts, self.tracker)
-        view = self._judge.catch_up(view, grid, stretch_of)
+        view = self._judge.catch_up(view, grid, stretch_of, self.goodput.add_steps)
         self._history.trim()
         found = detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
         now_ns = now_s * 1e9 if self.live else int(grid.end_ns.max(initial=0))
         in_code = distinct(self.notes.findings.values(), self.tracker.episodes)
         self.tracker.update([*found, *self.audit.findings, *in_code], now_ns)
         self._judge.remember(view)
+        self.goodput.add_steps(replace(view))  # a copy, which knows the episodes that have just closed
         return view, self.tracker.findings()
 
     def moments_s(self, now_s: float) -> set[float]:
@@ -230,7 +230,9 @@ class JobAnalysis:
         else:
             return
         view = replace(view, members=members, waited_ns=None, is_over=False, steps_seen=len(grid.steps))
-        self._judge.judge(self._judge.catch_up(view, grid, stretch_of))
+        view = self._judge.catch_up(view, grid, stretch_of, self.goodput.add_steps)
+        self._judge.judge(view)
+        self.goodput.add_steps(replace(view, is_over=True))
         self._judge.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
 
     def _logs(self, now_s: float) -> list[LoggedRank]:

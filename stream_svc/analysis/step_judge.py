@@ -33,14 +33,25 @@ class StepJudge:
         self._tracker, self._window_s = tracker, window_s
         self._last_step = UNKNOWN
 
-    def catch_up(self, view: JobView, grid: StepGrid, stretch_of: Callable[[StepGrid], Stretch]) -> JobView:
-        """Judges all new windows but the present one, and gives the view of that."""
+    def catch_up(
+        self,
+        view: JobView,
+        grid: StepGrid,
+        stretch_of: Callable[[StepGrid], Stretch],
+        on_stretch: Callable[[JobView], None],
+    ) -> JobView:
+        """Judges all new windows but the present one, and gives the view of that.
+
+        `on_stretch` gets each stretch before the present one, once all of its windows are judged.
+        """
         if len(grid.steps) and grid.steps[-1] < self._last_step - _COUNTING_SLACK:
             self.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
         for part, ends in grid.windows(int(np.count_nonzero(grid.steps > self._last_step)), self._window_s):
             view = replace(view, stretch=stretch_of(part), end=len(part.steps))
             for end in ends:
                 self.judge(replace(view, end=end, is_over=False))
+            if view.end in ends:
+                on_stretch(replace(view, is_over=False))
         self._last_step = int(grid.steps.max(initial=self._last_step))
         return view
 

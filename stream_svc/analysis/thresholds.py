@@ -75,6 +75,8 @@ STAGE_EXCESS = 0.18
 # --- Uneven load, as its cost. The slowest of many sound ranks costs a few percent in any job.
 UNEVEN_COST = 0.06
 UNEVEN_STEPS = 6
+# From this cost it is more than sound cards explain, and goodput counts it even without a finding.
+COUNTED_UNEVEN_COST = 0.04
 # Some of many ranks pause in any job too. A gap under this share of own time is no pause.
 PAUSES_COST = 0.10
 MIN_PAUSE = 0.05

@@ -113,9 +113,9 @@ def test_a_checkpoint_counts_once_however_often_it_is_seen_and_also_as_a_stall(m
     found = [(EPOCH_S + 10, EPOCH_S + 21, 10), (EPOCH_S + 50, EPOCH_S + 91, 40)]
     monkeypatch.setattr("stream_svc.analysis.goodput.account.undeclared_checkpoints", lambda _: found)
     account = GoodputAccount()
-    account.add_steps(None)
+    account.add_checkpoints(None)
     found[1] = (EPOCH_S + 50.1, EPOCH_S + 91.1, 40)  # as more nodes' clocks are heard
-    account.add_steps(None)
+    account.add_checkpoints(None)
     goodput = account.update([worked(0, 100)], [episode("stall", 50, 91, 41)], has_steps=True)
     assert goodput.lost_seconds == {"stall": 41, "checkpoint": 10}
 

@@ -7,7 +7,7 @@ import numpy as np
 from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.suspects import Suspect
 from stream_svc.analysis.detectors.view import JobView
-from stream_svc.analysis.robust import by_label, mean, median, median_of_others
+from stream_svc.analysis.robust import mean, median, median_of_others
 from stream_svc.analysis.steps.replay import HOST, without_hidden_waits
 from stream_svc.model.columns import Floats, Ints, Mask
 
@@ -20,7 +20,7 @@ class Delay:
     added: Floats  # by step and part
     usual: Floats  # its own time without that
     to_job: Floats  # what mending it would win back
-    alone: Floats  # were it the only slow rank, in a job with even work
+    alone: Floats  # were it the only slow rank
 
     @property
     def is_in_host(self) -> bool:
@@ -108,16 +108,20 @@ def _priced(view: JobView, delays: list[Delay]) -> list[Delay]:
     base, rows = _without(view, delays, extra)
 
     base = replay.schedule.with_mates_pauses(base)
-    slowed, _, job = replay.schedule.with_each(base, rows, extra)
-    alone = among_load = np.maximum(slowed - job, 0)
-    base[..., :HOST] = by_label(base[..., :HOST], replay.like, mean)[replay.like]
-    slowed, _, even_job = replay.schedule.with_each(base, rows, extra)
-    if even_job.sum() < (1 - thresholds.UNEVEN_COST) * job.sum():
-        alone = np.maximum(slowed - even_job, 0)
+    as_found = base.copy()
+    as_found[rows] += extra
+    window = slice(view.end - extra.shape[1], view.end)
+    schedule = replay.schedule_of(as_found, window)
+    slowed, _, job = schedule.with_each(base, rows, extra)
+    alone = np.maximum(slowed - job, 0)
+    if view.comparison.peers.is_pipeline and extra[..., HOST].any():
+        # The replay spreads a gap over all micro-batches. One long gap passes through the pipeline whole.
+        finish = view.comparison.own[:, window] + view.comparison.grid.bubble[:, window]
+        alone = np.maximum(alone, np.minimum(schedule.leads(finish, rows), extra[..., HOST]))
     excess = np.array([each.mean_ns / max(each.usual.mean(), 1) for each in delays])
     is_slowest = excess + thresholds.HEALTHY_SPREAD >= thresholds.ALIKE * excess.max()
-    slowest, others = (among_load[some].max(axis=0, initial=0) for some in (is_slowest, ~is_slowest))
-    to_job = np.maximum(among_load - np.where(is_slowest[:, None], others, slowest), 0)
+    slowest, others = (alone[some].max(axis=0, initial=0) for some in (is_slowest, ~is_slowest))
+    to_job = np.maximum(alone - np.where(is_slowest[:, None], others, slowest), 0)
     places = (each.suspect.spell.columns - view.end for each in delays)
     return [
         replace(each, to_job=to_job[index, columns], alone=alone[index, columns])

@@ -117,8 +117,14 @@ class Spell:
         alone_ns = lost_ns if alone_ns is None else np.minimum(np.nan_to_num(alone_ns), span_ns)
         new, is_high = grid.steps[columns] > course.last_step, self.values[columns] > self.height / 2
         starts = run_starts(is_high)
+        # Its cost is booked anew while all of its steps are in hand, as other findings may have come since.
+        is_whole = grid.steps[columns[0]] == course.first_step and len(columns) >= course.steps
+        if is_whole:
+            course = replace(course, lost_ns=0.0, alone_ns=0.0, span_ns=0.0)
         # Steps that could not be judged, such as those with a checkpoint, lost as much as the next.
-        counts = np.diff(columns, prepend=columns[0] - 1) * new
+        passed = np.cumsum(view.stretch.replay.is_step)[columns]
+        before = passed[0] - 1 - _cut_off_share(view, int(rows[0]), columns[0])
+        counts = np.diff(passed, prepend=before) * (new | is_whole)
         course = replace(
             course,
             last_step=int(grid.steps[columns[-1]]),
@@ -151,6 +157,16 @@ class Spell:
             since=timestamp(first_ns - span_ns[0]),
             until=timestamp(max(last_ns, 1)) if self.is_over else None,
         )
+
+
+def _cut_off_share(view: JobView, row: int, column: int) -> float:
+    """How much of a step was recorded before this one, if it is the first whole step."""
+    grid = view.comparison.grid
+    member = view.members.get(int(grid.ranks[row]))
+    if column or not member or not member.progress.started_ns:
+        return 0
+    steps = (grid.end_ns[row, 0] - member.progress.started_ns) / max(grid.span[row, 0], 1) - 1
+    return float(min(steps, 1)) if 0 < steps < 2 else 0
 
 
 def _alone(course: Course) -> dict[str, float]:

@@ -14,9 +14,10 @@ from stream_svc.analysis.steps.replay import HOST
 from stream_svc.model.columns import Floats, Ints
 from stream_svc.model.findings import Detail, Finding
 
+WORK_KEY = "uneven_load/job"
 # Work and pauses have different remedies, so each has its own finding: its id, and the cost that raises it.
 _SORTS = {
-    "load": ("uneven_load/job", thresholds.UNEVEN_COST),
+    "load": (WORK_KEY, thresholds.UNEVEN_COST),
     "pauses": ("uneven_load/job/pauses", thresholds.PAUSES_COST),
 }
 _WORDS: dict[Detail | None, tuple[str, str]] = {
@@ -34,12 +35,18 @@ _WORDS: dict[Detail | None, tuple[str, str]] = {
 }
 
 
-def detect(view: JobView, found: list[Finding]) -> list[Episode]:
+def imbalance_of(view: JobView, found: list[Finding]) -> Imbalance | None:
+    """Apart from the ranks that are or were slow. None where work cannot be told from waiting."""
     comparison = view.comparison
     if not view.end or not (comparison.has_kernels or comparison.sees_waits):
-        return [each for each in view.episodes.values() if each.finding.kind == "uneven_load"]
+        return None
     blamed = np.isin(comparison.grid.ranks, [each.rank for finding in found for each in finding.culprits])
-    imbalance = view.stretch.imbalance(sorted({*np.flatnonzero(blamed).tolist(), *view.formerly_slow}))
+    return view.stretch.imbalance(sorted({*np.flatnonzero(blamed).tolist(), *view.formerly_slow}))
+
+
+def detect(view: JobView, found: list[Finding]) -> list[Episode]:
+    if (imbalance := imbalance_of(view, found)) is None:
+        return [each for each in view.episodes.values() if each.finding.kind == "uneven_load"]
     episodes = []
     for sort, (key, least) in _SORTS.items():
         cost, before = (
@@ -96,7 +103,7 @@ def _episode(view: JobView, spell: Spell, imbalance: Imbalance) -> Episode:
     extra = getattr(imbalance, sort)[:, columns]
     slowest = extra.argmax(axis=0)
     excess = extra.max(axis=0) / np.maximum(view.stretch.replay.usual[slowest, columns].sum(axis=1), 1)
-    alone_ns = imbalance.pauses_alone_ns[columns] if sort == "pauses" else None
+    alone_ns = imbalance.mended_lost_ns[sort][columns] if sort == "pauses" else None
     outcome = spell.settle(view, excess, imbalance.lost_ns[sort][columns], view.usual_rows, alone_ns)
     detail = "pauses" if sort == "pauses" else _detail(view, imbalance.load[:, spell.recent], spell.recent)
     what, action = _WORDS[detail]

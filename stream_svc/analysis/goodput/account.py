@@ -3,11 +3,17 @@
 from collections.abc import Collection, Sequence
 
 import msgspec
+import numpy as np
 
+from stream_svc.analysis.detectors.uneven_load import WORK_KEY
+from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.goodput.attempts import AttemptLog
 from stream_svc.analysis.goodput.checkpoints import undeclared_checkpoints
 from stream_svc.analysis.goodput.losses import KINDS, STOP_KINDS, LossLog
+from stream_svc.analysis.goodput.unevenness import uneven_work_ns
+from stream_svc.analysis.robust import median
 from stream_svc.analysis.steps.comparison import Comparison
+from stream_svc.analysis.thresholds import SLOWDOWN_STEPS
 from stream_svc.model.findings import Finding, unix_seconds
 from stream_svc.model.report import Goodput
 from stream_svc.model.state import Shape
@@ -21,9 +27,26 @@ class GoodputAccount(Shape):
     # The most that each cause has reached. An estimate may be corrected downwards, and a counter may not.
     counters_s: dict[str, float] = {}
     checkpoints_until_s: float = 0.0  # the end of the last undeclared one that was counted
+    uneven_until_s: float = 0.0  # the end of the last step whose uneven load was counted
 
-    def add_steps(self, comparison: Comparison) -> None:
-        """The same steps may be added any number of times."""
+    def add_steps(self, view: JobView) -> None:
+        """Once they have been judged. The same steps may be added any number of times."""
+        self.add_checkpoints(view.comparison)
+        if (lost_ns := uneven_work_ns(view)) is None:
+            return
+        # The latest steps may yet prove to be a slow rank's.
+        settled = slice(max(view.end - SLOWDOWN_STEPS * (not view.is_over), 0))
+        ends_ns = view.comparison.grid.end_ns[view.usual_rows, settled]
+        ends_s = median(np.where(ends_ns > 0, ends_ns / 1e9, np.nan), axis=0)
+        starts_s = ends_s - view.stretch.replay.span[settled] / 1e9
+        if len(new := np.flatnonzero((starts_s + ends_s) / 2 > self.uneven_until_s)):
+            since_s, self.uneven_until_s = float(starts_s[new[0]]), float(ends_s[new[-1]])
+            if lost_s := float(lost_ns[new].sum()) / 1e9:
+                self.losses.note(
+                    f"uneven_load {since_s}", "uneven_load", since_s, self.uneven_until_s, lost_s
+                )
+
+    def add_checkpoints(self, comparison: Comparison) -> None:
         for start_s, end_s, idle_s in undeclared_checkpoints(comparison):
             if (start_s + end_s) / 2 > self.checkpoints_until_s:
                 self.losses.note(f"checkpoint {end_s}", "checkpoint", start_s, end_s, idle_s)
@@ -52,7 +75,9 @@ class GoodputAccount(Shape):
                 unix_seconds(finding.since),
                 finding.evidence.get("lost_seconds_alone", finding.lost_seconds),
             )
-            if finding.kind not in KINDS or not since_s or not lost_s or not 0 < lost_s < since_s:
+            # Uneven work is counted step by step.
+            is_counted = finding.kind in KINDS and finding.id != WORK_KEY
+            if not is_counted or not since_s or not lost_s or not 0 < lost_s < since_s:
                 continue
             if finding.detail == "checkpoint":  # counted with the declared phases
                 continue

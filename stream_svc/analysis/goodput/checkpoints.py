@@ -11,6 +11,9 @@ from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.thresholds import INTERRUPTED
 from stream_svc.model.summary import StepFlag
 
+# The steps on either side that tell how long one would have been. A job's speed can change.
+_NEIGHBOURS = 3
+
 
 def undeclared_checkpoints(comparison: Comparison) -> list[tuple[float, float, float]]:
     """The start, end and idle time of each step that holds one, in seconds and in order."""
@@ -30,9 +33,10 @@ def undeclared_checkpoints(comparison: Comparison) -> list[tuple[float, float, f
         return []
     ordinary = np.where(comparison.interrupted | is_apart, np.nan, grid.span)
     # A step with more kernel time, such as an evaluation's, is expected to be longer in proportion.
-    expected = np.nan_to_num(grid.device[:, columns]) * median(ordinary / grid.device.clip(1))[:, None]
+    near = np.clip(columns[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1), 0, len(grid.steps) - 1)
+    expected = np.nan_to_num(grid.device[:, columns]) * median((ordinary / grid.device.clip(1))[:, near])
     span = np.where(holds_one[:, columns], grid.span[:, columns], np.nan)
     end = np.where(holds_one[:, columns], grid.end_ns[:, columns], np.nan)
     span_s, end_s, idle_s = (median(each, axis=0) / 1e9 for each in (span, end, span - expected))
-    is_long = idle_s > (INTERRUPTED - 1) * median(median(ordinary)) / 1e9
+    is_long = idle_s > (INTERRUPTED - 1) * median(median(ordinary[:, near]), axis=0) / 1e9
     return list(zip(*(each[is_long].tolist() for each in (end_s - span_s, end_s, idle_s)), strict=True))

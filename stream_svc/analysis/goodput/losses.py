@@ -1,8 +1,8 @@
 """What a job's findings cost together. Time that two of them share counts once.
 
 An episode loses its seconds evenly from its start to its end. A job waits for its slowest rank, stage or
-link, so at each moment only the largest of each kind counts. The kinds add up: uneven work is priced with the
-others in place, and slow ranks and pauses as they would be alone.
+link, so at each moment only the largest of each kind counts. The kinds add up: slow ranks are priced with
+the load in place, and the load without them.
 A whole job's slowdown takes its share of what they leave, and may be the slow link's own.
 A job that stands loses all of its time to that. Checkpoints that nobody declared are kept here too, since a
 long one may also be reported as a stall.

@@ -59,16 +59,22 @@ def job_steps(comparison: Comparison) -> Rows:
     times = {"busy": comparison.busy, "host": comparison.host, "loader": grid.loader, "gc": grid.gc}
     if not comparison.has_kernels and not np.isfinite(comparison.busy).any():
         times["busy"] = grid.span
+    parts = {name: quantile(values[rows], 0.1, axis=0) for name, values in times.items()}
+    span = median(grid.span[rows], axis=0)
+    wait = np.fmin.reduce(grid.span - np.where(np.isfinite(comparison.own), grid.own, np.nan), axis=0)
+    if comparison.peers.is_pipeline:
+        # The rank that waits least is the busiest, and its pipeline fills the more slowly for it.
+        wait *= np.fmin((parts["busy"] + parts["host"]) / np.maximum(span - wait, 1), 1)
     return JOB_STEPS.rows(
         len(grid.steps),
-        span=np.where(is_ordinary, median(grid.span[rows], axis=0), np.nan),
-        wait=np.fmin.reduce(grid.span - np.where(np.isfinite(comparison.own), grid.own, np.nan), axis=0),
+        span=np.where(is_ordinary, span, np.nan),
+        wait=wait,
         work=mean(grid.work[rows], axis=0),
         size=mean(np.nan_to_num(grid.tasks[rows]) + grid.calls[rows], axis=0),
         ranks=len(grid.ranks),
         operator_keys=grid.operator_keys[0],
         operator_ns=grid.operator_ns[0],
-        **{name: quantile(values[rows], 0.1, axis=0) for name, values in times.items()},
+        **parts,
     )
 
 

@@ -41,29 +41,42 @@ class Imbalance:
         times[..., HOST] = even[..., HOST]
         self.load: Floats = total(times - even)  # by rank and step
         self.pauses: Floats = pauses
-        self._sound = even.copy()
-        for each in (times, even):
-            each[..., :HOST] *= slowed
-            each[..., HOST] += stalled
-        actual = self._step_ns(times, pauses)
-        known = np.isfinite(replay.comparison.busy).sum(axis=0)
-        # By step; NaN where too few ranks are known.
-        self.lost_ns: dict[str, Floats] = {
-            name: np.where(2 * known > len(times), np.maximum(actual - better, 0), np.nan)
-            for name, better in (
-                ("load", self._step_ns(even, pauses)),
-                ("pauses", self._step_ns(times, 0 * pauses)),
-            )
-        }
+        # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.
+        paused = replay.schedule.stages(pauses, np.add)
+        self._paused = (paused.max(axis=1) + paused.sum(axis=1)) / 2
+        self._work, self._even, self._slowed, self._stalled = times, even, slowed, stalled
+        self._is_known = 2 * np.isfinite(replay.comparison.busy).sum(axis=0) > len(times)
 
     @cached_property
-    def pauses_alone_ns(self) -> Floats:
-        """What they would cost a job with even work and no slow rank."""
-        return self._step_ns(self._sound, self.pauses) - self._step_ns(self._sound, 0 * self.pauses)
+    def lost_ns(self) -> dict[str, Floats]:
+        """By step, what each sort costs with all else as it is. NaN where too few ranks are known."""
+        actual, even = self._as_found
+        without_pauses = actual.max(axis=0)
+        actual, even = self._with_pauses(actual), self._with_pauses(even)
+        return self._known(load=actual - even, pauses=actual - without_pauses)
 
-    def _step_ns(self, times: Floats, pauses: Floats) -> Floats:
-        # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.
-        paused = self._replay.schedule.stages(pauses, np.add)
-        replicas = self._replay.schedule.replicas(times) + (paused.max(axis=1) + paused.sum(axis=1)) / 2
-        steps: Floats = replicas.max(axis=0)
+    @cached_property
+    def mended_lost_ns(self) -> dict[str, Floats]:
+        """Likewise with no slow rank, and the pauses as with even work, so that the sorts add up."""
+        replicas = self._replay.schedule.replicas
+        actual, even = map(replicas, (self._work, self._even)) if self.slow_rows else self._as_found
+        paused = self._with_pauses(even)
+        return self._known(load=self._with_pauses(actual) - paused, pauses=paused - even.max(axis=0))
+
+    @cached_property
+    def _as_found(self) -> list[Floats]:
+        """Each replica's time, with its work and with even work."""
+        both = [self._work, self._even]
+        if self.slow_rows:
+            both = [each.copy() for each in both]
+            for times in both:
+                times[..., :HOST] *= self._slowed
+                times[..., HOST] += self._stalled
+        return [self._replay.schedule.replicas(times) for times in both]
+
+    def _known(self, **lost_ns: Floats) -> dict[str, Floats]:
+        return {sort: np.where(self._is_known, np.maximum(ns, 0), np.nan) for sort, ns in lost_ns.items()}
+
+    def _with_pauses(self, replicas: Floats) -> Floats:
+        steps: Floats = (replicas + self._paused).max(axis=0)
         return steps

@@ -13,7 +13,7 @@ import numpy as np
 from stream_svc.analysis.robust import by_label, mean, median, quantile, sampled
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.thresholds import MIN_PAUSE
-from stream_svc.model.columns import Floats, Ints, run_starts
+from stream_svc.model.columns import Floats, Ints, Mask, run_starts
 
 # Times are by rank, step and part. The parts are the kernels outside experts, the others, and this one.
 HOST = 2
@@ -70,6 +70,15 @@ class Schedule:
         ).sum(axis=-1)
         return self.pipelines(changed), replicas[replica], replicas.max(axis=0)
 
+    def leads(self, finish: Floats, rows: Ints) -> Floats:
+        """By row and step: how long after all others its replica's last stage finishes. 0 where unknown."""
+        last = self.stages(np.nan_to_num(finish))[:, -1]
+        if len(last) < 2:
+            return np.zeros((len(rows), last.shape[1]))
+        runner_up = np.partition(last, -2, axis=0)[-2]
+        leads: Floats = np.maximum(last[self._replica[rows]] - runner_up, 0) * (runner_up > 0)
+        return leads
+
     def _phases(self, times: Floats) -> Floats:
         """The stretches of work between which ranks in lockstep meet. Gaps lie among all the kernels."""
         whole: Floats = total(times)[..., None]
@@ -113,9 +122,23 @@ class Replay:
         self.span: Floats = median(comparison.ordinary_span[sampled(len(times), 256)], axis=0)
 
     @cached_property
+    def is_step(self) -> Mask:
+        """By column. Where steps were cut at a call like a checkpoint's barrier, that has a column too."""
+        tasks = self.comparison.grid.tasks[sampled(len(self.times), 256)]
+        is_step: Mask = (median(tasks, axis=0) != 0) | (not self.comparison.has_kernels)
+        return is_step
+
+    @cached_property
     def schedule(self) -> Schedule:
+        return self._schedule(self.fill)
+
+    def schedule_of(self, times: Floats, columns: slice) -> Schedule:
+        """For those columns, where it is known which gaps are no hidden waits: `times` has them."""
+        return self._schedule(self._fitted_fill(times, columns))
+
+    def _schedule(self, fill: float) -> Schedule:
         peers = self.comparison.peers
-        return Schedule(peers.lockstep, self._stage, self.fill, has_experts=peers.experts > 1)
+        return Schedule(peers.lockstep, self._stage, fill, has_experts=peers.experts > 1)
 
     @cached_property
     def arrivals(self) -> Schedule:
@@ -124,12 +147,15 @@ class Replay:
 
     @cached_property
     def fill(self) -> float:
+        return self._fitted_fill(without_hidden_waits(self.times), slice(None)) if self._stage.any() else 0.0
+
+    def _fitted_fill(self, times: Floats, columns: slice) -> float:
         """What fits the length of the steps. See `Schedule`."""
         if not self._stage.any():
             return 0.0
         schedule = Schedule(self.comparison.peers.lockstep, self._stage)
-        stages = schedule.stages(total(without_hidden_waits(self.times)))
-        rest = self.span - np.nan_to_num(self.comparison.transfer) - stages
+        stages = schedule.stages(total(times))
+        rest = (self.span - np.nan_to_num(self.comparison.transfer))[columns] - stages
         fits = np.min(rest / np.maximum(_idle(stages), 1), axis=(0, 1))
         return float(np.clip(np.nan_to_num(median(fits)), 0, 1))
 

@@ -55,6 +55,19 @@ def test_goodput_has_the_time_that_a_card_and_load_hide_from_each_other(load):
     assert report.goodput.ratio == pytest.approx(truth.goodput.ratio, abs=0.03)
 
 
+def test_goodput_counts_uneven_work_that_is_too_mild_for_a_finding():
+    report, truth = judged(tp=1, dp=2, microbatches=1, steps=24, noise=Noise(imbalance=0.1, pause_chance=0))
+    assert not report.findings
+    assert report.goodput.lost_seconds == pytest.approx(truth.goodput.lost_seconds, rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["host", "loader"])
+def test_a_slow_host_in_a_pipeline_costs_what_its_gaps_hold_up(kind):
+    report, truth = judged(Fault(kind, rank=1, factor=1.8), tp=1, dp=2, pp=2)
+    [finding] = report.findings
+    assert finding.lost_ratio == pytest.approx(truth.faults[0].cost.lost_ratio, abs=0.03)
+
+
 def test_steps_that_hold_a_checkpoint_lose_time_too():
     fault, form = Fault("host", rank=1, factor=1.5), {"phase_lines": False, "step_lines": False}
     report, truth = judged(fault, form=form, tp=1, dp=3, microbatches=1, steps=30, checkpoint_every=4)
