@@ -5,7 +5,7 @@ from stream_svc.sources import watcher
 from stream_svc.sources.capture.feed import HOST_PAUSE_S
 from stream_svc.sources.kinds import KINDS
 from stream_svc.sources.reader import ReadOptions
-from tests.support.captures import MS, Capture, Result
+from tests.support.captures import MS, Capture, Follower, Result
 
 TASKS = 1000
 HOST_RECORDS = 3 * 3 * TASKS
@@ -59,22 +59,6 @@ def test_a_busy_capture_is_read_when_results_are_due(busy):
     assert set(busy.names) == {"MatMul"}
 
 
-def test_launches_that_no_task_needs_yet_stay_on_disk_while_the_log_flows(tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_svc.sources.capture.feed.SETTLE_S", 0)
-    monkeypatch.setattr("stream_svc.sources.capture.feed.BURST_BYTES", 1)
-    busy = Busy(tmp_path)
-    busy.burst()
-    busy.tick()
-    assert busy.stats.records["host"] < 0.6 * HOST_RECORDS and not busy.watcher.busy
-    busy.tick(HOST_PAUSE_S + 1)
-    assert busy.stats.records["host"] == HOST_RECORDS
-    for _ in range(2):
-        busy.burst()
-        busy.tick()
-    busy.tick(watcher.MAX_REST_S)
-    assert busy.names == ["MatMul"] * 3 * TASKS and busy.stats.records["host"] == HOST_RECORDS
-
-
 def test_a_rest_ends_by_itself_in_a_long_window(busy):
     assert busy.tick(watcher.MAX_REST_S) > 1.5 * TASKS
 
@@ -89,3 +73,20 @@ def test_a_capture_that_has_paused_is_polled_at_every_tick_again(busy):
     busy.take(busy.watcher.wake())
     busy.burst()
     assert busy.tick() > 2.5 * TASKS
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_launches_that_no_task_needs_stay_on_disk_until_the_log_pauses(tmp_path, monkeypatch, pauses):
+    monkeypatch.setattr("stream_svc.sources.capture.feed.SETTLE_S", 0)
+    monkeypatch.setattr("stream_svc.sources.capture.feed.BURST_BYTES", 1)
+    busy, follower = Busy(tmp_path), Follower(tmp_path)
+    busy.burst()
+    assert follower.poll().stats.records["host"] < 0.5 * HOST_RECORDS
+    if pauses:
+        assert follower.poll(HOST_PAUSE_S).stats.records["host"] == HOST_RECORDS
+    for _ in range(2):
+        busy.burst()
+        follower.restart()
+        follower.poll(0.1)
+    assert follower.wait(1).names == ["MatMul"] * 3 * TASKS
+    assert follower.stats.records["host"] == HOST_RECORDS
