@@ -25,10 +25,14 @@ class Notes:
         self.link_totals: dict[int, list[int]] = {}
 
     def add(self, summary: Summary) -> None:
-        self.findings.update((item.id, fuller(self.findings.get(item.id), item)) for item in summary.findings)
-        self.notices.update(((item.path, item.reason), item) for item in summary.notices)
-        self.inputs.update((item.path, item) for item in summary.inputs)
-        self.logs.update(((item.path, item.rank), item) for item in summary.logs)
+        for finding in summary.findings:
+            self.findings[finding.id] = fuller(self.findings.get(finding.id), finding)
+        for notice in summary.notices:
+            self.notices[notice.path, notice.reason] = notice
+        for note in summary.inputs:
+            self.inputs[note.path] = note
+        for log in summary.logs:
+            self.logs[log.path, log.rank] = log
         for source, target, size, time_ns, link in summary.transfers.tolist():
             link = link if link < len(LinkType) else LinkType.OTHER.value
             totals = [self.link_totals.setdefault(link, [0, 0])]

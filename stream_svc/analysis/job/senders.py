@@ -39,6 +39,9 @@ class Epoch(Shape, kw_only=True):
     def hear(self, sequence: int) -> bool:
         """False for a duplicate."""
         heard = self.heard
+        if heard and heard[-1][1] == sequence - 1:
+            heard[-1] = heard[-1][0], sequence
+            return True
         at = bisect_left(heard, sequence - 1, key=lambda run: run[1])
         touching = [run for run in heard[at : at + 2] if run[0] <= sequence + 1]
         if any(first <= sequence <= last for first, last in touching):
