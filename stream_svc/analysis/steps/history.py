@@ -167,22 +167,22 @@ class StepHistory:
     def _present_run(self) -> Ints:
         """The places of its steps in the parts laid end to end, by rank and then in order."""
         self._make_part()
-        ranks, kept = joined(self._parts, "rank"), np.arange(self._rows)
+        ranks, is_earlier = joined(self._parts, "rank"), np.zeros(self._rows, bool)
         keys = ranks.astype(np.int64) << 40 | joined(self._parts, "serial")
+        kept = np.argsort(keys, kind="stable")
         if self._forgotten and self._rows:
             valid_from = np.zeros(max(ranks.max(), *self._forgotten) + 1, np.int64)
             valid_from[list(self._forgotten)] = list(self._forgotten.values())
-            kept = kept[kept >= valid_from[ranks]]
-            kept = kept[np.argsort(keys[kept], kind="stable")]
-        else:
-            kept = np.argsort(keys, kind="stable")
+            is_earlier = np.arange(self._rows) < valid_from[ranks]
+            kept = kept[~is_earlier[kept]]
         kept = kept[run_starts(keys[kept])]
         ranks, numbers = ranks[kept], joined(self._parts, "step")[kept]
         if (_goes_back(numbers) & (ranks[1:] == ranks[:-1])).any():
             runs, counts = _runs(ranks, numbers)
+            is_earlier[kept[runs < counts - 1]] = True
             kept = kept[runs == counts - 1]
-        if self._earlier is not None and len(kept) < self._rows:
-            self.add_earlier(as_rows(merged(self._parts, np.delete(np.arange(self._rows), kept))))
+        if self._earlier is not None and is_earlier.any():
+            self.add_earlier(as_rows(merged(self._parts, np.flatnonzero(is_earlier))))
         return kept
 
     def _keep(self, steps: Columns) -> None:
@@ -203,8 +203,11 @@ class StepHistory:
         steps = steps.compress(has_ended | (steps["step"] != UNKNOWN))
         if not len(steps):
             return []
-        present = as_rows(self.compact())
-        # A rank that the present attempt has not got may still hold its last run.
+        # A rank that the present attempt has not got may still hold its last run. Of the others, one step
+        # shows where the present run begins.
+        ranks = self.compact()["rank"]
+        wanted = np.union1d(run_starts(ranks), np.flatnonzero(~np.isin(ranks, members)))
+        present = as_rows(taken(self.compact(), wanted))
         is_present = np.isin(present["rank"], members)
         steps = STEPS.join([steps, present])
         order = np.lexsort((steps["serial"], steps["generation"], steps["rank"]))
