@@ -3,7 +3,7 @@
 import functools
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 import numpy as np
@@ -55,12 +55,12 @@ def encode_summary(summary: Summary) -> bytes:
     return payload
 
 
-def decode_summary(topic: NodeTopic, payload: bytes) -> Summary:
-    """The job and the sender come from the topic, which the broker can vouch for."""
+def decode_summary(topic: NodeTopic, payload: bytes, ignored: Container[str] = ()) -> Summary:
+    """The job and the sender come from the topic, which the broker can vouch for. `ignored` names tables."""
     packed = messages.decode(payload, Packed)
     details = messages.decode_part(_inflate(packed.details, MAX_DETAILS_BYTES), Details)
     tables = messages.decode_part(_inflate(packed.tables, MAX_TABLES_BYTES), dict[str, PackedTable])
-    tables = {name: table for name, table in tables.items() if name in TABLES}
+    tables = {name: table for name, table in tables.items() if name in TABLES and name not in ignored}
     if sum(table.rows * TABLES[name].dtype.itemsize for name, table in tables.items()) > MAX_TABLES_BYTES:
         raise InputError("its tables have too many rows", "oversized")
     _check_members(details.groups)

@@ -16,6 +16,7 @@ from stream_svc.transport.codec import encode_summary
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Message
 from stream_svc.transport.topics import MessageKind, Topics
+from tests.support.activities import Halves, data_parallel, pieces
 
 TOPICS = Topics()
 MS = 10**6
@@ -63,9 +64,9 @@ def message(kind, payload):
 
 
 class Receiver:
-    def __init__(self):
+    def __init__(self, window_s=0):
         self._inbox, self._windows = Inbox(1 << 20), WindowPublisher(AnalysisOptions(), Store(None, ""))
-        self._receiver = SummaryReceiver(self._windows, self._inbox, TOPICS, window_s=0)
+        self._receiver = SummaryReceiver(self._windows, self._inbox, TOPICS, window_s)
 
     def window(self, *arriving):
         for each in arriving:
@@ -99,6 +100,18 @@ def test_a_gap_is_counted_and_a_snapshot_is_asked_for_until_it_comes(sender):
     assert (receiver.seen, receiver.asked) == ((6, 16, 1), ["snapshot"])
     assert receiver.window().asked == ["snapshot"]
     assert receiver.window(sender.snapshot()).asked == []
+
+
+@pytest.mark.parametrize("mishap", ["none", "lost", "refused"])
+def test_a_snapshot_brings_the_steps_of_a_summary_that_was_not_taken(mishap):
+    halves, rank = Halves(), data_parallel(0, world=1)
+    first, second = (halves.summary("n", part) for part in pieces(rank, 2))
+    snapshot = message(MessageKind.SNAPSHOT, encode_summary(halves.sidecars["n"].snapshot()))
+    introduction = message(MessageKind.SNAPSHOT, encode_summary(first))
+    second.totals.records = {"bad": -1} if mishap == "refused" else {}
+    sent = [] if mishap == "lost" else [message(MessageKind.SUMMARY, encode_summary(second))]
+    assert len(second.steps)
+    assert Receiver(window_s=600).window(introduction, *sent, snapshot).report.steps_seen == 6
 
 
 def test_a_heartbeat_reveals_that_the_last_summary_was_lost(sender):

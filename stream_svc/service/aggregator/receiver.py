@@ -10,7 +10,7 @@ from stream_svc.transport import messages
 from stream_svc.transport.codec import decode_summary
 from stream_svc.transport.inbox import Inbox
 from stream_svc.transport.link import Message
-from stream_svc.transport.messages import VERSION, Heartbeat, Request, Versioned
+from stream_svc.transport.messages import VERSION, Heartbeat, Packed, Request, Versioned
 from stream_svc.transport.topics import MessageKind, NodeTopic, Topics
 
 # Pairs of a job and a node that are tracked: several jobs on each node of a very large cluster.
@@ -30,6 +30,8 @@ class _JobStream:
     # Messages up to this number were missed, and no snapshot has made up for them.
     missed: int = 0
     asked_s: float | None = None
+    is_whole: bool = False  # a snapshot has been taken, and no message has been dropped since
+    summary_s: float = 0.0  # when the last came
 
 
 class SummaryReceiver:
@@ -101,21 +103,33 @@ class SummaryReceiver:
             stream.sequence = stream.missed = beat.sequence
 
     def _take_summary(self, topic: NodeTopic, message: Message, now_s: float) -> None:
-        summary = decode_summary(topic, message.payload)
+        is_known = topic.kind == MessageKind.SNAPSHOT and self._has_its_steps(topic, message, now_s)
+        summary = decode_summary(topic, message.payload, ["steps"] if is_known else [])
         stream = self._stream(topic, summary.epoch)
         if message.retained and topic.kind == MessageKind.SUMMARY:
             # Its totals are the latest. Its calls may have been counted before a restart.
             summary = summary.without_increments()
             summary.is_snapshot = True
-        self._windows.ingest(summary, now_s)
+        is_taken = self._windows.ingest(summary, now_s)
         if stream.epoch != summary.epoch:
             return
+        stream.is_whole &= is_taken
         if topic.kind == MessageKind.SNAPSHOT:
             if summary.sequence >= stream.missed:
-                stream.missed = 0
-        elif summary.sequence > stream.sequence + 1:
-            stream.missed = summary.sequence - 1
+                stream.missed, stream.is_whole = 0, is_taken
+        else:
+            stream.summary_s = now_s
+            if summary.sequence > stream.sequence + 1:
+                stream.missed = summary.sequence - 1
         stream.sequence = max(stream.sequence, summary.sequence)
+
+    def _has_its_steps(self, topic: NodeTopic, snapshot: Message, now_s: float) -> bool:
+        """They cost as much as a minute of summaries. Those of a job that has gone quiet are always read."""
+        stream = self._streams.get(topic.node, {}).get(topic.job)
+        if not stream or stream.missed or not stream.is_whole or now_s - stream.summary_s >= self._window_s:
+            return False
+        packed = messages.decode(snapshot.payload, Packed)
+        return (packed.epoch, packed.sequence) == (stream.epoch, stream.sequence)
 
     def _stream(self, topic: NodeTopic, epoch: int) -> _JobStream:
         stream = self._streams.get(topic.node, {}).get(topic.job)

@@ -94,7 +94,8 @@ class WindowPublisher:
             )
             self.results[places[job]] = dataclasses.replace(result, report=report)
 
-    def ingest(self, summary: Summary, now_s: float) -> None:
+    def ingest(self, summary: Summary, now_s: float) -> bool:
+        """False if it was dropped."""
         try:
             self.aggregator.ingest(summary, now_s)
         except InputError as error:
@@ -102,6 +103,9 @@ class WindowPublisher:
         except Exception as error:  # one sender must not end the service
             log.debug("ingesting from %s", summary.node, exc_info=True)
             self.drop("failed", summary.node, repr(error))
+        else:
+            return True
+        return False
 
     def drop(self, reason: str, sender: str, cause: str, count: int = 1) -> None:
         self.dropped[reason] += count
