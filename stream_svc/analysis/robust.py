@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from stream_svc.model.columns import Floats, Ints
+from stream_svc.model.columns import Floats, Ints, Mask
 
 _ENOUGH_FOR_A_MEDIAN = 255
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -14,14 +14,15 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 def quantile(values: Floats, share: float, axis: int = -1) -> Floats:
     """NaN where there is no value."""
-    ordered = np.sort(np.moveaxis(values, axis, -1), axis=-1)
+    ordered = np.moveaxis(values, axis, -1).copy()
+    ordered.sort()
     if not ordered.shape[-1]:
         return np.full(ordered.shape[:-1], np.nan)
-    place = np.maximum(np.isfinite(ordered).sum(axis=-1, keepdims=True) - 1, 0) * share
-    below = np.take_along_axis(ordered, np.floor(place).astype(int), -1)
-    above = np.take_along_axis(ordered, np.ceil(place).astype(int), -1)
-    result: Floats = (below + (above - below) * (place % 1))[..., 0]
-    return result
+    place = np.maximum(np.isfinite(ordered).sum(axis=-1) - 1, 0) * share
+    firsts = np.arange(0, ordered.size, ordered.shape[-1]).reshape(ordered.shape[:-1])
+    lower = place.astype(int)
+    below, above = (ordered.take(firsts + at) for at in (lower, lower + (place > lower)))
+    return np.asarray(below + (above - below) * (place - lower))
 
 
 def median(values: Floats, axis: int = -1) -> Floats:
@@ -100,9 +101,21 @@ def by_label(values: Floats, labels: Ints, statistic: Callable[[Floats], Floats]
 
 def right_justified(values: Floats, *alongside: Floats) -> list[Floats]:
     """Each row's known values moved to its end, so that `[:, -k:]` is every rank's last k steps."""
-    order = np.argsort(np.isfinite(values), axis=1, kind="stable")
-    known = np.take_along_axis(np.isfinite(values), order, 1)
-    return [np.where(known, np.take_along_axis(each, order, 1), np.nan) for each in (values, *alongside)]
+    known = np.isfinite(values)
+    places = np.arange(values.shape[1])[::-1] < known.sum(axis=1)[:, None]
+    return [_moved(each, known, places) for each in (values, *alongside)]
+
+
+def left_justified(values: Floats) -> Floats:
+    known = np.isfinite(values)
+    return _moved(values, known, np.arange(values.shape[1]) < known.sum(axis=1)[:, None])
+
+
+def _moved(values: Floats, sources: Mask, targets: Mask) -> Floats:
+    """Masks are several times faster than places."""
+    moved = np.full(values.shape, np.nan)
+    moved[targets] = values[sources]
+    return moved
 
 
 def step_noise(values: Floats, block: int = 1) -> tuple[float, int]:

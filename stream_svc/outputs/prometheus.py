@@ -227,7 +227,7 @@ def _duration_points(result: JobResult) -> Iterator[_Point]:
 
 def _evidence_points(result: JobResult) -> Iterator[_Point]:
     table = result.report.ranks
-    for part in ("device", "host", "wait"):
+    for part in ("device", "host", "wait") if set(table.stage) - {None} else ():
         slowest: dict[int, float] = {}
         for stage, seconds in zip(table.stage, getattr(table, f"{part}_seconds"), strict=True):
             if stage is not None and seconds is not None:

@@ -83,8 +83,8 @@ def with_long_gaps(view: JobView) -> list[int]:
     # With no more steps to come, a hint is all that there will be.
     chance, firsts = view.chance * (view.steps_seen if view.is_over else 1), _first_columns(view, [])
     found = series.steady(view.end, firsts, chance) | series.bursting(view.end, firsts, chance, 1)
-    recent = series.recent(view.end, firsts)
-    rows = [row for row, steps in found.items() if mean(recent[row, -steps:]) >= thresholds.BURST_EXCESS]
+    recent = dict(zip(found, series.recent(view.end, firsts, rows=np.array([*found], int)), strict=True))
+    rows = [row for row, steps in found.items() if mean(recent[row][-steps:]) >= thresholds.BURST_EXCESS]
     return sorted(view.comparison.grid.ranks[rows].tolist())
 
 

@@ -132,4 +132,7 @@ def _times_by_role(calls: Calls, groups: Mapping[int, Group]) -> dict[str, Times
 
 
 def _plain(values: Floats) -> list[Any]:
-    return [None if value != value else value for value in np.round(values, 6).tolist()]
+    plain: list[Any] = np.round(values, 6).tolist()
+    for place in np.flatnonzero(np.isnan(values)).tolist():
+        plain[place] = None
+    return plain

@@ -15,7 +15,6 @@ class Imbalance:
         """Slow ranks have findings of their own, and stay as slow as they are."""
         self._replay, self.slow_rows = replay, slow_rows
         times = replay.times.copy()
-        slowed, stalled = np.ones((*times.shape[:2], 1)), np.zeros(times.shape[:2])
         signals = replay.comparison.signals
         signal = signals.get("replica") or signals.get("kernels") or signals["references"]
         # Where batches make the signal noisy, only its level is the rank's fault.
@@ -24,27 +23,27 @@ class Imbalance:
             if signal.noise < 2 * signal.least
             else median(signal.values[slow_rows])[:, None]
         )
-        slowed[slow_rows, :, 0] = np.exp(np.maximum(np.nan_to_num(fault), 0))
-        times[..., :HOST] /= slowed
-        even = by_label(times, replay.like, mean)[replay.like]
-        even[..., HOST] = by_label(times[..., HOST], replay.like, lambda each: quantile(each, 0.25))[
-            replay.like
-        ]
-        pauses = times[..., HOST] - even[..., HOST]
-        pauses[pauses < MIN_PAUSE * total(even)] = 0
+        slowed = np.exp(np.maximum(np.nan_to_num(fault), 0))[..., None]
+        times[slow_rows, :, :HOST] /= slowed
+        even = by_label(times, replay.like, mean)  # for each set of like peers
+        even[..., HOST] = by_label(times[..., HOST], replay.like, lambda each: quantile(each, 0.25))
+        gaps = even[replay.like, :, HOST]
+        pauses = times[..., HOST] - gaps
+        pauses[pauses < MIN_PAUSE * total(even)[replay.like]] = 0
         # A slow card pauses like any other. The gaps of a slow host are its own finding's.
         hosts = np.array(slow_rows, np.int64)[~(mean(fault) >= signal.least)]
-        stalled[hosts], pauses[hosts] = pauses[hosts], 0
+        stalled, pauses[hosts] = pauses[hosts], 0
         # Gaps that keep to one rank are its fault, or its wait for the others.
         often = (pauses > 0).mean(axis=1)
         pauses[often > 2 * quantile(often, 0.25) + 0.25] = 0
-        times[..., HOST] = even[..., HOST]
-        self.load: Floats = total(times - even)  # by rank and step
+        times[..., HOST] = gaps
+        self.load: Floats = total(times - even[replay.like])  # by rank and step
         self.pauses: Floats = pauses
         # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.
         paused = replay.schedule.stages(pauses, np.add)
         self._paused = (paused.max(axis=1) + paused.sum(axis=1)) / 2
         self._work, self._even, self._slowed, self._stalled = times, even, slowed, stalled
+        self._hosts = hosts
         self._is_known = 2 * np.isfinite(replay.comparison.busy).sum(axis=0) > len(times)
 
     @cached_property
@@ -58,21 +57,24 @@ class Imbalance:
     @cached_property
     def mended_lost_ns(self) -> dict[str, Floats]:
         """Likewise with no slow rank, and the pauses as with even work, so that the sorts add up."""
-        replicas = self._replay.schedule.replicas
-        actual, even = map(replicas, (self._work, self._even)) if self.slow_rows else self._as_found
+        replicas, like = self._replay.schedule.replicas, self._replay.like
+        actual, even = map(replicas, (self._work, self._even[like])) if self.slow_rows else self._as_found
         paused = self._with_pauses(even)
         return self._known(load=self._with_pauses(actual) - paused, pauses=paused - even.max(axis=0))
 
     @cached_property
     def _as_found(self) -> list[Floats]:
         """Each replica's time, with its work and with even work."""
-        both = [self._work, self._even]
-        if self.slow_rows:
-            both = [each.copy() for each in both]
-            for times in both:
-                times[..., :HOST] *= self._slowed
-                times[..., HOST] += self._stalled
-        return [self._replay.schedule.replicas(times) for times in both]
+        return [
+            self._with_slow_ranks(self._work.copy()),
+            self._with_slow_ranks(self._even[self._replay.like]),
+        ]
+
+    def _with_slow_ranks(self, times: Floats) -> Floats:
+        """By replica. It changes `times`."""
+        times[self.slow_rows, :, :HOST] *= self._slowed
+        times[self._hosts, :, HOST] += self._stalled
+        return self._replay.schedule.replicas(times)
 
     def _known(self, **lost_ns: Floats) -> dict[str, Floats]:
         return {sort: np.where(self._is_known, np.maximum(ns, 0), np.nan) for sort, ns in lost_ns.items()}

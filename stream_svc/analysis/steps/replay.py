@@ -6,14 +6,14 @@ The ranks of an expert group meet before and after their experts, so there the e
 kernels each take as long as on the slowest. Transfers are left out: only differences count.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from stream_svc.analysis.robust import by_label, mean, median, quantile, sampled
 from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.thresholds import MIN_PAUSE
-from stream_svc.model.columns import Floats, Ints, Mask, run_starts
+from stream_svc.model.columns import Floats, Ints, Mask, run_lengths, run_starts
 
 # Times are by rank, step and part. The parts are the kernels outside experts, the others, and this one.
 HOST = 2
@@ -23,7 +23,7 @@ _FORWARD_SHARE = 1 / 3
 
 def total(times: Floats) -> Floats:
     """Over the parts. On so short an axis, this is several times faster than `sum`."""
-    return times @ np.ones(times.shape[-1])
+    return times[..., 0].copy() if times.shape[-1] == 1 else times @ np.ones(times.shape[-1])
 
 
 class Schedule:
@@ -38,14 +38,18 @@ class Schedule:
         self._order = np.argsort(slots, kind="stable")
         self._starts = run_starts(slots[self._order])
         self._slots = slots[self._order[self._starts]]
+        # Where all stages have the same few ranks: the first of each, the second of each, and so on.
+        sizes = run_lengths(self._starts, len(slots))
+        is_even = sizes.min() == sizes.max() <= len(sizes)
+        self._mates = self._order.reshape(len(sizes), -1).T if is_even else None
 
     def stages(self, times: Floats, combine: np.ufunc = np.maximum) -> Floats:
         """By replica and stage, in place of rank."""
         stages = np.zeros((self._shape[0] * self._shape[1], *times.shape[1:]))
-        is_alone = len(self._starts) == len(times)
-        stages[self._slots] = (
-            times[self._order] if is_alone else combine.reduceat(times[self._order], self._starts)
-        )
+        if self._mates is None:
+            stages[self._slots] = combine.reduceat(times[self._order], self._starts)
+        else:  # several times faster
+            stages[self._slots] = reduce(combine, (times.take(rows, axis=0) for rows in self._mates))
         return stages.reshape(*self._shape, *times.shape[1:])
 
     def replicas(self, times: Floats) -> Floats:
@@ -117,8 +121,10 @@ class Replay:
         dense = np.where(np.isnan(dense), as_usual, np.fmin(dense, busy))
         times = np.stack((dense, busy - dense, comparison.host), axis=-1)
         self.like = np.maximum(peers.like, 0)
-        self.usual: Floats = np.nan_to_num(by_label(times, self.like, median))[self.like]
-        self.times: Floats = np.where(np.isnan(times), self.usual, times)
+        self._usual = np.nan_to_num(by_label(times, self.like, median))
+        rows, steps, parts = np.unravel_index(np.flatnonzero(np.isnan(times)), times.shape)
+        times[rows, steps, parts] = self._usual[self.like[rows], steps, parts]
+        self.times: Floats = times
         self.span: Floats = median(comparison.ordinary_span[sampled(len(times), 256)], axis=0)
 
     @cached_property
@@ -127,6 +133,10 @@ class Replay:
         tasks = self.comparison.grid.tasks[sampled(len(self.times), 256)]
         is_step: Mask = (median(tasks, axis=0) != 0) | (not self.comparison.has_kernels)
         return is_step
+
+    @cached_property
+    def usual(self) -> Floats:
+        return self._usual[self.like]
 
     @cached_property
     def schedule(self) -> Schedule:

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from stream_svc.analysis import thresholds
-from stream_svc.analysis.robust import median, sampled, step_noise, student_threshold
+from stream_svc.analysis.robust import left_justified, median, sampled, step_noise, student_threshold
 from stream_svc.analysis.thresholds import MIN_STEPS, RECENT_STEPS
 from stream_svc.model.columns import Floats, Ints, Mask
 
@@ -36,10 +36,9 @@ class Series:
         """
         self.values, self.least = values, least
         known = np.isfinite(values)
-        self._counts = np.cumsum(np.column_stack((np.zeros(len(values), bool), known)), axis=1)
-        self._packed = (
-            values if known.all() else np.take_along_axis(values, np.argsort(~known, 1, "stable"), 1)
-        )
+        self._counts = np.zeros((len(values), values.shape[1] + 1), np.int32)
+        np.cumsum(known, axis=1, out=self._counts[:, 1:])
+        self._packed = values if known.all() else left_justified(values)
         self._sample = sampled(len(values), _RANKS_SAMPLED)
         packed = self._packed[self._sample]
         noise, differences = step_noise(packed)
@@ -53,7 +52,7 @@ class Series:
 
     @property
     def steps(self) -> Ints:
-        return self._counts[:, -1]
+        return self._counts[:, -1].astype(np.int64)
 
     def allow_for_spread(self, has_peers: Mask) -> None:
         """Raise `least` where sound ranks are seen to differ by more than it allows for."""
@@ -71,12 +70,15 @@ class Series:
             variance = max(variance, wide**2 - 1.6 * by_chance) if wide > self.least / 2 else variance
         self.least = max(_DEVIATIONS * math.sqrt(max(variance, 0)), self.least)
 
-    def recent(self, end: int, firsts: Ints | int = 0, steps: int = RECENT_STEPS) -> Floats:
+    def recent(
+        self, end: int, firsts: Ints | int = 0, steps: int = RECENT_STEPS, rows: Ints | None = None
+    ) -> Floats:
         """Each rank's last known values before column `end`, from its column in `firsts` on."""
-        rows = np.arange(len(self.values))
-        places = self._counts[:, end, None] + np.arange(-steps, 0)
+        rows = np.arange(len(self.values)) if rows is None else rows
+        places = self._counts[rows, end, None] + np.arange(-steps, 0)
         values = self._packed[rows[:, None], np.maximum(places, 0)]
-        return np.where(places >= self._counts[rows, firsts][:, None], values, np.nan)
+        earliest = self._counts[rows, np.broadcast_to(firsts, len(self.values))[rows]]
+        return np.where(places >= earliest[:, None], values, np.nan)
 
     def visible(self, chance: float) -> float:
         """About the least excess that would be found in the steps that there are."""
@@ -92,7 +94,7 @@ class Series:
         rows = np.flatnonzero(now >= 0.6 * self.least)
         if not len(rows):
             return {}
-        recent = self.recent(end, firsts)[rows]
+        recent = self.recent(end, firsts, rows=rows)
         averages = np.cumsum(recent[:, ::-1], axis=1)[:, _SPANS - 1] / _SPANS
         error = self.noise / np.sqrt(_SPANS)
         bar = self.least / 2 + self._threshold(chance) * error
@@ -129,7 +131,7 @@ class Series:
         """
         if not len(self._spiky):
             return {}
-        recent = self.recent(end, firsts)[self._spiky]
+        recent = self.recent(end, firsts, rows=self._spiky)
         high = recent >= self._burst_height
         starts = _starts(high).sum(axis=1)
         usual = np.median(starts) if 2 * len(self._spiky) > len(self.values) > 3 else 0
