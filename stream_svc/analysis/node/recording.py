@@ -146,6 +146,9 @@ class StepCutter:
         self._patterned_calls += len(new)
         self._patterned_ns = int(times[new[-1]]) if len(new) else self._patterned_ns
         self.recut |= self._has_steps and before != self._pattern.anchor
+        is_first = self._method != "pattern" and not final
+        if is_first and self._pattern.may_be_part_of_a_step(can_wait=not self.held.is_full):
+            return STEP_MARKS.rows()
         spans = STEP_MARKS.rows(max(len(ends) - 1, 0), start_ns=ends[:-1], end_ns=ends[1:])
         # An inferred end can fall inside a kernel or call, which is only reported once it is over.
         settled = spans["end_ns"] + (spans["end_ns"] - spans["start_ns"]) // 8 <= self._complete_ns

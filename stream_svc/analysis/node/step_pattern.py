@@ -28,6 +28,13 @@ SHORTEST_PLAUSIBLE_STEP_NS = 100_000_000
 LONGEST_PLAUSIBLE_STEP_NS = 120_000_000_000
 # Kernels and calls that logging a few numbers may take.
 MOST_LOGGING_WORK = 8
+# A gradient norm or a loss is no larger than this. A layer's calls are.
+MOST_SCALAR_BYTES = 1024
+# A forward pass is over sooner, and the backward pass's layers take about twice as long.
+LONGEST_FORWARD_NS = 10_000_000_000
+STEADY_RATIO = 1.5
+# A stage receives and sends once in each direction.
+MOST_TRANSFERS_OF_A_MICRO_BATCH = 4
 
 
 class Anchor(msgspec.Struct, frozen=True):
@@ -81,6 +88,28 @@ class StepPattern:
         if len(self._calls) > (keep := min(keep, MAX_PATTERN_CALLS)):
             self._calls = PATTERN_CALLS.copy(self._calls[-keep:])
         return times
+
+    def may_be_part_of_a_step(self, *, can_wait: bool) -> bool:
+        """Until the third step ends, the longest cycle is a layer or a micro-batch.
+
+        Judged as steps, they would show a slowdown at each backward pass, and stages that differ.
+        """
+        ends = self._step_ends()
+        if len(ends) < 2:
+            return True
+        calls, times = self._calls[ends[0] + 1 : ends[-1] + 1], self._calls["end_ns"][ends]
+        durations, lasted_ns = np.diff(times), times[-1] - times[0]
+        is_transfer = IS_POINT_TO_POINT[calls["op"]]
+        is_scalar = (calls["bytes"] > 0) & (calls["bytes"] <= MOST_SCALAR_BYTES) & ~is_transfer
+        if lasted_ns > 3 * LONGEST_PLAUSIBLE_STEP_NS:
+            return False
+        if np.count_nonzero(is_scalar) >= 0.9 * len(durations):
+            if median(durations) >= SHORTEST_PLAUSIBLE_STEP_NS:
+                return False
+        elif 0 < np.count_nonzero(is_transfer) <= MOST_TRANSFERS_OF_A_MICRO_BATCH * len(durations):
+            return True
+        short, long = np.quantile(durations, (0.1, 0.9))
+        return bool(long > STEADY_RATIO * short or (can_wait and lasted_ns < LONGEST_FORWARD_NS))
 
     def _is_overdue(self, ends: Ints) -> bool:
         return self.anchor is None or not len(ends) or len(self._calls) - ends[-1] > 3 * self.anchor.period

@@ -117,6 +117,30 @@ def test_like_peers_choose_the_true_step_wherever_they_begin(name, lost):
         assert np.median(np.abs(places - np.round(places))) < 0.2
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job(tp=2, dp=1, steps=5, microbatches=2, layers=16, compute_ms=8000),
+        Job(tp=2, dp=1, pp=2, steps=5, microbatches=4, layers=1, compute_ms=8000),
+        Job(dp=1, pp=2, steps=5, microbatches=12, layers=1, compute_ms=20_000),
+    ],
+    ids=["layers", "layers of a pipeline", "micro-batches"],
+)
+def test_parts_of_the_first_steps_are_never_sent_as_steps(job):
+    for activity in simulated(job, marked=True):
+        marks, activity.step_marks = activity.step_marks, STEP_MARKS.rows()
+        summariser = Summariser("job", "node", 1)
+        steps = STEPS.join([summarise(summariser, part).steps for part in pieces(activity, 40)])
+        assert len(steps) >= 2
+        assert steps["span_ns"].min() > 0.8 * (marks["end_ns"] - marks["start_ns"]).min()
+
+
+def test_steps_of_one_large_call_are_sent_once_they_have_outlasted_a_forward_pass():
+    activity, summariser = program(PROGRAMS["one reduction"], steps=80), Summariser("job", "node", 1)
+    assert not len(summarise(summariser, between(activity, 0, START_NS + 9_000 * MS)).steps)
+    assert len(summarise(summariser, between(activity, START_NS + 9_000 * MS, 2**62)).steps) >= 78
+
+
 def test_very_short_steps_are_taken_together_where_a_longer_cycle_exists():
     steps = steps_of(program(lambda n: [*[2] * 20, ("dp", 1 << 26), *[("dp", 8)] * (n % 5 == 4)]))
     assert set(steps["span_ns"]) == {(5 * 41 + 1) * MS}
