@@ -29,7 +29,7 @@ def test_it_says_who_why_since_when_at_what_cost_and_what_to_do(browser, site, s
         text = page.locator("#findings").inner_text()
         for part in (
             "rank 5 node0, device 5",
-            f"{finding.lost_ratio:.0%}",
+            f"{finding.lost_ratio:.{int(finding.lost_ratio < 0.1)}%} of step time",
             finding.since[11:19],
             finding.action,
         ):
