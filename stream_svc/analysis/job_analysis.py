@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_svc.analysis.calls.totals import CallTotalsState
-from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, detect, ending
+from stream_svc.analysis.detectors import DETECTORS, STEP_DETECTORS, STEP_KINDS, detect, ending, slow_link
 from stream_svc.analysis.detectors.tracker import FindingTracker, FindingTrackerState
 from stream_svc.analysis.detectors.view import JobView, Stretch
 from stream_svc.analysis.goodput.account import GoodputAccount
@@ -156,7 +156,7 @@ class JobAnalysis:
             waited_ns=calls.recent_waited_ns(),
             last_arrivals=calls.recent_last_arrivals(),
             lanes=calls.lanes.lanes.values,
-            transfers=calls.transfers.recent(),
+            transfers=calls.transfer_history.recent(),
             link_totals=self.notes.links,
             logs=self._logs(now_s),
             now_s=now_s,
@@ -188,6 +188,8 @@ class JobAnalysis:
             ending.explain_past(view, self.past_attempts, self.tracker)
         view = self._judge.catch_up(view, grid, stretch_of, self.goodput.add_steps)
         self._history.trim()
+        if final:
+            slow_link.judge_past(view, calls.transfer_history, self.tracker)
         found = detect(DETECTORS if self.live or final else STEP_DETECTORS, view)
         now_ns = now_s * 1e9 if self.live else int(grid.end_ns.max(initial=0))
         in_code = distinct(self.notes.findings.values(), self.tracker.episodes)

@@ -12,6 +12,7 @@ from stream_svc.analysis.calls.lanes import Lanes
 from stream_svc.analysis.calls.recent import RecentTimes
 from stream_svc.analysis.calls.reporters import Reporters
 from stream_svc.analysis.calls.totals import CallTotals
+from stream_svc.analysis.calls.transfer_history import TransferHistory
 from stream_svc.analysis.calls.transfers import Transfers, as_sums, describe_kinds
 from stream_svc.analysis.node.totals import role_label
 from stream_svc.model.calls import CallStats
@@ -32,6 +33,7 @@ class Calls:
         self.step_ns: float | None = None
         self.all_ranks_seen = False
         self.lanes, self.transfers = Lanes(), Transfers()
+        self.transfer_history = TransferHistory(live=grace_s is not None)
         self.reporters = Reporters(self.lanes)
         self._totals, self._grace_s = totals, grace_s or np.inf
         self._aligner = CallAligner(self.lanes, live=grace_s is not None)
@@ -70,7 +72,7 @@ class Calls:
             sizes = self.lanes.lanes["size"]
             sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["endpoints"], sizes)
             whole = as_sums(settled).where(settled["members"] == sizes[settled["lane"]])
-            self.transfers.add_recent(whole, self.step_ns)
+            self.transfer_history.add(whole, self.step_ns)
 
     def _add_settled_ranks(self, rows: Rows, now_s: float) -> None:
         heads = CALLS.rows(len(rows), rank=rows["rank"], group=rows["group"])
@@ -84,7 +86,7 @@ class Calls:
         calls["lane"] = self.lanes.of_groups(calls.pop("group"))
         calls = calls.where(calls["lane"] >= 0)
         self.transfers.add_totals(calls)
-        self.transfers.add_recent(calls, self.step_ns)
+        self.transfer_history.add(calls, self.step_ns)
 
     def _records_of(self, calls: Rows, now_s: float) -> Columns:
         """Book what each record tells by itself, and return those that can be lined up."""

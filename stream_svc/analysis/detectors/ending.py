@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_svc.analysis import thresholds
-from stream_svc.analysis.calls.transfers import size_steps
+from stream_svc.analysis.calls.transfer_history import size_steps
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.endings.conclusion import Watch, conclude

@@ -48,7 +48,7 @@ def detect(view: JobView, found: list[Finding]) -> list[Episode]:
     quicker = past[past["span"] <= np.median(past["span"])]
     usual = {name: float(median(quicker[name])) for name in _PARTS}
     noise = max(
-        step_noise(np.log(past["span"])[None], block)[0] for block in (1, 4) if len(past) >= 4 * block
+        step_noise(_growth(past, usual)[None], block)[0] for block in (1, 4) if len(past) >= 4 * block
     )
     least = max(np.log1p(thresholds.SLOWDOWN_EXCESS), 2.5 * noise)
     lost = 1 - usual["span"] / np.median(present["span"])

@@ -1,5 +1,6 @@
 """Where calls travel: the nodes of each lane, and the links between ranks that are slow."""
 
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import median_of_others
 from stream_svc.model.activity import LinkType
-from stream_svc.model.columns import UNKNOWN, Ints
+from stream_svc.model.columns import UNKNOWN, Ints, ranges
 
 MAX_SLOW_LINKS = 256
 
@@ -23,7 +24,7 @@ class Places:
             for pair, group in zip(ends, self._groups, strict=True)
         ]
         self._sizes = np.fromiter(map(len, members), np.int64, len(members))
-        ranks = np.fromiter(chain.from_iterable(members), np.int64, self._sizes.sum())
+        self._ranks = ranks = np.fromiter(chain.from_iterable(members), np.int64, self._sizes.sum())
         lanes = np.repeat(np.arange(len(members)), self._sizes)
         nodes = view.node_numbers.take(ranks, mode="clip")
         self._has_unplaced = np.bincount(lanes, nodes < 0, len(members)) > 0
@@ -32,6 +33,12 @@ class Places:
         self._lanes, self._nodes = np.divmod(pairs[np.diff(pairs, prepend=-1) != 0], 1 << 32)
         self._node_counts = np.bincount(self._lanes, minlength=len(members))
 
+    def members(self, lanes: Ints) -> tuple[Ints, Ints]:
+        """For each member of these lanes: its lane's place among them, and its rank."""
+        sizes, firsts = self._sizes[lanes], (np.cumsum(self._sizes) - self._sizes)[lanes]
+        return np.repeat(np.arange(len(lanes)), sizes), self._ranks[ranges(firsts, sizes)]
+
+    @cached_property
     def shapes(self) -> Ints:
         """Equal for lanes with as many members on as many nodes or, with no node known, of one role.
 

@@ -33,6 +33,7 @@ class Course(Shape, kw_only=True):
     lost_ns: float = 0.0
     alone_ns: float = 0.0  # what would have been lost with no other finding to hide it
     span_ns: float = 0.0
+    booked_until_ns: int = 0  # for a link, which is followed by the clock and not by steps
 
 
 class Episode(Shape):

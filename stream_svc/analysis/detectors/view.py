@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_svc.analysis.calls.transfers import RecentTransfers
+from stream_svc.analysis.calls.transfer_history import RecentTransfers
 from stream_svc.analysis.detectors.tracker import Episode, FindingTracker
 from stream_svc.analysis.job.members import Member
 from stream_svc.analysis.robust import mean, sampled

@@ -74,6 +74,12 @@ class Schedule:
         ).sum(axis=-1)
         return self.pipelines(changed), replicas[replica], replicas.max(axis=0)
 
+    def spare(self, times: Floats) -> Floats:
+        """By rank: how long before the first stage its own has finished its last backward pass."""
+        passes = total(self.stages(times)).max(axis=0).mean(axis=1) * self._fill * (1 - _FORWARD_SHARE)
+        spare: Floats = (np.cumsum(passes) - passes)[self._stage]
+        return spare
+
     def leads(self, finish: Floats, rows: Ints) -> Floats:
         """By row and step: how long after all others its replica's last stage finishes. 0 where unknown."""
         last = self.stages(np.nan_to_num(finish))[:, -1]
@@ -142,8 +148,8 @@ class Replay:
     def schedule(self) -> Schedule:
         return self._schedule(self.fill)
 
-    def schedule_of(self, times: Floats, columns: slice) -> Schedule:
-        """For those columns, where it is known which gaps are no hidden waits: `times` has them."""
+    def schedule_of(self, times: Floats, columns: Ints | slice) -> Schedule:
+        """For those columns, where more is known of what held each rank up: `times` has it all."""
         return self._schedule(self._fitted_fill(times, columns))
 
     def _schedule(self, fill: float) -> Schedule:
@@ -159,7 +165,7 @@ class Replay:
     def fill(self) -> float:
         return self._fitted_fill(without_hidden_waits(self.times), slice(None)) if self._stage.any() else 0.0
 
-    def _fitted_fill(self, times: Floats, columns: slice) -> float:
+    def _fitted_fill(self, times: Floats, columns: Ints | slice) -> float:
         """What fits the length of the steps. See `Schedule`."""
         if not self._stage.any():
             return 0.0

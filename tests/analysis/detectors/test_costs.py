@@ -68,6 +68,19 @@ def test_a_slow_host_in_a_pipeline_costs_what_its_gaps_hold_up(kind):
     assert finding.lost_ratio == pytest.approx(truth.faults[0].cost.lost_ratio, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    "link",
+    [{"role": "dp", "rank": 0}, {"role": "dp", "rank": 4}, {"role": "pp", "rank": 0}, {"node": 1}],
+    ids=str,
+)
+def test_a_slow_link_costs_what_the_pipeline_cannot_hide(link):
+    fault = Fault("link", factor=5, onset=5, **link)
+    report, truth = judged(fault, tp=1, dp=2, pp=3, cards=(2,), steps=12, compute_ms=150, overlap=False)
+    worst, cost = of_kind(report, "slow_link")[0], truth.faults[0].cost
+    assert worst.lost_ratio == pytest.approx(cost.lost_ratio, abs=0.04)
+    assert report.goodput.ratio == pytest.approx(truth.goodput.ratio, abs=0.03)
+
+
 def test_steps_that_hold_a_checkpoint_lose_time_too():
     fault, form = Fault("host", rank=1, factor=1.5), {"phase_lines": False, "step_lines": False}
     report, truth = judged(fault, form=form, tp=1, dp=3, microbatches=1, steps=30, checkpoint_every=4)

@@ -1,6 +1,7 @@
 """The findings that blame no rank."""
 
 import random
+from itertools import chain
 
 import pytest
 
@@ -89,10 +90,22 @@ def test_a_lone_group_is_held_to_its_past_for_as_long_as_it_is_slow():
     assert finding.lost_ratio == pytest.approx(0.15 / 0.62, abs=0.08)
 
 
+@pytest.mark.parametrize("periods", [256, 48], ids=["step by step", "merged"])
+def test_files_show_each_time_that_a_link_was_slow(periods, monkeypatch):
+    monkeypatch.setattr("stream_svc.analysis.calls.transfer_history.MAX_PERIODS", periods)
+    spells = (range(20, 36), range(60, 80))
+    report = analyzed(data_parallel(2, 96, transfer=lambda step: 0.1 if step in chain(*spells) else 0.05))
+    assert not report.findings
+    lost = [each.lost_seconds for each in report.cleared_findings[::-1]]
+    assert lost == pytest.approx([0.05 * len(each) for each in spells], rel=0.15)
+    assert [each.lost_ratio for each in report.cleared_findings] == pytest.approx([0.05 / 0.52] * 2, abs=0.02)
+
+
 def test_a_network_that_always_jitters_has_no_slow_link():
     draw = random.Random(0)
-    reports = watched(data_parallel(2, 600, transfer=lambda step: 0.05 * draw.lognormvariate(0, 0.4)))
-    assert not times_with(reports, "slow_link")
+    lines = data_parallel(2, 600, transfer=lambda step: 0.05 * draw.lognormvariate(0, 0.4))
+    assert not times_with(watched(lines), "slow_link")
+    assert "slow_link" not in analyzed(lines).goodput.lost_seconds
 
 
 def test_small_calls_that_take_longer_are_no_slow_link():
