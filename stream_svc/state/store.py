@@ -29,6 +29,11 @@ Changes = dict[str, bytes | None]  # None deletes
 
 _SCHEMA = "CREATE TABLE state (key TEXT PRIMARY KEY, crc INTEGER NOT NULL, value BLOB NOT NULL)"
 _SELECT = "SELECT key, crc, value FROM state WHERE"
+_INSERT = "INSERT OR REPLACE INTO state VALUES"
+# Such a value is written in place, since SQLite would hold two more copies of a parameter.
+_LARGE_VALUE_BYTES = 1 << 20
+# Each page costs system calls. At this size, large values take half the time that SQLite's default does.
+_PAGE_BYTES = 16384
 _OWNER = "owner"
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -107,8 +112,17 @@ class Store:
         with self._db:
             gone = [(key,) for key, value in batch.items() if value is None]
             self._db.executemany("DELETE FROM state WHERE key = ?", gone)
-            rows = ((key, _crc(key, value), value) for key, value in batch.items() if value is not None)
-            self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?)", rows)
+            for key, value in batch.items():
+                if value is not None:
+                    self._put(key, value)
+
+    def _put(self, key: str, value: bytes) -> None:
+        if len(value) < _LARGE_VALUE_BYTES:
+            self._db.execute(f"{_INSERT} (?, ?, ?)", (key, _crc(key, value), value))
+            return
+        row = self._db.execute(f"{_INSERT} (?, ?, zeroblob(?))", (key, _crc(key, value), len(value)))
+        with self._db.blobopen("state", "value", row.lastrowid or 0) as blob:
+            blob.write(value)
 
     def _checked(self, row: tuple[str, int, bytes]) -> tuple[str, bytes]:
         """SQLite checks its own structure, but not the bytes of a value."""
@@ -140,6 +154,7 @@ class Store:
         [version] = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise InputError(f"{self.folder}: holds state of version {version}, from a later stream-svc")
+        db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # of a new database
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = OFF")

@@ -22,6 +22,18 @@ def test_values_outlive_the_process(tmp_path):
         assert store.read("") == {"owner": b"run", "b": b"2", "空": b""}
 
 
+def test_a_large_value_is_replaced_whole_or_not_at_all(tmp_path):
+    first, second = (bytes(range(start, start + 200)) * 10_000 for start in (0, 1))
+    with opened(tmp_path) as store:
+        assert store.commit({"a": first})
+        store._db.execute("PRAGMA max_page_count = 1")
+        assert not store.commit({"a": second * 2}) and store.get("a") == first
+        store._db.execute("PRAGMA max_page_count = 10000")
+        assert store.commit({"b": second})
+    with opened(tmp_path) as store:
+        assert (store.get("a"), store.get("b")) == (second * 2, second)
+
+
 def test_a_second_process_and_another_service_are_refused(tmp_path):
     with opened(tmp_path), pytest.raises(InputError, match="another stream-svc is using it"):
         Store(tmp_path, "run")
@@ -72,9 +84,10 @@ def test_unsent_messages_are_rescued_from_a_database_that_is_set_aside(tmp_path)
     with opened(tmp_path) as store:
         outbox = Outbox(store, 1 << 20)
         outbox.commit({}, [("a", b"before")])
-        outbox.commit({"large": b"large value " * 2000}, [("b", b"after")])
+        outbox.commit({"large": b"large value " * 8000}, [("b", b"after")])
     data = bytearray((tmp_path / DATABASE).read_bytes())
-    data[-8192 : -8192 + 4] = b"\x7f" * 4  # the link to the large value's last page
+    place = len(data) - 2 * int.from_bytes(data[16:18])  # the header has the size of a page
+    data[place : place + 4] = b"\x7f" * 4  # the link to the large value's last page
     (tmp_path / DATABASE).write_bytes(data)
     with opened(tmp_path) as store:
         assert (store.load_failures, store.get("large")) == (1, None)
