@@ -2,10 +2,12 @@
 
 Each job runs under `exec`. Its verdict is taken live from `run`, and again from `analyze` when it has ended.
 It takes about half an hour, and wants an idle machine. Names on the command line pick cases by prefix.
+The cases of Hugging Face's Trainer run only where transformers and accelerate are installed.
 """
 
 import argparse
 import contextlib
+import importlib.util
 import json
 import signal
 import subprocess
@@ -20,6 +22,7 @@ from tests.probe.torchrun import Job, torchrun
 from tests.support.needs import ROOT, STREAM_SVC, free_port
 
 EXAMPLE = ROOT / "examples/train_parallel.py"
+TRAINER = ROOT / "examples/train_hugging_face.py"
 PARALLELISMS = ("ddp", "fsdp", "hsdp", "tp", "tp-dp", "pp", "pp-dp", "experts")
 RANK, STEPS, AT_STEP, TIMEOUT_S = 2, 80, 25, 25
 NAMED_WITHIN_S = 15
@@ -63,6 +66,8 @@ CASES = [
     Case("ddp", "none", ends_by=signal.SIGINT),
     Case("ddp", "none", ends_by=signal.SIGTERM),
 ]
+if importlib.util.find_spec("transformers"):
+    CASES += [Case("trainer", "save"), Case("trainer", "slow", "slow_rank")]
 
 
 def ranks_of(finding):
@@ -122,14 +127,20 @@ def following(out, log):
             process.terminate()
 
 
-def run(case, folder):
+def script_of(case):
+    if case.parallelism == "trainer":
+        return [TRAINER, f"--steps={STEPS}", *[f"--slow-rank={RANK}"] * (case.fault == "slow")]
     arguments = [f"--parallelism={case.parallelism}", f"--fault={case.fault}", f"--rank={RANK}"]
     arguments += [f"--steps={STEPS}", f"--at-step={AT_STEP}", *[f"--timeout={TIMEOUT_S}"] * case.times_out]
+    return [EXAMPLE, *arguments]
+
+
+def run(case, folder):
     (folder / "events").mkdir(parents=True)
     with (
         (folder / "torchrun.log").open("w") as log,
         following(folder / "events", log) as service,
-        torchrun(folder / "events", EXAMPLE, *arguments, log=log) as job,
+        torchrun(folder / "events", *script_of(case), log=log) as job,
     ):
         live, stall_s = watch(case, job, service)
     report = analyze(folder / "events")
