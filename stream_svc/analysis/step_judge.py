@@ -13,8 +13,9 @@ from stream_svc.analysis.detectors import STEP_DETECTORS, STEP_KINDS, detect
 from stream_svc.analysis.detectors.tracker import FindingTracker
 from stream_svc.analysis.detectors.view import JobView, Stretch
 from stream_svc.analysis.steps.budget import JobPast, JobPastState
+from stream_svc.analysis.steps.comparison import Comparison
 from stream_svc.analysis.steps.history import StepGrid
-from stream_svc.analysis.thresholds import SLOWDOWN_STEPS
+from stream_svc.analysis.thresholds import BURST_EXCESS, MIN_STEPS, SLOWDOWN_STEPS
 from stream_svc.model.columns import UNKNOWN
 from stream_svc.model.state import Shape
 
@@ -48,11 +49,12 @@ class StepJudge:
             self.end_attempt(int(grid.end_ns.max()), STEP_KINDS)
         for part, ends in grid.windows(int(np.count_nonzero(grid.steps > self._last_step)), self._window_s):
             view = replace(view, stretch=stretch_of(part), end=len(part.steps))
-            for end in ends:
+            new = int(np.count_nonzero(part.steps <= self._last_step))
+            self._last_step = int(part.steps.max(initial=self._last_step))
+            for end in sorted({*ends, *_ends_of_spells(view.comparison, new)}):
                 self.judge(replace(view, end=end, is_over=False))
             if view.end in ends:
                 on_stretch(replace(view, is_over=False))
-        self._last_step = int(grid.steps.max(initial=self._last_step))
         return view
 
     def judge(self, view: JobView) -> None:
@@ -81,3 +83,18 @@ class StepJudge:
     def load(self, state: StepJudgeState) -> None:
         self.past.load(state.past)
         self._last_step = state.last_step
+
+
+def _ends_of_spells(comparison: Comparison, judged: int) -> list[int]:
+    """Columns at which a rank has just been far slower for some steps, and is no longer.
+
+    A fault is found only while it lasts, so one that comes and goes between two windows needs a look too.
+    """
+    is_end = np.zeros(len(comparison.grid.steps), bool)
+    for series in comparison.signals.values() if len(is_end) > judged + 1 else ():
+        height = max(BURST_EXCESS, series.least, 3 * series.noise)
+        values = series.values[(series.values >= height).sum(axis=1) >= MIN_STEPS]
+        highs, is_low = np.cumsum(values >= height, axis=1), values < height
+        in_a_row = highs - np.maximum.accumulate(highs * is_low, axis=1)
+        is_end[1:] |= (is_low[:, 1:] & (in_a_row[:, :-1] >= MIN_STEPS)).any(axis=0)
+    return [end for end in np.flatnonzero(is_end).tolist() if end > judged]

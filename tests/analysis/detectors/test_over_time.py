@@ -45,6 +45,13 @@ def test_each_episode_has_its_own_steps_size_and_cost(judge):
         assert lasted.total_seconds() == pytest.approx((0.47 + added_s) * len(steps), abs=1)
 
 
+@pytest.mark.parametrize("onset", [9, 13, 14])
+def test_an_episode_is_found_wherever_it_falls_among_the_windows(onset):
+    lines = data_parallel(4, 40, device=lambda rank, step: 0.1 + 0.05 * (rank == 1 and 0 <= step - onset < 6))
+    [finding] = analyzed(lines).cleared_findings
+    assert (finding.evidence["first_step"], finding.evidence["steps"]) == (onset, 6)
+
+
 def test_an_episode_keeps_its_whole_cost_when_its_first_steps_have_left_the_history(monkeypatch):
     monkeypatch.setattr("stream_svc.analysis.steps.history.MAX_DEPTH", 24)
     lines = data_parallel(2, 130, device=lambda rank, step: 0.4 + 0.1 * (rank == 1 and 10 <= step < 110))
