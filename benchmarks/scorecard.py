@@ -9,12 +9,23 @@ lines: they state no layout and no roles, or a tenth of the innocent ranks is no
 lines state each step's work.
 
 A job is right when the ranks named, at any confidence and in findings open or over, are exactly the culprits.
-A cost is scored for each fault or load that was found; the true one comes from playing the job again without
-it. The vendor's drill-down is this project's implementation, which the vendor's test vectors confirm. It is
+A true cost comes from playing the job again without the fault or load. It is a share of the time in steps, so
+checkpoints and evaluations are no part of it. Of several findings for one fault, the costliest is scored; a
+fault with episodes is right only if all of them are.
+
+These are left out:
+- the cost and cause of what was not found;
+- whether load, or a job-wide fault, that costs under 10% is found;
+- an episode that the job's end cuts to under four steps, unless it is reported;
+- the goodput of a stalled job, which `scorecard_endings` scores.
+The true goodput counts a healthy job's noise as training, and so its rare pauses too.
+
+The vendor's drill-down is this project's implementation, which the vendor's test vectors confirm. It is
 scored on whole event lines only, because it needs the groups' roles. It lists up to three ranks, group mates
 among them by design, so "a culprit listed first" is the fair row for it.
 """
 
+import math
 import random
 from dataclasses import replace
 from functools import partial
@@ -42,6 +53,7 @@ from tests.support.random_workloads import WORKLOAD_CASES, random_workload
 MILD = {"8_percent": 1.08, "5_percent": 1.05}  # one card's kernels, from the first step
 COST_TOLERANCE, GOODPUT_TOLERANCE = 0.05, 0.03
 NOTICEABLE = 0.1  # of the step: load and job-wide faults that cost less need not be reported
+SHORTEST_EPISODE, ONSET_TOLERANCE = 4, 2  # in steps. Inferred ones are counted from the first whole step
 
 TARGETS = {
     "no innocent rank at high confidence": 1.0,
@@ -50,6 +62,7 @@ TARGETS = {
     "exactly the right ranks, a card 5% slow": 0.8,
     "the cost within 0.05": 0.9,
     "the right cause": 0.95,
+    "goodput within 0.03": 1.0,
 }
 
 
@@ -116,11 +129,11 @@ def drill_down_marks(truth, report):
         yield Mark("drill-down's jobs: we list a culprit first", bool(named(ours[:1]) & culprits))
 
 
-def cost_marks(what, cost, found):
+def cost_marks(what, true_ratio, found):
     if found:
         stated = max(finding.get("lost_ratio", -1) for finding in found)
-        near = stated >= 0 and abs(stated - cost.lost_ratio) <= COST_TOLERANCE
-        yield Mark("the cost within 0.05", near, f"{what} {stated:.3f} for {cost.lost_ratio:.3f}")
+        near = stated >= 0 and abs(stated - true_ratio) <= COST_TOLERANCE
+        yield Mark("the cost within 0.05", near, f"{what} {stated:.3f} for {true_ratio:.3f}")
 
 
 def fault_marks(truth, report):
@@ -136,25 +149,30 @@ def fault_marks(truth, report):
         if truth.job.name == "episodes":
             yield from episode_marks(harm, found)
         elif harm.cost:
-            yield from cost_marks(harm.kind, harm.cost, found)
+            yield from cost_marks(harm.kind, harm.cost.lost_ratio, found)
     if truth.slow_stages:
         stages = {finding.get("stage") for finding in findings(report, "slow_stage")}
         yield Mark("slow_stage: the right stage", stages == set(truth.slow_stages), f"named {stages}")
-    if any(harm.kind == "slow_link" for harm in truth.faults):
+    for harm in (each for each in truth.faults if each.kind == "slow_link"):
         groups = {finding["subject"] for finding in findings(report, "slow_link")}
         right = bool(groups) and groups <= set(truth.slow_groups)
-        yield Mark("slow_link: found, in slowed groups only", right, f"named {len(groups)} groups")
+        note = f"named {len(groups)} groups, for a cost of {harm.cost.lost_ratio:.3f}"
+        yield Mark("slow_link: found, in slowed groups only", right, note)
 
 
 def episode_marks(harm, found):
-    """Each episode is a finding of its own, so the cost is that of its steps alone."""
-    episodes = [each for each in harm.episodes if each.end - each.onset >= 4]  # the job may end in one
-    yield Mark(
-        "episodes: one finding for each", len(found) == len(episodes), f"{len(found)} for {len(episodes)}"
-    )
-    lost = sum(each.lost_seconds for each in episodes)
-    ratio = lost / sum(each.step_seconds for each in episodes)
-    yield from cost_marks("an episode", replace(harm.cost, lost_ratio=ratio), found)
+    """Each episode is a finding of its own, which begins with it and has the cost of its steps alone."""
+    counts, costs = [], []
+    for episode in harm.episodes:
+        own = [
+            each for each in found if abs(each["evidence"]["first_step"] - episode.onset) <= ONSET_TOLERANCE
+        ]
+        if own or episode.end - episode.onset >= SHORTEST_EPISODE:
+            counts.append(len(own))
+            costs += cost_marks("an episode", episode.lost_seconds / episode.step_seconds, own)
+    is_each = counts == [1] * len(found)
+    yield Mark("episodes: one finding for each", is_each, f"{len(found)} findings; by episode {counts}")
+    yield from sorted(costs, key=lambda mark: mark.right)[:1]
 
 
 def load_marks(truth, report):
@@ -168,7 +186,7 @@ def load_marks(truth, report):
         # Pauses have a finding of their own. All other load shares one, which names the largest part.
         is_only = detail != "pauses" and len(truth.load_costs.keys() - {"pauses"}) == 1
         alike = [e for e in found if e.get("detail") == detail or (is_only and e.get("detail") != "pauses")]
-        yield from cost_marks(detail, cost, alike)
+        yield from cost_marks(detail, cost.lost_ratio, alike)
     if not truth.faults:
         false = [each["id"] for each in findings(report, "slow_stage", "slow_link", "job_slowdown")]
         false += [] if truth.uneven_load else [each["id"] for each in found]
@@ -181,8 +199,8 @@ def mark(seed, max_ranks, keep):
     marks = [*rank_marks(truth, report), *fault_marks(truth, report), *load_marks(truth, report)]
     if form in ("events", "events with work"):
         marks += drill_down_marks(truth, report)
-    if report.get("goodput") and not truth.stalled_ranks:
-        stated, true = report["goodput"]["ratio"], truth.goodput.ratio
+    if not truth.stalled_ranks:
+        stated, true = (report.get("goodput") or {}).get("ratio", math.nan), truth.goodput.ratio
         marks.append(
             Mark(
                 "goodput within 0.03", abs(stated - true) <= GOODPUT_TOLERANCE, f"{stated:.3f} for {true:.3f}"
