@@ -55,7 +55,7 @@ class CaptureStats:
         """Which records have a believable time. The others are refused."""
         among = np.ones(len(ticks), bool) if among is None else among
         low, high = clock.bounds
-        if not len(ticks) or (low <= ticks.min() and ticks.max() <= high):
+        if clock.believes(ticks):
             return among
         timely = (ticks >= low) & (ticks <= high)
         if refused := int((among & ~timely).sum()):

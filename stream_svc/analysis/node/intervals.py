@@ -3,6 +3,8 @@ import numpy as np
 from stream_svc.model.arrays import MIN_TIME
 from stream_svc.model.columns import Ints
 
+_NEVER = np.array([MIN_TIME])
+
 
 class Intervals:
     """The union of spans of time."""
@@ -13,14 +15,15 @@ class Intervals:
             starts, ends = starts.take(order), ends.take(order)
         if np.count_nonzero(ends[1:] < ends[:-1]):
             ends = np.maximum.accumulate(ends)
-        is_edge = np.ones(len(starts) + 1, bool)
-        is_edge[1:-1] = starts[1:] > ends[:-1]
-        if np.count_nonzero(is_edge) <= len(starts):
-            edges = is_edge.nonzero()[0]
+        are_apart = starts[1:] > ends[:-1]
+        if np.count_nonzero(are_apart) < len(are_apart):
+            edges = np.concatenate(([True], are_apart, [True])).nonzero()[0]
             starts, ends = starts.take(edges[:-1]), ends.take(edges[1:] - 1)
-        self.starts, self.ends = starts, ends
+        # By the number of intervals that have begun: where the last of them ends, and their time together.
+        self._reach = np.concatenate((_NEVER, ends))
+        self.starts, self.ends = starts, self._reach[1:]
         self._total = np.zeros(len(starts) + 1, np.int64)
-        (ends - starts).cumsum(out=self._total[1:])
+        np.add.accumulate(ends - starts, out=self._total[1:])
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -34,10 +37,8 @@ class Intervals:
 
     def until(self, times: Ints) -> Ints:
         """The time covered before each of these."""
-        if not len(self):
-            return np.zeros(len(times), np.int64)
         begun = self.starts.searchsorted(times, "right")
-        still_to_run = np.where(begun, np.maximum(self.ends.take(begun - 1) - times, 0), 0)
+        still_to_run = np.maximum(self._reach.take(begun), times) - times
         covered: Ints = self._total.take(begun) - still_to_run
         return covered
 
@@ -55,10 +56,6 @@ class Intervals:
 
     def gaps_before(self, other: "Intervals") -> "Intervals":
         """The gaps in the union of both that one of these ends."""
-        reach = np.full(len(self), MIN_TIME)
-        reach[1:] = self.ends[:-1]
-        if len(other):
-            begun = other.starts.searchsorted(self.starts)
-            reach = np.maximum(reach, np.where(begun, other.ends.take(begun - 1), MIN_TIME))
+        reach = np.maximum(self._reach[:-1], other._reach.take(other.starts.searchsorted(self.starts)))
         gaps = ((reach < self.starts) & (reach != MIN_TIME)).nonzero()[0]
         return Intervals(reach.take(gaps), self.starts.take(gaps))

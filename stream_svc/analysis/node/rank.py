@@ -254,5 +254,6 @@ def _latest(*times: Ints) -> int:
 
 
 def _costliest(profile: Floats) -> list[tuple[int, int]]:
-    names = np.argsort(-profile, kind="stable")[:PROFILED_OPERATORS]
-    return [(int(name), int(profile[name])) for name in names if profile[name] > 0]
+    names = (-profile).argsort(kind="stable")[:PROFILED_OPERATORS]
+    times = zip(names.tolist(), profile.take(names).tolist(), strict=True)
+    return [(name, int(time)) for name, time in times if time > 0]

@@ -119,7 +119,9 @@ class StepCutter:
     def _marked_spans(self, final: bool) -> Rows | None:
         """None while marks only describe the past: a live capture's arrive when it stops."""
         # A mark that was delivered twice counts once, or its repeated number would look like a restart.
-        marks = self._marks.take(np.unique(self._marks["end_ns"], return_index=True)[1])
+        marks, ends = self._marks, self._marks["end_ns"]
+        if np.count_nonzero(ends[1:] <= ends[:-1]):
+            marks = marks.take(np.unique(ends, return_index=True)[1])
         is_open = self.held.is_open(marks)
         if self._method == "pattern" and self._has_steps:
             self._marks_are_late |= final or int(np.count_nonzero(~is_open)) > 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_svc.analysis.node.rank import RankTracker
 from stream_svc.model.activity import IN_FLIGHT, Activity
-from stream_svc.model.columns import Ints, Rows
+from stream_svc.model.columns import Ints, Rows, run_starts
 from stream_svc.model.job import RankInfo
 from stream_svc.model.ops import IS_POINT_TO_POINT
 
@@ -35,8 +35,8 @@ def rerun_start_ns(tracker: RankTracker, activity: Activity) -> int | None:
         or not (progress.progress_ns or len(activity.collectives))
     ):
         return None
-    first_ns = first_start_ns(activity)
-    if first_ns is not None and first_ns > (progress.progress_ns or first_ns):
+    first_ns = first_start_ns(activity) if progress.progress_ns else None
+    if first_ns is not None and first_ns > (progress.progress_ns or 0):
         has_exited = progress.exit is not None and first_ns > (progress.exit.time_ns or 0)
         known, size = tracker.info.world_size, info.world_size
         # A capture learns its job's size from ever larger groups, so only a smaller one is news.
@@ -56,11 +56,11 @@ def is_of_rival(tracker: RankTracker, activity: Activity, captures: Container[st
     info, first_ns = activity.info, first_start_ns(activity)
     if first_ns is None or activity.is_dump:
         return False
-    progress, calls = tracker.progress, _numbered(activity.collectives)
+    progress, calls = tracker.progress, activity.collectives
     overlaps = (progress.started_ns or first_ns) < first_ns < (progress.progress_ns or 0)
     if tracker.restarts_with(info):
         former = next((each for each in tracker.endings if each.info.attempt == info.attempt), None)
-        positions = dict(former.positions) if former else {}
+        positions, calls = dict(former.positions) if former else {}, _numbered(calls)
         counts_on = len(calls) and calls["seq"][0] > positions.get(int(calls["group"][0]), calls["seq"][0])
         return (
             former is not None
@@ -101,16 +101,27 @@ def _numbered(calls: Rows) -> Rows:
 def _first_fall(tracker: RankTracker, calls: Rows) -> tuple[int, int, int] | None:
     """A call with a lower number than one that was over before it began: that number, and both times."""
     calls, falls = _numbered(calls), []
+    if not len(calls) or _count_up(tracker, calls):
+        return None
     for group in sorted(set(calls["group"].tolist())):
         own = calls["group"] == group
         seqs = np.append(tracker.in_flight.position(group), calls["seq"][own])
-        if not np.count_nonzero(seqs[1:] < seqs[:-1]):
-            continue
         starts = calls["start_ns"][own]
         ends = np.append(tracker.progress.last_call_ns or 0, np.maximum(starts, calls["end_ns"][own]))
         for at in np.flatnonzero((seqs[1:] < seqs[:-1]) & (starts > ends[:-1]))[:1]:
             falls.append((int(seqs[at + 1]), int(ends[at]), int(starts[at])))
     return min(falls, key=lambda fall: fall[2], default=None)
+
+
+def _count_up(tracker: RankTracker, calls: Rows) -> bool:
+    """Whether no number falls in any group. That is usual, and can be seen in one pass."""
+    order = calls["group"].argsort(kind="stable")
+    groups, seqs = calls["group"].take(order), calls["seq"].take(order)
+    firsts = run_starts(groups)
+    before = np.empty_like(seqs)
+    before[1:] = seqs[:-1]
+    before[firsts] = [tracker.in_flight.position(group) for group in groups.take(firsts).tolist()]
+    return not np.count_nonzero(seqs < before)
 
 
 def _run_start_ns(activity: Activity, since_ns: int, until_ns: int) -> int:

@@ -42,5 +42,5 @@ def screened(activity: Activity, stats: ReadStats) -> Activity:
 def _in_range(starts: Ints, ends: Ints, lowest_end: int) -> Mask | None:
     if not len(starts):
         return None
-    keep: Mask = (starts >= 0) & (starts < _LAST_NS) & (ends >= lowest_end) & (ends < _LAST_NS)
-    return keep
+    keep: Mask = (starts >= 0) & (ends >= lowest_end) & (np.maximum(starts, ends) < _LAST_NS)
+    return keep if np.count_nonzero(keep) < len(keep) else None

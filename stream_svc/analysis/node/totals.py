@@ -22,6 +22,7 @@ MAX_LABEL_CHARS = 48
 _NO_ALGORITHM = re.compile(r"(?i)n/?a|not found|none|\d+|")
 _BUCKETS_NS = np.array(DURATION_BUCKETS_NS)
 _CLASS_LABELS = [task_class.name.lower() for task_class in TaskClass]
+_OP_LABELS = {op.value: op.label for op in Op}
 _TALLIED = ("records", "rejected", "unmatched", "kernel_checks", "kernel_errors", "mishaps")
 
 
@@ -82,7 +83,7 @@ class NodeTotals:
             *(c.tolist() for c in columns), strict=True
         ):
             total = self._total(
-                Op(op).label,
+                _OP_LABELS[op],
                 algorithm_label(strings[algorithm] if algorithm >= 0 else None),
                 role_label(groups.get(key)),
             )

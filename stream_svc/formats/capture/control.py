@@ -56,6 +56,14 @@ class Clock(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def ticks_in(self, duration_ns: int) -> int:
         return round(duration_ns * self.mhz / 1000)
 
+    def believes(self, ticks: Ints) -> bool:
+        """Whether all lie within the bounds."""
+        low, high = self.bounds
+        # As an unsigned number, a negative one is too high.
+        return bool(
+            ticks.view(np.uint64).max(initial=0) <= high and (not low or ticks.min(initial=low) >= low)
+        )
+
     @functools.cached_property
     def bounds(self) -> tuple[int, int]:
         """The lowest and the highest believable tick."""

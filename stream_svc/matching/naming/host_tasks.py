@@ -16,7 +16,7 @@ from stream_svc.matching.naming.string_table import StringTable
 from stream_svc.matching.pairing.watermarks import Watermarks
 from stream_svc.matching.stats import CaptureStats
 from stream_svc.model.activity import TaskClass
-from stream_svc.model.arrays import MAX_TIME, MIN_TIME, ordinals
+from stream_svc.model.arrays import MAX_TIME, MIN_TIME
 from stream_svc.model.columns import UNKNOWN, Columns, Ints, Mask, Rows, Table, run_lengths, run_starts
 from stream_svc.model.state import Shape
 
@@ -102,7 +102,9 @@ class HostTasks:
 
     def add(self, stream: str, records: Records) -> None:
         for name, table in _decode(stream, records, device=self._control.device, v6=self._control.v6).items():
-            self._arrivals[name].append(table.where(self._stats.timely(stream, table["stamp"], self._clock)))
+            if not self._clock.believes(table["stamp"]):
+                table = table.where(self._stats.timely(stream, table["stamp"], self._clock))
+            self._arrivals[name].append(table)
             if len(self._arrivals[name]) > _MAX_ARRIVALS or self._rows(name) > MAX_BUFFERED_ROWS:
                 self._gather()
 
@@ -112,7 +114,7 @@ class HostTasks:
             arrivals.clear()
 
     def _rows(self, name: str) -> int:
-        return sum(part.size for part in (self._tables[name], *self._arrivals[name]))
+        return self._tables[name].size + sum([part.size for part in self._arrivals[name]])
 
     def buffered(self, stream: str) -> int:
         """Rows that the stream's kind has waiting."""
@@ -167,7 +169,7 @@ class HostTasks:
     def _assemble(self, launches: LaunchBatch, ready: Mask) -> LaunchedWork:
         source = launches.tasks
         rows = np.flatnonzero(ready)
-        rows = Columns(row=rows, stamp=source["stamp"][rows]).sorted_by("stamp")["row"]
+        rows = Columns(row=rows, stamp=source["stamp"].take(rows)).sorted_by("stamp")["row"]
         serials = np.full(source.size + 1, -1)
         serials[rows] = np.arange(self.state.next_serial, self.state.next_serial + len(rows))
         self.state.next_serial += len(rows)
@@ -243,12 +245,11 @@ class HostTasks:
         flipped = np.zeros(int(task_streams.max()) + 1, np.int32)
         for stream, flips in self.state.flips.items():
             flipped[stream : stream + 1] = flips
-        batches: Rows = flipped[task_streams]
+        batches: Rows = flipped.take(task_streams)
         if is_flip.any():
-            order = np.argsort(task_streams, kind="stable")
-            total = np.cumsum(is_flip[order])
-            run_start = np.arange(len(order)) - ordinals(task_streams[order])
-            batches[order] += total - (total - is_flip[order])[run_start]
+            for stream in set(task_streams[is_flip].tolist()):
+                rows = (task_streams == stream).nonzero()[0]
+                batches[rows] += is_flip.take(rows).cumsum(dtype=np.int32)
             self.state.flips.update(
                 zip(task_streams[is_flip].tolist(), batches[is_flip].tolist(), strict=True)
             )

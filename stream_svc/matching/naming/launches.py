@@ -24,12 +24,12 @@ class LaunchBatch:
         threads = ThreadSpans(tables["tasks"])
         self.tables = {name: threads.place(table) for name, table in tables.items()}
         self.tasks, self._launches = self.tables["tasks"], self.tables["launches"]
-        self.is_kernel = _IS_KERNEL[self.tasks["type"]]
+        self.is_kernel = _IS_KERNEL.take(self.tasks["type"])
         self._launch_of_task = innermost(self._launches, self.tasks["at"])
         self._launch_of_operator = innermost(self._launches, self.tables["operators"]["at"])
-        self._operator_of_task = np.append(first_within(self._launches, self._launch_of_operator), -1)[
+        self._operator_of_task = np.append(first_within(self._launches, self._launch_of_operator), -1).take(
             self._launch_of_task
-        ]
+        )
         self.span_of_task = innermost(self.tables["hccl_spans"], self.tasks["at"])
         # The runtime slips these in among the tasks of any launch.
         self.span_of_task[(self.tasks["type"] == host.FLIP) | (self.tasks["type"] == host.MAINTENANCE)] = -1
@@ -54,7 +54,7 @@ class LaunchBatch:
         whole_task = np.flatnonzero(details["context"] == host.NONE)
         rows = np.append(first_within(spans, self.span_of_task), -1)[self._span_of_detail]
         rows[whole_task] += ordinals(self._span_of_detail[whole_task])
-        rows = rows.clip(-1, self.tasks.size - 1)
+        rows = np.minimum(rows, self.tasks.size - 1)
         attached = (self._span_of_detail >= 0) & (self.span_of_task[rows] == self._span_of_detail)
         self.task_of_detail = np.where(attached, rows, -1)
 
@@ -67,12 +67,9 @@ class LaunchBatch:
     def name_hashes(self) -> Rows:
         """The operator's name, else the launch's, else the kernel's. Only kernels have one."""
         hashes = self.tables["operators"].pick("name", self._operator_of_task, 0)
-        for table, column, rows in (
-            (self._launches, "item", self._launch_of_task),
-            (self.tasks, "kernel", np.arange(self.tasks.size)),
-        ):
-            nameless = np.flatnonzero((hashes == 0) & self.is_kernel)
-            hashes[nameless] = table.pick(column, rows[nameless], 0)
+        if len(rows := ((hashes == 0) & self.is_kernel).nonzero()[0]):
+            items = self._launches.pick("item", self._launch_of_task.take(rows), 0)
+            hashes[rows] = np.where(items, items, self.tasks["kernel"].take(rows))
         named: Rows = hashes * (self.is_kernel & (self.span_of_task < 0))
         return named
 

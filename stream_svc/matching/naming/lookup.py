@@ -18,7 +18,7 @@ def around(row_ids: Ints, row_times: Ints, ids: Ints, times: Ints) -> tuple[Ints
     """
     if not len(row_ids):
         return np.full(len(ids), -1), np.full(len(ids), -1)
-    size = 2 << len(row_ids).bit_length()
+    size = 4 << len(row_ids).bit_length()
     table, slots, rows = np.full(size, -1, np.int32), _slots(row_ids, size), np.arange(len(row_ids))
     table[slots] = rows
     table[slots.compress(table.take(slots) != rows)] = _SHARED

@@ -19,7 +19,7 @@ from stream_svc.sources.files.unreadable import check_readable, read_error
 from stream_svc.sources.reader import ReadResult
 
 # Bytes read at once: few enough to be decoded while they are still in the processor's cache.
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1280 * 1024  # whole records of any size
 LOG_PIECE_BYTES = 2 << 20
 # Pieces of one stream in a poll.
 MAX_PIECES = 16
