@@ -8,7 +8,7 @@ BENCHMARKS ?= matching capture events logs databases assemble idle latency scali
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 PYTEST_ARGS ?= --numprocesses 3
 
-.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_endings soak chaos parallelisms fuzz generate debian-packages validators
+.PHONY: install install-torch demo test lint bench scorecard scorecard_live scorecard_captures scorecard_endings soak chaos parallelisms fuzz generate debian-packages validators
 
 install: .venv/.installed
 
@@ -32,7 +32,7 @@ bench: .venv/.installed-dev debian-packages
 		printf '\n== %s\n' $$name; $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; \
 	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
-scorecard scorecard_live scorecard_endings soak chaos parallelisms: .venv/.installed-dev debian-packages
+scorecard scorecard_live scorecard_captures scorecard_endings soak chaos parallelisms: .venv/.installed-dev debian-packages
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 fuzz: .venv/.installed-fuzz
