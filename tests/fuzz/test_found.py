@@ -92,3 +92,13 @@ def test_a_summary_may_give_any_length_of_time(job_summaries, column, value):
         data, changes = re.subn(rf'(?<="{column}": )\d+'.encode(), b"%d" % value, case.seed)
         assert changes
         case.run(data)
+
+
+@pytest.mark.parametrize(
+    "evidence", [b"7", b'{"a": "\xff"}', b'{"a":' * 5000], ids=["type", "bytes", "depth"]
+)
+def test_a_stored_incident_that_is_damaged_beyond_its_searched_fields_is_lost_alone(evidence):
+    case = next(each for each in cases_of("history") if each.name == "incident")
+    damaged = case.seed.replace(b'{"steps":12}', evidence)
+    assert damaged != case.seed
+    case.run(damaged)

@@ -52,8 +52,10 @@ class IncidentHistory:
         entries, damaged = {}, []
         for key, value in stored.items():
             try:
-                entries[key] = read_entry(value)
-            except msgspec.DecodeError:
+                entry = read_entry(value)
+                entry.incident()  # a fault found later would stop every window that tries to end it
+                entries[key] = entry
+            except (ValueError, RecursionError):
                 damaged.append(key)
         for key in sorted(entries, key=lambda key: entries[key].last_seen):
             self._put(key, entries[key])
