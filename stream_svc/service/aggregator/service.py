@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import time
 from collections import deque
@@ -13,6 +12,7 @@ from stream_svc.model.options import AnalysisOptions
 from stream_svc.outputs.http import make_app
 from stream_svc.outputs.publication import Publication
 from stream_svc.service.address import Address
+from stream_svc.service.aggregator.memory import reuse_memory
 from stream_svc.service.aggregator.receiver import MAX_STREAMS, SummaryReceiver
 from stream_svc.service.aggregator.windows import WindowPublisher
 from stream_svc.service.lifecycle import WorkerThread
@@ -39,8 +39,6 @@ MAX_SETTLE_WINDOWS = 2.5
 STALE_S = 60.0
 # Messages gather for this long between batches.
 GATHER_S = 0.05
-# At Python's 700, the objects that each window replaces have the collector go over all ranks again and again.
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
 USERNAME = "aggregator"
 
 
@@ -137,7 +135,7 @@ class AggregatorService:
 
 
 async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    reuse_memory()
     with (
         contextlib.closing(Store(settings.state_dir, "aggregate")) as store,
         contextlib.closing(WorkerThread()) as thread,
