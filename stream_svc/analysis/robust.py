@@ -59,6 +59,9 @@ def sampled(count: int, limit: int) -> Ints:
 
 def median_of_others(values: Floats, sets: Ints) -> Floats:
     """For each cell, the median of its column over the other rows of the same set. A set below 0 has none."""
+    if len(sets) > _ENOUGH_FOR_A_MEDIAN and sets.min() == sets.max() >= 0:  # no rows need be moved
+        middle = median(values[sampled(len(sets), _ENOUGH_FOR_A_MEDIAN)], axis=0)
+        return np.where(np.isfinite(values), middle, np.nan)
     result = np.full(values.shape, np.nan)
     order = np.argsort(sets, kind="stable")
     labels, firsts, sizes = np.unique(sets[order], return_index=True, return_counts=True)

@@ -156,7 +156,7 @@ class RankProgress(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def still_s(self) -> float:
         """How long its own clock proves that it has done no work."""
-        return max(self.alive_ns - (self.progress_ns or self.alive_ns), 0) / 1e9
+        return max(self.alive_ns - self.progress_ns, 0) / 1e9 if self.progress_ns else 0.0
 
 
 class LastState(msgspec.Struct, kw_only=True):

@@ -67,5 +67,9 @@ def _rendered(result: JobResult, before: _RenderedJob | None) -> _RenderedJob:
         return before
     listing = {name: getattr(report, name) for name in _LISTED_FIELDS}
     listing["findings"] = report.findings[:MAX_LISTED_FINDINGS]
-    samples = before.samples if before and result.is_repeated else samples_of(result)
-    return _RenderedJob(report, report_json(report), msgspec.Raw(msgspec.json.encode(listing)), samples)
+    if before and result.is_repeated:
+        old, new = (msgspec.json.encode(each.verdict) for each in (before.report, report))
+        text, samples = before.report_json.replace(old, new, 1), before.samples
+    else:
+        text, samples = report_json(report), samples_of(result)
+    return _RenderedJob(report, text, msgspec.Raw(msgspec.json.encode(listing)), samples)

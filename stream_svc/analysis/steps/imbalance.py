@@ -37,7 +37,7 @@ class Imbalance:
         often = (pauses > 0).mean(axis=1)
         pauses[often > 2 * quantile(often, 0.25) + 0.25] = 0
         times[..., HOST] = gaps
-        self.load: Floats = total(times - even[replay.like])  # by rank and step
+        self.load: Floats = total(times) - total(even)[replay.like]  # by rank and step
         self.pauses: Floats = pauses
         # Ranks in lockstep pause at different moments, so their pauses add up. Stages hide half.
         paused = replay.schedule.stages(pauses, np.add)
