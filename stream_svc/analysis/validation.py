@@ -5,7 +5,7 @@ from operator import attrgetter
 import numpy as np
 
 from stream_svc.model.bounded import BoundedDict
-from stream_svc.model.columns import Rows
+from stream_svc.model.columns import UNKNOWN, Rows
 from stream_svc.model.errors import InputError
 from stream_svc.model.job import LARGE_GROUP, LARGE_GROUPS_KEPT, MAX_RANKS
 from stream_svc.model.summary import COUNTERS, DURATION_BUCKETS_NS, Summary, Totals
@@ -62,29 +62,21 @@ def _validate_members(ranks: tuple[int, ...]) -> None:
 
 
 def _validate_tables(summary: Summary) -> None:
-    calls, steps, operators, pending = summary.calls, summary.steps, summary.operators, summary.pending
-    for rows in (calls, summary.settled_calls):
-        if len(rows):
-            _below(rows["rank"], MAX_RANKS, "a call's rank")
-            _below(rows["end_ns"], MAX_TIME_NS, "a call's time")
-            _below(rows["algorithm"] + 1, len(summary.strings) + 1, "a call's algorithm")
-    if len(summary.settled_calls):
-        _below(summary.settled_calls["transfer_ns"], 2**63, "a sum of calls")
-    if len(sums := summary.settled_ranks):
-        _below(sums["rank"], MAX_RANKS, "a call's rank")
-        _below(sums["duration_ns"] | sums["waited_for_ns"], 2**63, "a sum of calls")
-    if len(calls):
-        _require(max(_highest(calls["peer"]), _highest(calls["wait_peer"])) < MAX_RANKS, "a call's peer")
+    """A table has few rows, so the columns that have one limit are checked together."""
+    calls, settled, sums, steps = summary.calls, summary.settled_calls, summary.settled_ranks, summary.steps
+    _within(
+        0, MAX_RANKS, "a call's or a step's rank", calls["rank"], settled["rank"], sums["rank"], steps["rank"]
+    )
+    _within(0, MAX_TIME_NS, "a call's time", calls["end_ns"], settled["end_ns"])
+    _within(UNKNOWN, len(summary.strings), "a call's algorithm", calls["algorithm"], settled["algorithm"])
+    _within(0, 2**63, "a sum of calls", settled["transfer_ns"], sums["duration_ns"], sums["waited_for_ns"])
+    _within(-(2**31), MAX_RANKS, "a call's peer", calls["peer"], calls["wait_peer"], summary.pending["peer"])
     if len(steps):
-        _below(steps["rank"], MAX_RANKS, "a step's rank")
-        _below(steps["serial"], MAX_SERIAL, "a step's serial")
-        _below(steps["end_ns"] + 1, MAX_TIME_NS, "a step's time")
-        times = steps["operator_ns"].ravel()
-        _require(times[times.argmin()] >= 0 and _highest(times) <= MAX_TIME_NS * 2**20, "an operator's time")
-    if len(operators):
-        _below(operators["name"], len(summary.strings), "an operator's name")
-    if len(pending):
-        _require(_highest(pending["peer"]) < MAX_RANKS, "an unfinished call's peer")
+        _within(0, MAX_SERIAL, "a step's serial", steps["serial"])
+        _within(UNKNOWN, MAX_TIME_NS - 1, "a step's time", steps["end_ns"])
+        _within(0, MAX_TIME_NS * 2**20, "an operator's time", steps["operator_ns"])
+    if len(summary.operators):
+        _within(0, len(summary.strings), "an operator's name", summary.operators["name"])
 
 
 def _validate_totals(totals: Totals) -> None:
@@ -101,15 +93,11 @@ def _validate_totals(totals: Totals) -> None:
         _require(max(len(total.op), len(total.algorithm), len(total.role)) <= MAX_NAME_CHARS, "a label")
 
 
-def _below(column: Rows, beyond: int, what: str) -> None:
-    """And not negative. Made unsigned, a negative number is a huge one, so one pass finds both."""
-    _require(_highest(column.astype(np.uint64)) < beyond, what)
-
-
-def _highest(column: Rows) -> float:
-    """On so few rows, this takes a third of the time of `max`."""
-    highest: float = column.item(column.argmax())
-    return highest
+def _within(lowest: int, beyond: int, what: str, *columns: Rows) -> None:
+    values = np.concatenate(columns)
+    # On so few rows, these take a third of the time of `min` and `max`. Both find a NaN.
+    if len(values) and not lowest <= values.item(values.argmin()) <= values.item(values.argmax()) < beyond:
+        raise InputError(f"{what} is out of range")
 
 
 def _require(holds: bool, what: str) -> None:

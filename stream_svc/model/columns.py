@@ -92,6 +92,7 @@ class Table:
         for name, kind in columns.items():
             if kind.startswith("i"):
                 self._blank[name] = UNKNOWN
+        self._none = np.empty(0, self.dtype)
         self._blank_bytes = bytearray(self._blank.tobytes())
 
     @classmethod
@@ -101,7 +102,7 @@ class Table:
     def rows(self, length: int = 0, /, **values: Any) -> Rows:
         """New rows. Each value is a scalar, or a sequence of `length` items."""
         if not length:
-            return np.empty(0, self.dtype)
+            return self._none
         rows: Rows = np.frombuffer(self._blank_bytes * length, self.dtype)
         for name, value in values.items():
             rows[name] = value

@@ -98,7 +98,7 @@ _HEADERS = {
     name: f"# HELP {PREFIX}{name} {spec.help}\n# TYPE {PREFIX}{name} {spec.type}\n".encode()
     for name, spec in (METRICS | FLEET_METRICS).items()
 }
-_number: Callable[[float], str] = floatToGoString
+_number: Callable[[float], str] = functools.lru_cache(256)(floatToGoString)  # most are 0 or 1
 
 
 @functools.lru_cache(maxsize=1 << 15, typed=True)
