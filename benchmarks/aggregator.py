@@ -6,6 +6,7 @@ of `benchmarks/large_job.py`. Their messages are encoded beforehand, and publish
 
 large    One job. Its CPU time is taken over whole windows, after the snapshots that introduce it and one more
          window. It must drop nothing, and reach the exact total. /metrics is read every second.
+largest  The same with four times the nodes, and no baseline: the first release would need four cores.
 idle     Jobs of one node whose sidecars send only heartbeats. Half have finished, and half have fallen
          silent. The state is stored, and /metrics is read every 15 s.
 traffic  Simulated raw captures of a node, read by the real pipeline: the bytes of a summary and a snapshot,
@@ -39,7 +40,7 @@ from tests.support.mosquitto import Mosquitto
 from tests.support.needs import eventually
 from tests.support.services import Service
 
-PARTS = ("traffic", "large", "idle")
+PARTS = ("traffic", "large", "largest", "idle")
 # Cores and MiB, by the number of ranks.
 TARGETS = {16_384: ("0.4", "1,024"), 65_536: ("1", "1,536")}
 TIMEOUT_S = 900
@@ -149,14 +150,13 @@ def run_large(checkout, nodes, count):
         )
 
 
-def measure_large(options):
-    ours = run_large(None, options.nodes, options.windows)
-    theirs = options.baseline and run_large(options.baseline, options.nodes, options.windows)
-    cores, mib = TARGETS.get(options.nodes * CARDS, TARGETS[65_536])
-    print(f"{options.nodes * CARDS:,} ranks on {options.nodes:,} nodes")
+def measure_large(nodes, windows, baseline):
+    ours, theirs = run_large(None, nodes, windows), baseline and run_large(baseline, nodes, windows)
+    cores, mib = TARGETS.get(nodes * CARDS, TARGETS[65_536])
+    print(f"{nodes * CARDS:,} ranks on {nodes:,} nodes")
     rows = {
         "cpu": ("CPU", f"under {cores}"),
-        "sending": ("sent in, and then", f"{options.windows * WINDOW_S} s, next to none"),
+        "sending": ("sent in, and then", f"{windows * WINDOW_S} s, next to none"),
         "lag": ("from the last message to /metrics", f"about {WINDOW_S} s"),
         "memory": ("peak memory", f"under {mib} MiB"),
         "scrape": ("slowest scrape", "under 1 s"),
@@ -234,7 +234,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             measure_traffic(Path(folder, "job"))
     if "large" in parts:
-        measure_large(options)
+        measure_large(options.nodes, options.windows, options.baseline)
+    if "largest" in parts:
+        measure_large(4 * options.nodes, options.windows, None)
     if "idle" in parts:
         measure_idle(options)
 
