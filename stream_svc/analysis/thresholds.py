@@ -27,6 +27,8 @@ AMPLE_REFERENCES = 0.3
 LEAST_SLOWED = 0.13
 # A slow card slows this share of its operators alike. Load does not.
 BROAD = 0.55
+# Nor does it spare an operator with this share of the time, as two kinds of load together can.
+MAJOR_OPERATOR = 0.12
 # Time grows at most with the square of the work, as attention does.
 MAX_WORK_EXPONENT = 2.0
 

@@ -148,7 +148,7 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
         slowed - replica, gaps * (replay.fill if view.comparison.peers.is_pipeline else 1)
     )
     # In most steps, since a rank that waits also has its share of ordinary pauses.
-    delays_it = median((slowed - job) / could_delay) >= thresholds.MIN_DELAY_SHARE
+    delays_it = median((slowed - job) / np.maximum(could_delay, 1)) >= thresholds.MIN_DELAY_SHARE
     # A gap that stays the same whoever is late, and leaves time to spare, is the rank's own as well.
     usual = median(gaps)
     steady = thresholds.STEADY_GAP if view.comparison.has_kernels else thresholds.STEADY_OWN_EXCESS

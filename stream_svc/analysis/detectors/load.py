@@ -44,32 +44,46 @@ def reason_for(view: JobView, row: int, columns: Ints, signal: str) -> Reason:
         level * (thresholds.LEAST_SLOWED if signal == "kernels" else 0.5), series.least / 2
     ):
         return "load"
-    if not is_confined(excess, weights, references):
+    if (reached := breadth(excess, weights, references)) >= thresholds.BROAD:
         return "rank"
     # Where nothing in the job has ever made work differ, it may be a card whose memory keeps its speed.
     is_even = operators.is_reference.all() and not has_experts and not peers.context.any()
-    return "either" if is_even and series.steps[row] >= 4 * thresholds.MIN_STEPS else "load"
+    may_be_card = (
+        is_even and reached >= thresholds.BROAD / 2 and series.steps[row] >= 4 * thresholds.MIN_STEPS
+    )
+    return "either" if may_be_card else "load"
 
 
 def is_confined(excess: Floats, weights: Floats, references: Mask) -> bool:
-    """Whether some operators are much slower than most, and one that peers agree on is not slower at all.
+    return breadth(excess, weights, references) < thresholds.BROAD
+
+
+def breadth(excess: Floats, weights: Floats, references: Mask) -> float:
+    """The share of operators that are slower alike. It is 1 unless one that peers agree on is unchanged.
 
     `excess` is by step and operator, and `weights` is each operator's usual time.
     """
     levels = median(excess, axis=0)
-    error = np.nan_to_num(1.3 * median(np.abs(np.diff(excess, axis=0)), axis=0) / np.sqrt(len(excess)))
+    # What moves most operators together leaves no doubt about how they compare.
+    changes = np.diff(excess, axis=0)
+    noise = np.fmin(*(median(np.abs(each), axis=0) for each in (changes, changes - median(changes)[:, None])))
+    error = np.nan_to_num(1.3 * noise / np.sqrt(len(excess)))
     shares = np.where(np.isfinite(levels), np.nan_to_num(weights), 0)
     shares /= max(shares.sum(), 1)
     # The time of a small operator is mostly its launch, which nothing changes.
     counted = shares >= 0.01
     if not (references := references & counted).any():
-        return False
+        return 1
     lowest, size = levels - error, np.average(levels[references], weights=shares[references])
     is_same = lowest[references].min() <= max(thresholds.HEALTHY_SPREAD, thresholds.LEAST_SLOWED * size)
     top = lowest[counted].max()
     is_near_top = levels >= min(thresholds.ALIKE * top, top - thresholds.HEALTHY_SPREAD)
     # Their number counts as well as their time, since attention or the experts alone can take most of that.
-    return bool(is_same and np.average(is_near_top, weights=np.sqrt(shares)) < thresholds.BROAD)
+    share = float(np.average(is_near_top, weights=np.sqrt(shares))) if is_same else 1
+    is_spared = references & (levels + error < thresholds.LEAST_SLOWED * top)
+    return (
+        min(share, thresholds.BROAD / 2) if (shares[is_spared] > thresholds.MAJOR_OPERATOR).any() else share
+    )
 
 
 def _reach_of_load(view: JobView, row: int, columns: Ints, series: Series) -> float:

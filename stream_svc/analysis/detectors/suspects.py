@@ -131,10 +131,13 @@ def _beside_past(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     found = series.steady(view.end, firsts, view.chance)
     if not found:
         return
-    slowed = median(series.recent(view.end, steps=thresholds.MIN_STEPS)) >= series.least / 2
-    like = view.comparison.peers.like
+    growth, like = median(series.recent(view.end, steps=thresholds.MIN_STEPS)), view.comparison.peers.like
+    slowed = growth >= series.least / 2
     for row, steps in found.items():
         stage = like == like[row]
+        # No fault makes a peer faster, so then it is the work that has changed.
+        if (growth[stage] < -series.least).any():
+            continue
         if like[row] >= 0 and 2 * slowed[stage].sum() > stage.sum() and not _is_stage(view, row, slowed):
             spell = Spell.begin(view, key_of(view, row), "past", series.values[row], steps)
             yield Suspect(row, spell, baseline={"own_ns": float(usual[row])})

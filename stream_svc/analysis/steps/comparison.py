@@ -19,7 +19,7 @@ from stream_svc.analysis.steps.history import StepGrid
 from stream_svc.analysis.steps.operators import Operators
 from stream_svc.analysis.steps.peers import SEND_MIX, Peers, is_usual
 from stream_svc.analysis.steps.series import Series
-from stream_svc.analysis.steps.workload import WorkModel
+from stream_svc.analysis.steps.workload import Compare, WorkModel
 from stream_svc.model.columns import UNKNOWN, Floats, Mask
 from stream_svc.model.summary import StepFlag
 
@@ -117,10 +117,18 @@ class Comparison:
 
     @cached_property
     def work(self) -> list[Floats]:
-        """The stated measures of work that differ between peers, as logarithms over them."""
-        stated = (each for each in (self.grid.work, self.grid.received_bytes) if (each > 0).any())
-        measures = (over_peers(each, self.peers.same_work) for each in stated)
-        return [each for each in measures if (np.abs(each) > 1e-3).any()]
+        """The stated measures of work that differ between peers, as logarithms."""
+        grid, like, measures = self.grid, self.peers.like, []
+        for stated, is_whole in ((grid.work, True), (grid.received_bytes, self._has_usual(grid.calls))):
+            if not (stated > 0).any():
+                continue
+            measure = np.log(np.where((stated > 0) & is_whole, stated, np.nan))
+            if (np.abs(self._over_peers(measure)) > 1e-3).any():
+                # Where it is not known, the rank had its usual work, or else its peers'.
+                usual = median(measure)
+                usual = np.where(np.isnan(usual), by_label(usual, like + 1, median)[like + 1], usual)
+                measures.append(np.where(np.isnan(measure), np.nan_to_num(usual)[:, None], measure))
+        return measures
 
     @cached_property
     def operators(self) -> Operators | None:
@@ -158,16 +166,14 @@ class Comparison:
         least = thresholds.MIN_EXCESS if self.has_kernels else thresholds.MIN_OWN_EXCESS
         times = self.reference
         widest = signals["references"] = self._series(
-            self._beyond_work(over_peers(times, peers.same_work)), least, lingers=not self.operators
+            self._beyond_work(times, self._over_peers), least, lingers=not self.operators
         )
         if np.median(self.reference_share) < thresholds.AMPLE_REFERENCES:
             times = self.busy
-            widest = signals["kernels"] = self._series(
-                self._beyond_work(over_peers(times, peers.same_work)), least
-            )
+            widest = signals["kernels"] = self._series(self._beyond_work(times, self._over_peers), least)
         if widest.noise > least / 2:
             # A long batch slows a whole replica, so its other ranks cancel that noise.
-            excess = self._beyond_work(self._over_other_replicas(times))
+            excess = self._beyond_work(times, self._over_other_replicas)
             series = self._series(excess - median_of_others(excess, peers.mates), 1.4 * least)
             if series.steps.any() and 1.5 * series.noise < widest.noise:
                 signals["replica"] = series
@@ -183,20 +189,24 @@ class Comparison:
     @property
     def has_uneven_work(self) -> bool:
         """Whether load may move the references too."""
-        references = self.signals["references"]
-        is_unsorted = not self.operators and (references.noise > references.least or self.peers.experts > 1)
+        varies = self.signals["references"].noise > thresholds.MIN_OWN_EXCESS
+        is_unsorted = not self.operators and (varies or self.peers.experts > 1)
         return bool(self.work) or "kernels" in self.signals or is_unsorted
 
-    def _over_other_replicas(self, times: Floats) -> Floats:
+    def _over_peers(self, logarithms: Floats) -> Floats:
+        return logarithms - median_of_others(logarithms, self.peers.same_work)
+
+    def _over_other_replicas(self, logarithms: Floats) -> Floats:
         """Mates get one baseline. Were each in the other's, their difference would count twice."""
-        slots, logarithms = self.peers.slots, np.log(times)
+        slots = self.peers.slots
         sets = np.full(slots.max() + 2, UNKNOWN)
         sets[slots] = np.where(slots >= 0, self.peers.same_work, UNKNOWN)
         by_slot = np.vstack((by_label(logarithms, slots, median), logarithms[:1]))
         return logarithms - median_of_others(by_slot, sets)[slots]
 
-    def _beyond_work(self, excess: Floats) -> Floats:
-        return WorkModel(excess, self.work).unexplained(excess, self.work)
+    def _beyond_work(self, times: Floats, compare: Compare) -> Floats:
+        lessons = np.log(times), self.work, compare
+        return WorkModel(*lessons).unexplained(*lessons)
 
     def _series(self, values: Floats, least: float, *, lingers: bool = True) -> Series:
         sets = self.peers.same_work + 1

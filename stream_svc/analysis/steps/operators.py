@@ -13,12 +13,12 @@ from stream_svc.analysis.robust import (
     by_label,
     mean,
     median,
-    over_peers,
+    median_of_others,
     sampled,
     weighted_quantile,
 )
 from stream_svc.analysis.steps.history import StepGrid
-from stream_svc.analysis.steps.workload import WorkModel
+from stream_svc.analysis.steps.workload import Compare, WorkModel
 from stream_svc.analysis.thresholds import (
     BURST_EXCESS,
     ODDLY_FAST,
@@ -59,14 +59,21 @@ class Operators:
 
     def beside_peers(self, row: int, columns: Ints) -> tuple[Floats, Floats]:
         """By step and operator: the rank's times, and its like peers'."""
-        peers = np.flatnonzero((self._sets == self._sets[row]) & (np.arange(len(self._sets)) != row))
-        times = self.times(np.append(row, peers[sampled(len(peers), _PEERS_SAMPLED)]), columns)
+        times = self.times(self._with_peers(row), columns)
         return times[0], median(times[1:], axis=0)
 
     def excess(self, row: int, columns: Ints) -> Floats:
         """By step and operator: the logarithm over its like peers, less what stated work explains."""
-        own, theirs = self.beside_peers(row, columns)
-        return self._model.unexplained(np.log(own / theirs), [each[row, columns] for each in self._work])
+        rows = self._with_peers(row)
+        times, work = np.log(self.times(rows, columns)), [each[np.ix_(rows, columns)] for each in self._work]
+        excess: Floats = self._model.unexplained(
+            times, work, lambda each: each[:1] - median(each[1:], axis=0)
+        )[0]
+        return excess
+
+    def _with_peers(self, row: int) -> Ints:
+        peers = np.flatnonzero((self._sets == self._sets[row]) & (np.arange(len(self._sets)) != row))
+        return np.append(row, peers[sampled(len(peers), _PEERS_SAMPLED)])
 
     @cached_property
     def _learnt_columns(self) -> Ints:
@@ -82,14 +89,18 @@ class Operators:
         """By sampled rank and operator."""
         return mean(self._sample_times, axis=1)
 
+    def _compare(self, values: Floats) -> Floats:
+        return values - median_of_others(values, self._sets[self._sample])
+
     @cached_property
-    def _sample_excess(self) -> tuple[Floats, list[Floats]]:
+    def _lessons(self) -> tuple[Floats, list[Floats], Compare]:
+        """The sample, as `WorkModel` takes it."""
         cells = np.ix_(self._sample, self._learnt_columns)
-        return over_peers(self._sample_times, self._sets[self._sample]), [each[cells] for each in self._work]
+        return np.log(self._sample_times), [each[cells] for each in self._work], self._compare
 
     @cached_property
     def _model(self) -> WorkModel:
-        return WorkModel(*self._sample_excess)
+        return WorkModel(*self._lessons)
 
     def _differences(self, excess: Floats) -> Floats:
         """By rank and operator, signed. What a rank's operators share may be its card, and is left out."""
@@ -101,16 +112,16 @@ class Operators:
     @property
     def is_dense(self) -> Mask:
         """References on which no single rank stands out either, as the one with a hot expert does."""
-        stands_out = np.abs(self._differences(self._sample_excess[0])) > BURST_EXCESS
+        stands_out = np.abs(self._differences(self._compare(self._lessons[0]))) > BURST_EXCESS
         dense: Mask = self.is_reference & ~stands_out.any(axis=0)
         return dense
 
     @cached_property
     def is_reference(self) -> Mask:
-        excess = self._model.unexplained(*self._sample_excess)
+        excess = self._model.unexplained(*self._lessons)
         # A fault that begins moves its rank against its peers, and one of the whole job moves every time.
         # Load moves both, and in sound ranks too.
-        varies = np.fmin(_variation(excess), _variation(np.log(self._sample_times)))
+        varies = np.fmin(_variation(excess), _variation(self._lessons[0]))
         differences = self._differences(excess)
         spread = np.fmax(
             weighted_quantile(varies.T, np.ones(len(varies)), 0.3), median(np.abs(differences), axis=0)

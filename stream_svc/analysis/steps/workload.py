@@ -1,6 +1,6 @@
 """Takes out of a rank's excess what its stated work explains: tokens, shapes, and bytes for its experts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,32 +10,36 @@ from stream_svc.model.columns import Floats
 # Changes of work, from one step to the next, that it takes to learn how time follows them.
 _FEWEST_CHANGES = 8
 
+# Takes from each logarithm that of its peers.
+Compare = Callable[[Floats], Floats]
+
 
 class WorkModel:
     """How time grows with each measure of work, as the range of exponents that the job's steps allow.
 
-    All values are logarithms over like peers, by rank and step; times may have a further axis. Within the
-    range a rank gets the benefit of the doubt, so stated work can excuse it and never accuse it.
+    All values are logarithms, by rank and step; times may have a further axis. Within the range a rank gets
+    the benefit of the doubt, so stated work can excuse it and never accuse it.
     """
 
-    def __init__(self, excess: Floats, measures: Sequence[Floats]) -> None:
+    def __init__(self, times: Floats, measures: Sequence[Floats], compare: Compare) -> None:
         self._exponents: list[tuple[Floats, Floats]] = []
         for measure in measures:
-            self._exponents.append(_exponents(excess, _like(measure, excess)))
-            excess = _less(excess, _like(measure, excess), *self._exponents[-1])
+            # Against the same peers as the times.
+            known = np.isfinite(times).reshape(*measure.shape, -1).any(axis=2)
+            more = _like(compare(np.where(known, measure, np.nan)), times)
+            self._exponents.append(_exponents(self.unexplained(times, measures, compare), more))
 
-    def unexplained(self, excess: Floats, measures: Sequence[Floats]) -> Floats:
-        for measure, exponents in zip(measures, self._exponents, strict=True):
-            excess = _less(excess, _like(measure, excess), *exponents)
-        return excess
+    def unexplained(self, times: Floats, measures: Sequence[Floats], compare: Compare) -> Floats:
+        """Work is taken out first, since the peer with the median time need not have the median work."""
+        doubt: Floats | int = 0
+        for measure, (lowest, highest) in zip(measures, self._exponents, strict=False):
+            times = times - _like(measure, times) * (lowest + highest) / 2
+            doubt = doubt + np.abs(_like(compare(measure), times)) * (highest - lowest) / 2
+        return compare(times) - doubt
 
 
-def _like(measure: Floats, excess: Floats) -> Floats:
-    return measure.reshape(measure.shape + (1,) * (excess.ndim - measure.ndim))
-
-
-def _less(excess: Floats, measure: Floats, lowest: Floats, highest: Floats) -> Floats:
-    return excess - np.nan_to_num(measure * np.where(measure > 0, highest, lowest))
+def _like(measure: Floats, times: Floats) -> Floats:
+    return measure.reshape(measure.shape + (1,) * (times.ndim - measure.ndim))
 
 
 def _exponents(excess: Floats, measure: Floats) -> tuple[Floats, Floats]:

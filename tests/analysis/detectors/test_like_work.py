@@ -125,6 +125,18 @@ def test_a_hot_expert_is_load_even_where_experts_take_most_of_the_time():
     assert not blamed(analyzed(with_operators(times)))
 
 
+def test_a_hot_expert_with_long_documents_is_no_slow_card():
+    sound = DENSE | {
+        "attention": 0.12,
+        "attention_grad": 0.12,
+        "experts": 0.1,
+        "experts_grad": 0.1,
+        "up": 0.12,
+    }
+    busy = sound | {name: 1.3 * sound[name] for name in sound if name.startswith(("attention", "experts"))}
+    assert not blamed(analyzed(with_operators(lambda rank: busy if rank == 3 else sound)))
+
+
 def test_a_kernel_in_which_the_others_wait_does_not_hide_a_slow_rank():
     def times(rank, factor):
         slow = {name: factor * seconds for name, seconds in DENSE.items()}
