@@ -20,7 +20,7 @@ from stream_svc.analysis.steps.operators import Operators
 from stream_svc.analysis.steps.peers import SEND_MIX, Peers, is_usual
 from stream_svc.analysis.steps.series import Series
 from stream_svc.analysis.steps.workload import Compare, WorkModel
-from stream_svc.model.columns import UNKNOWN, Floats, Mask
+from stream_svc.model.columns import Floats, Mask
 from stream_svc.model.summary import StepFlag
 
 # What the report shows of a rank is the median of this many steps.
@@ -173,8 +173,7 @@ class Comparison:
             widest = signals["kernels"] = self._series(self._beyond_work(times, self._over_peers), least)
         if widest.noise > least / 2:
             # A long batch slows a whole replica, so its other ranks cancel that noise.
-            excess = self._beyond_work(times, self._over_other_replicas)
-            series = self._series(excess - median_of_others(excess, peers.mates), 1.4 * least)
+            series = self._series(self._beyond_work(times, self._over_mates), 1.4 * least)
             if series.steps.any() and 1.5 * series.noise < widest.noise:
                 signals["replica"] = series
         if (self.host > 0).any():
@@ -196,13 +195,9 @@ class Comparison:
     def _over_peers(self, logarithms: Floats) -> Floats:
         return logarithms - median_of_others(logarithms, self.peers.same_work)
 
-    def _over_other_replicas(self, logarithms: Floats) -> Floats:
-        """Mates get one baseline. Were each in the other's, their difference would count twice."""
-        slots = self.peers.slots
-        sets = np.full(slots.max() + 2, UNKNOWN)
-        sets[slots] = np.where(slots >= 0, self.peers.same_work, UNKNOWN)
-        by_slot = np.vstack((by_label(logarithms, slots, median), logarithms[:1]))
-        return logarithms - median_of_others(by_slot, sets)[slots]
+    def _over_mates(self, logarithms: Floats) -> Floats:
+        """Mates first, so that the batch cancels exactly. Peers then cancel what stages differ by."""
+        return self._over_peers(logarithms - median_of_others(logarithms, self.peers.mates))
 
     def _beyond_work(self, times: Floats, compare: Compare) -> Floats:
         lessons = np.log(times), self.work, compare

@@ -53,15 +53,9 @@ class Peers:
         return _pairs(self.replica, self.context)
 
     @cached_property
-    def slots(self) -> Ints:
-        """Ranks with the same work and the same data, such as a tensor group."""
-        pairs = _pairs(self.same_data, self.same_work + 1)
-        return np.where(pairs >= 0, np.unique(pairs, return_inverse=True)[1], UNKNOWN)
-
-    @property
     def mates(self) -> Ints:
-        """Ranks that share a batch's luck. Of two replicas each mirrors the other, so only a slot tells."""
-        return self.same_data if self.replica.max(initial=0) > 1 else self.slots
+        """Ranks that share a batch's luck. Across stages, it takes four replicas to tell which is slow."""
+        return self.same_data if self.replica.max(initial=0) > 2 else _pairs(self.same_data, self.like + 1)
 
     @property
     def independent_share(self) -> float:

@@ -163,3 +163,10 @@ def test_without_kernels_a_rank_among_peers_that_differ_is_never_sure():
 def test_two_bursts_in_ten_steps_are_not_healthy():
     lines = data_parallel(16, device=lambda rank, step: 0.4 + 0.2 * (rank == 1 and step % 6 < 2))
     assert blamed(analyzed(lines)) == {1: "device"}
+
+
+def test_a_slow_card_does_not_make_the_other_stage_look_slow():
+    job = replace(
+        BASE, dp=3, pp=2, load=Load(batches="padded"), faults=(Fault("device", rank=5, factor=1.3),)
+    )
+    assert blamed(analyzed(simulated(job))) == {5: "device"}
