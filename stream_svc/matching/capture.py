@@ -10,6 +10,7 @@ Each stage is given its part of `CaptureMatcherState` and works on it in place. 
 attributes is lost at a restart.
 """
 
+import math
 from collections.abc import Collection
 
 import msgspec
@@ -17,7 +18,7 @@ import numpy as np
 
 from stream_svc.formats.capture import host, streams, track
 from stream_svc.formats.capture.control import Control
-from stream_svc.formats.capture.framing import Framer, FramerState
+from stream_svc.formats.capture.framing import Framer, FramerState, Peek
 from stream_svc.formats.capture.records import Records, only
 from stream_svc.formats.capture.streams import STREAMS
 from stream_svc.matching.collectives.rank_resolver import Places, RankResolver
@@ -38,8 +39,8 @@ from stream_svc.model.state import Shape
 WANTED_TASKS = 45_000
 # Rows of a stream that are read before any task needs them, since the profiler deletes old files.
 READ_AHEAD_ROWS = 1 << 16
-# Host records are taken this far past the last one needed, so that a launch under way then is whole.
-READ_MARGIN_NS = 50_000_000
+# Of a piece, this much more is read than seems needed, so that a second read is rare.
+SPARE_SHARE = 0.08
 
 _EAGER_STREAMS = {streams.both(kind)[0] for kind in streams.HOST_KINDS if kind != streams.AICPU_STREAMS}
 _TELL_OF_GROUPS = {
@@ -127,19 +128,23 @@ class CaptureMatcher:
             return False
         if reads_ahead or self._awaits_rank or streams.is_lasting(stream) or not buffered:
             return True
-        return self._watermarks.stamps.get(stream, MIN_TIME) <= self._needed_stamp()
+        needed = self._needed_stamp()
+        return needed is not None and self._watermarks.stamps.get(stream, MIN_TIME) <= needed
 
-    def _needed_stamp(self, margin_ns: int = 0) -> int:
+    def _needed_stamp(self) -> int | None:
         needed_ns, clock = self._labeller.needed_through_ns, self._control.host_clock
-        return clock.tick_at(needed_ns + margin_ns) if needed_ns and clock else MIN_TIME - 1
+        return clock.tick_at(needed_ns) if needed_ns and clock else None
 
-    def needed_bytes(self, stream: str, data: bytes) -> int:
-        """How many of a stream's next bytes the held tasks need. The rest is cheaper to read than to keep."""
-        if stream not in _EAGER_STREAMS or self._awaits_rank or not self.holds_tasks:
-            return len(data)
-        start, records = self._framers[stream].preview(data)
-        count = host.count_through(streams.kind_of(stream), records, self._needed_stamp(READ_MARGIN_NS))
-        return len(data) if count == len(records) else start + count * records.shape[1]
+    def needed_bytes(self, stream: str, count: int, peek: Peek) -> int:
+        """About how many of a stream's next `count` bytes the held tasks need, if records come evenly."""
+        needed, clock = self._needed_stamp(), self._control.host_clock
+        if stream not in _EAGER_STREAMS or self._awaits_rank or needed is None or clock is None:
+            return count
+        first, framer = self._watermarks.stamps.get(stream, clock.tick), self._framers[stream]
+        last = host.newest_stamp(streams.kind_of(stream), framer.last_records(count, peek))
+        if last is not None and first <= needed < last:
+            count = min(count, math.ceil(count * ((needed - first) / (last - first) + SPARE_SHARE)))
+        return framer.whole_bytes(count)
 
     def slowest_stream(self, unread: Collection[str]) -> str | None:
         """The stream that is furthest behind, if the held tasks are stuck. Feed it even if not wanted."""
@@ -196,9 +201,9 @@ class CaptureMatcher:
         kind, clock = streams.kind_of(stream), self._control.host_clock
         if clock is None:
             return
-        self._labeller.host_tasks.add(stream, records)
+        tables = self._labeller.host_tasks.add(stream, records)
         if kind == streams.COMMUNICATION_TASKS and not self._shares_host:
-            self._labeller.collectives.add_places(host.places(records))
+            self._labeller.collectives.add_places(tables["members"].only("group", "place", "size"))
         low, high = clock.bounds
         if (stamp := host.newest_stamp(kind, records)) is not None and low <= stamp <= high:
             self._watermarks.grew(stream, stamp)

@@ -1,5 +1,7 @@
 """Cuts a stream of bytes into records, wherever the pieces happen to end."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stream_svc.formats.capture.records import Records, field, no_records
@@ -9,6 +11,10 @@ from stream_svc.model.state import Shape
 
 # Records in a row that must show the magic before a boundary found by search is believed.
 PROOF_RECORDS = 4
+_PEEKED_RECORDS = 8
+
+# Gives so many bytes of a stream, from a distance past those that were taken.
+Peek = Callable[[int, int], bytes]
 
 
 class FramerState(Shape):
@@ -37,15 +43,17 @@ class Framer:
         self.state.carry, self.state.aligned = (b"", False) if last else (rest, True)
         return records, field(records, offset, "u2").copy() == magic, start + (len(rest) if last else 0)
 
-    def preview(self, data: bytes) -> tuple[int, Records]:
-        """The records that lie wholly in the next bytes, unless their front is cut, and where they begin."""
-        size = self._framing.size
-        start = -len(self.state.carry) % size
-        if len(data) < start + size:
-            return 0, no_records(size)
-        return start, np.frombuffer(data, np.uint8, (len(data) - start) // size * size, start).reshape(
-            -1, size
-        )
+    def whole_bytes(self, count: int) -> int:
+        """The next `count` bytes, less a last record that is cut, if that leaves any. It spares a copy."""
+        cut = (len(self.state.carry) + count) % self._framing.size
+        return count - cut if cut < count else count
+
+    def last_records(self, count: int, peek: Peek) -> Records:
+        """The last few whole ones in the next `count` bytes, which are not taken."""
+        size, end = self._framing.size, self.whole_bytes(count)
+        start = end - _PEEKED_RECORDS * size
+        data = peek(start, end - start) if start >= 0 else b""
+        return np.frombuffer(data, np.uint8, len(data) // size * size).reshape(-1, size)
 
     def _first_boundary(self, data: bytes, last: bool) -> int | None:
         """None while more bytes are needed to tell."""

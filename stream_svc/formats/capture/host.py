@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_svc.formats.capture import streams
 from stream_svc.formats.capture.records import Records, field, fields, only
-from stream_svc.model.columns import Columns, Ints, run_starts
+from stream_svc.model.columns import Columns, run_starts
 from stream_svc.model.job import group_key
 
 NONE = 0xFFFFFFFF
@@ -42,24 +42,9 @@ def _stamped(records: Records, **layout: tuple[int, str]) -> Columns:
     return fields(records, thread=(8, "u4"), stamp=(16, "i8"), **layout)
 
 
-def _written(kind: str, records: Records) -> Ints:
-    """A span is written when it ends."""
-    return field(records, 24 if kind == streams.API else 16, "i8")
-
-
-def count_through(kind: str, records: Records, stamp: int) -> int:
-    """How many records it takes to pass a stamp for good. All of them, unless that happens among them."""
-    stamps = _written(kind, records)
-    if not len(stamps) or stamps[-1] <= stamp:
-        return len(records)
-    if not len(earlier := ((stamps > 0) & (stamps <= stamp)).nonzero()[0]):
-        return len(records)
-    return int(earlier[-1] + (stamps[earlier[-1] :] > stamp).argmax()) + 1
-
-
 def newest_stamp(kind: str, records: Records) -> int | None:
-    """How far the stream has come."""
-    stamps = _written(kind, records[-64:])
+    """How far the stream has come. A span is written when it ends."""
+    stamps = field(records[-64:], 24 if kind == streams.API else 16, "i8")
     stamps = stamps[stamps > 0]  # a point event has no end
     return int(stamps[-1]) if len(stamps) else None
 

@@ -100,13 +100,16 @@ class HostTasks:
             self._tables, state.tables = msgspec.structs.asdict(state.tables), None
         self._arrivals: dict[str, list[Columns]] = {name: [] for name in _TABLES}
 
-    def add(self, stream: str, records: Records) -> None:
-        for name, table in _decode(stream, records, device=self._control.device, v6=self._control.v6).items():
+    def add(self, stream: str, records: Records) -> dict[str, Columns]:
+        """Returns the tables that the records were decoded to."""
+        tables = _decode(stream, records, device=self._control.device, v6=self._control.v6)
+        for name, table in tables.items():
             if not self._clock.believes(table["stamp"]):
                 table = table.where(self._stats.timely(stream, table["stamp"], self._clock))
             self._arrivals[name].append(table)
             if len(self._arrivals[name]) > _MAX_ARRIVALS or self._rows(name) > MAX_BUFFERED_ROWS:
                 self._gather()
+        return tables
 
     def _gather(self) -> None:
         for name, arrivals in self._arrivals.items():

@@ -18,9 +18,8 @@ from stream_svc.sources.files.names import display_path
 from stream_svc.sources.files.unreadable import check_readable, read_error
 from stream_svc.sources.reader import ReadResult
 
-# Bytes read at once: few enough to be decoded while they are still in the processor's cache.
-PIECE_BYTES = 1280 * 1024  # whole records of any size
-LOG_PIECE_BYTES = 2 << 20
+# Bytes read at once, at most: a whole slice, since each piece has a fixed cost.
+PIECE_BYTES = LOG_PIECE_BYTES = 2 << 20
 # Pieces of one stream in a poll.
 MAX_PIECES = 16
 # A copy brings a capture's files in any order, so they must lie still this long before an absence counts.
@@ -161,19 +160,16 @@ class CaptureFeed:
         for stream in (stream for stream in streams.STREAMS if stream in tails):
             tail = tails[stream]
             for piece in range(MAX_PIECES):
-                log_is_read = not (log and log.ready)
-                reads_ahead = log_is_read and not log_flows
+                reads_ahead = not (log_flows or (log and log.ready))
                 is_forced = stream == slowest and not piece
                 if not tail.ready or not (is_forced or matcher.wants(stream, reads_ahead=reads_ahead)):
                     break
                 path = display_path(tail.path or "")
+                count = min(tail.ready, LOG_PIECE_BYTES if tail is log else PIECE_BYTES)
+                if not (reads_ahead or is_forced):
+                    count = matcher.needed_bytes(stream, count, tail.peek)
                 try:
-                    data = tail.read(LOG_PIECE_BYTES if tail is log else PIECE_BYTES)
-                    if log_flows and log_is_read and not is_forced:
-                        needed = matcher.needed_bytes(stream, data)
-                        tail.put_back(len(data) - needed)
-                        data = data[:needed]
-                    matcher.feed(stream, data, file=path)
+                    matcher.feed(stream, tail.read(count), file=path)
                 except FileNotFoundError:
                     pass  # aged away just now, which the next look counts
                 except OSError as error:

@@ -147,10 +147,12 @@ class SliceTail:
         self._failed, self.ready = not data, self.ready - count if len(data) == count else 0
         return data
 
-    def put_back(self, count: int) -> None:
-        """The last bytes of the last read."""
-        self.state.offset -= count
-        self.ready += count
+    def peek(self, distance: int, count: int) -> bytes:
+        """Of the bytes that are ready. Any error is left for `read` to meet."""
+        try:
+            return _read_at(self._slices[self.state.number].path, self.state.offset + distance, count)
+        except OSError:
+            return b""
 
 
 class SliceFolder:
