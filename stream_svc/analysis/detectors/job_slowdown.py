@@ -42,7 +42,11 @@ def detect(view: JobView, found: list[Finding]) -> list[Episode]:
         return []
     past = view.past.like(present)
     # A host's first steps only fill its device's queue, so they must be a small part of the past.
-    if len(past) < (3 * SLOWDOWN_STEPS if view.uses_host_clock else thresholds.MIN_STEPS):
+    fewest = 3 * SLOWDOWN_STEPS if view.uses_host_clock else thresholds.MIN_STEPS
+    # Load lingers, and a few steps cannot show how far it moves the job.
+    if any(each.kind == "uneven_load" for each in found):
+        fewest = max(fewest, 2 * SLOWDOWN_STEPS)
+    if len(past) < fewest:
         return []
     # The quicker half, so that a job which slows little by little does not take its baseline along.
     quicker = past[past["span"] <= np.median(past["span"])]
