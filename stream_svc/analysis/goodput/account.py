@@ -27,24 +27,26 @@ class GoodputAccount(Shape):
     # The most that each cause has reached. An estimate may be corrected downwards, and a counter may not.
     counters_s: dict[str, float] = {}
     checkpoints_until_s: float = 0.0  # the end of the last undeclared one that was counted
-    uneven_until_s: float = 0.0  # the end of the last step whose uneven load was counted
+    uneven_until_s: float = 0.0  # the end of the last step whose uneven work is settled
 
     def add_steps(self, view: JobView) -> None:
         """Once they have been judged. The same steps may be added any number of times."""
         self.add_checkpoints(view.comparison)
         if (lost_ns := uneven_work_ns(view)) is None:
             return
-        # The latest steps may yet prove to be a slow rank's.
-        settled = slice(max(view.end - SLOWDOWN_STEPS * (not view.is_over), 0))
-        ends_ns = view.comparison.grid.end_ns[view.usual_rows, settled]
+        ends_ns = view.comparison.grid.end_ns[view.usual_rows]
         ends_s = median(np.where(ends_ns > 0, ends_ns / 1e9, np.nan), axis=0)
-        starts_s = ends_s - view.stretch.replay.span[settled] / 1e9
-        if len(new := np.flatnonzero((starts_s + ends_s) / 2 > self.uneven_until_s)):
-            since_s, self.uneven_until_s = float(starts_s[new[0]]), float(ends_s[new[-1]])
-            if lost_s := float(lost_ns[new].sum()) / 1e9:
-                self.losses.note(
-                    f"uneven_load {since_s}", "uneven_load", since_s, self.uneven_until_s, lost_s
-                )
+        starts_s = ends_s - view.stretch.replay.span / 1e9
+        new = np.flatnonzero((starts_s + ends_s) / 2 > self.uneven_until_s)
+        # The latest steps may yet prove to be a slow rank's, so they are noted again under the same key.
+        is_settled = new < view.end - SLOWDOWN_STEPS * (not view.is_over)
+        for columns, settles in ((new[is_settled], True), (new[~is_settled], False)):
+            if len(columns):
+                key, until_s = f"uneven_load {self.uneven_until_s}", float(ends_s[columns[-1]])
+                self.losses.spans.pop(key, None)
+                if lost_s := float(lost_ns[columns].sum()) / 1e9:
+                    self.losses.note(key, "uneven_load", float(starts_s[columns[0]]), until_s, lost_s)
+                self.uneven_until_s = until_s if settles else self.uneven_until_s
 
     def add_checkpoints(self, comparison: Comparison) -> None:
         for start_s, end_s, idle_s in undeclared_checkpoints(comparison):

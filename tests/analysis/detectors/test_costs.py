@@ -3,7 +3,7 @@
 import pytest
 
 from stream_svc.simulator.spec import Fault, Job, Load, Noise
-from tests.support.jobs import analyzed, data_parallel, of_kind, simulated
+from tests.support.jobs import analyzed, data_parallel, last, of_kind, simulated, watched
 from tests.support.truths import played
 
 SMALL = {"layers": 1, "kernels": 2, "microbatches": 4, "steps": 8}
@@ -56,9 +56,13 @@ def test_goodput_has_the_time_that_a_card_and_load_hide_from_each_other(load):
 
 
 def test_goodput_counts_uneven_work_that_is_too_mild_for_a_finding():
-    report, truth = judged(tp=1, dp=2, microbatches=1, steps=24, noise=Noise(imbalance=0.1, pause_chance=0))
-    assert not report.findings
-    assert report.goodput.lost_seconds == pytest.approx(truth.goodput.lost_seconds, rel=0.2)
+    job = Job(
+        **SMALL | {"microbatches": 1, "steps": 24}, tp=1, dp=2, noise=Noise(imbalance=0.1, pause_chance=0)
+    )
+    lines, true = simulated(job), played(job)[1].goodput
+    for report in (analyzed(lines), last(watched(lines))):
+        assert not report.findings
+        assert report.goodput.lost_seconds == pytest.approx(true.lost_seconds, rel=0.2)
 
 
 @pytest.mark.parametrize("kind", ["host", "loader"])
