@@ -39,6 +39,8 @@ MAX_SETTLE_WINDOWS = 2.5
 STALE_S = 60.0
 # Messages gather for this long between batches.
 GATHER_S = 0.05
+# While messages wait, they get so many times as long as an evaluation took. Late results beat lost calls.
+READING_PER_JUDGING = 3
 USERNAME = "aggregator"
 
 
@@ -130,8 +132,8 @@ class AggregatorService:
         self._outgoing += await self._thread(self._receiver.evaluate)
         self._has_outgoing.set()
         self._evaluated_s = time.monotonic()
-        # However slow an evaluation is, messages get a share of the time.
-        self._overdue_s = max(self._overdue_s, self._evaluated_s + self._window_s / 2)
+        reading_s = max(self._window_s / 2, READING_PER_JUDGING * (self._evaluated_s - now_s))
+        self._overdue_s = max(self._overdue_s, self._evaluated_s + reading_s)
 
 
 async def serve(settings: AggregateSettings, stop: asyncio.Event) -> None:
