@@ -2,7 +2,8 @@
 
 The aggregator is a real process, pinned to one core, behind a real Mosquitto. This process plays the sidecars
 of `benchmarks/large_job.py`. Their messages are encoded beforehand, and published at QoS 1, evenly over each
-5 s window. A baseline gets the same job from sidecars that settle no calls.
+window. A baseline gets the same job from sidecars that settle no calls. The CPU figure holds only for a run
+that kept up, which needs a core that nothing else uses.
 
 large    One job. Its CPU time is taken over whole windows, after the snapshots that introduce it and one more
          window. It must drop nothing, and reach the exact total. /metrics is read every second.
@@ -27,7 +28,7 @@ from typing import NamedTuple
 
 from benchmarks.baseline import add_baseline_option, stream_svc_of
 from benchmarks.flood import Flood
-from benchmarks.large_job import CALLS_PER_S, CARDS, FIRST_WINDOW, SLOW_RANK, WINDOW_S, LargeJob
+from benchmarks.large_job import CALLS_PER_S, CARDS, SLOW_RANK, WINDOW_S, LargeJob
 from stream_svc.model.report import ENDED_STATUSES
 from stream_svc.service.node import Node, NodeSettings
 from stream_svc.service.sidecar.publisher import MAX_HEARTBEAT_S
@@ -53,6 +54,7 @@ class LargeRun(NamedTuple):
 
     cpu: str
     sending: str
+    judged: str
     lag: str
     memory: str
     scrape: str
@@ -66,10 +68,10 @@ def show(what, value, target, baseline=""):
 
 
 @contextlib.contextmanager
-def aggregating(checkout, *, scrape_s, keeps_state=False):
-    """Gives the aggregator, a connection to its broker, and the durations of the scrapes so far."""
+def aggregating(checkout, *, scrape_s, window_s=WINDOW_S, keeps_state=False):
+    """Gives the aggregator, a connection to its broker, and the scrapes so far."""
     with tempfile.TemporaryDirectory() as folder, Mosquitto(folder, BROKER_SETTINGS) as broker:
-        options = ["--broker", broker.url, "--window", WINDOW_S, "--expire", 10 * TIMEOUT_S]
+        options = ["--broker", broker.url, "--window", window_s, "--expire", 10 * TIMEOUT_S]
         options += ["--state-dir", Path(folder, "state")] * keeps_state
         with (
             Service("aggregate", *options, program=stream_svc_of(checkout)) as aggregator,
@@ -79,7 +81,7 @@ def aggregating(checkout, *, scrape_s, keeps_state=False):
             for thread in Path(f"/proc/{aggregator.process.pid}/task").iterdir():
                 os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
             scrapes = []
-            with repeating(lambda: scrapes.append(timed(aggregator.get, "/metrics")), scrape_s):
+            with repeating(lambda: scrapes.append(scrape(aggregator)), scrape_s):
                 yield aggregator, flood, scrapes
 
 
@@ -104,6 +106,17 @@ def timed(work, *arguments):
     return time.monotonic() - started_s
 
 
+class Scrape(NamedTuple):
+    seconds: float
+    evaluation: str  # its duration, which tells one window from the next
+
+
+def scrape(aggregator):
+    started_s, text = time.monotonic(), aggregator.get("/metrics")
+    evaluation = re.search(r"^stream_svc_evaluation_duration_seconds (\S+)", text, re.MULTILINE)[1]
+    return Scrape(time.monotonic() - started_s, evaluation)
+
+
 def total_of(aggregator, name):
     values = re.findall(rf"^stream_svc_{name}(?:\{{.*\}})? (\S+)", aggregator.get("/metrics"), re.MULTILINE)
     return sum(map(float, values))
@@ -114,50 +127,55 @@ def await_slowly(condition, what):
     eventually(lambda: condition() or time.sleep(0.5), what, TIMEOUT_S)
 
 
-def run_large(checkout, nodes, count):
-    job = LargeJob(nodes, settles=checkout is None)
+def run_large(checkout, nodes, count, window_s):
+    job = LargeJob(nodes, window_s=window_s, settles=checkout is None)
     introductions = job.introductions()
-    first, *windows = (job.window(FIRST_WINDOW + number) for number in range(count + 1))
-    with aggregating(checkout, scrape_s=1) as (aggregator, flood, scrapes):
+    first, *windows = (job.window(job.first_window + number) for number in range(count + 1))
+    with aggregating(checkout, scrape_s=1, window_s=window_s) as (aggregator, flood, scrapes):
 
         def await_total(window):
             total = job.calls_until(window)
             await_slowly(lambda: total_of(aggregator, "collectives_total") == total, "the total")
 
-        flood.publish(introductions, WINDOW_S / 2)
-        beats = [job.heartbeat(node, FIRST_WINDOW - 1) for node in range(nodes)]
+        flood.publish(introductions, window_s / 2)
+        beats = [job.heartbeat(node, job.first_window - 1) for node in range(nodes)]
         with repeating(lambda: flood.publish(beats, MAX_HEARTBEAT_S), 0):
-            await_total(FIRST_WINDOW - 1)
-        flood.publish(first, WINDOW_S)
+            await_total(job.first_window - 1)
+        flood.publish(first, window_s)
         scrapes.clear()
         cpu_s = aggregator.cpu_seconds()
-        sending_s = timed(flood.publish, list(itertools.chain(*windows)), count * WINDOW_S)
+        sending_s = timed(flood.publish, list(itertools.chain(*windows)), count * window_s)
         cpu_s, unread = aggregator.cpu_seconds() - cpu_s, total_of(aggregator, "inbox_bytes")
-        lag_s = timed(await_total, FIRST_WINDOW + count)
+        judged = len({each.evaluation for each in scrapes}) - 1
+        lag_s = timed(await_total, job.first_window + count)
         report, sent = aggregator.report(job.name), sum(len(each) for _, each in itertools.chain(*windows))
         lost = total_of(aggregator, "messages_dropped_total") + total_of(aggregator, "messages_lost_total")
         return LargeRun(
             cpu=f"{cpu_s / sending_s:.2f} cores",
             sending=f"{sending_s:.0f} s, {unread / sent:.0%} unread",
+            judged=str(judged),
             lag=f"{lag_s:.1f} s",
             memory=f"{aggregator.peak_mib():,.0f} MiB",
-            scrape=f"{max(scrapes):.2f} s",
+            scrape=f"{max(scrapes).seconds:.2f} s",
             lost=f"{lost:.0f}",
             culprits=str(
                 [each["rank"] for finding in report["findings"] for each in finding["culprits"]][:5]
             ),
-            traffic=f"{sent / nodes / count / WINDOW_S / 1000:.1f} kB/s",
+            traffic=f"{sent / nodes / count / window_s / 1000:.1f} kB/s",
         )
 
 
-def measure_large(nodes, windows, baseline):
-    ours, theirs = run_large(None, nodes, windows), baseline and run_large(baseline, nodes, windows)
+def measure_large(nodes, options, baseline=None):
+    windows, window_s = options.windows, options.window
+    ours = run_large(None, nodes, windows, window_s)
+    theirs = baseline and run_large(baseline, nodes, windows, window_s)
     cores, mib = TARGETS.get(nodes * CARDS, TARGETS[65_536])
     print(f"{nodes * CARDS:,} ranks on {nodes:,} nodes")
     rows = {
         "cpu": ("CPU", f"under {cores}"),
-        "sending": ("sent in, and then", f"{windows * WINDOW_S} s, next to none"),
-        "lag": ("from the last message to /metrics", f"about {WINDOW_S} s"),
+        "sending": ("sent in, and then", f"{windows * window_s} s, next to none"),
+        "judged": ("windows judged meanwhile", f"{windows}, or one less"),
+        "lag": ("from the last message to /metrics", f"about {window_s} s"),
         "memory": ("peak memory", f"under {mib} MiB"),
         "scrape": ("slowest scrape", "under 1 s"),
         "lost": ("messages lost", "0"),
@@ -171,7 +189,7 @@ def measure_large(nodes, windows, baseline):
 def run_idle(checkout, count, windows):
     jobs = [LargeJob(1, f"job{number}", has_finished=number % 2) for number in range(count)]
     introductions = [each for job in jobs for each in job.introductions()]
-    beats = [job.heartbeat(0, FIRST_WINDOW - 1) for job in jobs]
+    beats = [job.heartbeat(0, job.first_window - 1) for job in jobs]
     with aggregating(checkout, scrape_s=15, keeps_state=True) as (aggregator, flood, _):
 
         def have_ended():
@@ -224,6 +242,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--nodes", type=int, default=2048, help="of the large job")
+    parser.add_argument("--window", type=int, default=WINDOW_S, help="its seconds")
     parser.add_argument("--jobs", type=int, default=2000, help="that are idle")
     parser.add_argument("--windows", type=int, default=6, help="that are measured")
     add_baseline_option(parser)
@@ -234,9 +253,9 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             measure_traffic(Path(folder, "job"))
     if "large" in parts:
-        measure_large(options.nodes, options.windows, options.baseline)
+        measure_large(options.nodes, options, options.baseline)
     if "largest" in parts:
-        measure_large(4 * options.nodes, options.windows, None)
+        measure_large(4 * options.nodes, options)
     if "idle" in parts:
         measure_idle(options)
 

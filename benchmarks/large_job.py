@@ -31,8 +31,6 @@ from stream_svc.transport.topics import MessageKind, Topics
 
 CARDS, CALLS_PER_S, DP_CALLS_PER_S, WINDOW_S = 8, 50, 4, 5
 TP_CALLS_PER_S = CALLS_PER_S - DP_CALLS_PER_S
-CALLS_PER_WINDOW = CALLS_PER_S * WINDOW_S
-FIRST_WINDOW = STEP_HISTORY // WINDOW_S + 1
 SLOW_RANK, SLOWDOWN = 13, 1.4
 DRAWN_NODES = 64  # the slow rank is in the first half, and the second half is repeated
 SECOND, MS = 10**9, 10**6
@@ -44,22 +42,23 @@ TOPICS = Topics()
 class LargeJob:
     """Without `settles`, its sidecars send every call, as those of the first release do."""
 
-    def __init__(self, nodes, name="large", *, settles=True, has_finished=False):
-        self.nodes, self.name = nodes, name
+    def __init__(self, nodes, name="large", *, window_s=WINDOW_S, settles=True, has_finished=False):
+        self.nodes, self.name, self.window_s = nodes, name, window_s
+        self.first_window = STEP_HISTORY // window_s + 1
         self._exit = Exit(code=0) if has_finished else None
         self._settles = settles and nodes * CARDS >= MIN_WORLD_SIZE
         self._drawn = {}
 
     def calls_until(self, window):
-        return (window + 1) * CALLS_PER_WINDOW * CARDS * self.nodes
+        return (window + 1) * CALLS_PER_S * self.window_s * CARDS * self.nodes
 
     def introductions(self):
         """Topics and payloads: the snapshots that answer a new aggregator."""
-        return [self._snapshot(node, FIRST_WINDOW - 1) for node in range(self.nodes)]
+        return [self._snapshot(node, self.first_window - 1) for node in range(self.nodes)]
 
     def window(self, window):
         """Each node sends a heartbeat and a summary, and a snapshot once a minute."""
-        sent, every = [], int(SNAPSHOT_S / WINDOW_S)
+        sent, every = [], int(SNAPSHOT_S / self.window_s)
         for node in range(self.nodes):
             sent += [self.heartbeat(node, window - 1), self._summary(node, window)]
             if node % every == window % every:
@@ -74,7 +73,7 @@ class LargeJob:
         return TOPICS.of_job(kind, f"{self.name}-node{node}", self.name)
 
     def _summary(self, node, window):
-        summary = self._state(node, window, WINDOW_S)
+        summary = self._state(node, window, self.window_s)
         summary.strings = ["MESH-RING-NHR"]
         for name, rows in self._call_tables(node, window).items():
             setattr(summary, name, rows)
@@ -85,7 +84,7 @@ class LargeJob:
         like = node if node < DRAWN_NODES else DRAWN_NODES // 2 + node % (DRAWN_NODES // 2)
         if (like, window) not in self._drawn:
             groups = self._groups(like)
-            calls = _calls(like, window, groups)
+            calls = _calls(like, window, self.window_s, groups)
             tables = (
                 settle(calls, {group.key: group for group in groups}, _steps(like, 1, 1))[:3]
                 if self._settles
@@ -117,8 +116,8 @@ class LargeJob:
 
     def _state(self, node, window, step_count):
         """What summaries and snapshots both hold."""
-        ranks, steps_done = _ranks(node), (window + 1) * WINDOW_S
-        end_ns, total = STARTED_NS + steps_done * SECOND, (window + 1) * CALLS_PER_WINDOW * CARDS
+        ranks, steps_done = _ranks(node), (window + 1) * self.window_s
+        end_ns, total = STARTED_NS + steps_done * SECOND, (window + 1) * CALLS_PER_S * self.window_s * CARDS
         buckets = [0, 0, 0, total, 0, 0, 0, 0, 0, 0]
         sums = CollectiveTotal(
             "all_reduce", "MESH-RING-NHR", "tp", total, total << 24, total * 8 * MS, buckets
@@ -178,18 +177,19 @@ def _steps(node, until, count):
     )
 
 
-def _calls(node, window, groups):
+def _calls(node, window, window_s, groups):
     """Every call ends on all its members at once, after the slow rank's arrival if that is one of them."""
-    chance, shape = np.random.default_rng([node, window]), (CARDS, CALLS_PER_WINDOW)
+    count = CALLS_PER_S * window_s
+    chance, shape = np.random.default_rng([node, window]), (CARDS, count)
     keys = np.array([group.key for group in groups], np.uint64)
-    number = np.arange(CALLS_PER_WINDOW) + window * CALLS_PER_WINDOW
+    number = np.arange(count) + window * count
     step, place = np.divmod(number, CALLS_PER_S)
     is_dp = place >= TP_CALLS_PER_S
     seq = np.where(is_dp, step * DP_CALLS_PER_S + place - TP_CALLS_PER_S, step * TP_CALLS_PER_S + place)
     compute, period_ns = _compute_ns(node)[:, None] * chance.normal(1, JITTER, shape), SECOND // CALLS_PER_S
     return CALLS.rows(
         compute.size,
-        rank=np.repeat(_ranks(node), CALLS_PER_WINDOW),
+        rank=np.repeat(_ranks(node), count),
         group=np.where(is_dp, keys[1:, None], keys[0]).ravel(),
         seq=np.tile(seq, CARDS),
         end_ns=(STARTED_NS + (number + 1) * period_ns + chance.integers(0, 20_000, shape)).ravel(),
