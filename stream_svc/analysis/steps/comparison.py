@@ -151,7 +151,7 @@ class Comparison:
         )
 
     def _time_in(self, operators: Mask) -> Floats:
-        times = self.operators.time_in(operators, self.peers.like) if self.operators else self.busy
+        times = self.operators.time_in(operators) if self.operators else self.busy
         return times if 2 * np.isfinite(times).sum() > np.isfinite(self.busy).sum() else self.busy
 
     @cached_property

@@ -128,28 +128,35 @@ class Operators:
         )
         # No fault makes an operator faster. The others may wait in it, as in a collective that is not known.
         spread[(differences < -ODDLY_FAST).any(axis=0)] = np.inf
-        agree: Mask = ~(spread > max(1.5 * np.fmin.reduce(spread, initial=np.inf), REFERENCE_SPREAD))
+        # Every set of peers needs some, so the bar is that of the set whose best operator is worst.
+        best = np.fmin.reduce(np.where(self._is_common, spread, np.nan), axis=1, initial=np.nan)
+        agree: Mask = ~(spread > np.fmax.reduce(1.5 * best, initial=REFERENCE_SPREAD))
         if not agree.all():
             steady = agree & ~(_correlation(excess, int(np.nanargmax(spread))) > REFERENCE_CORRELATION)
-            agree = steady if steady.any() else agree
+            agree = steady if (self._is_common & steady)[np.isfinite(best)].any(axis=1).all() else agree
         return agree
 
-    def time_in(self, operators: Mask, stages: Ints) -> Floats:
-        """Each step's time in those of the operators that nearly all ranks of its stage have."""
+    @cached_property
+    def _is_common(self) -> Mask:
+        """By set of peers and operator: whether nearly all of its ranks' steps have it."""
         known = np.isfinite(self._sample_times)
         presence = known.sum(axis=1) / np.maximum(known.any(axis=2).sum(axis=1), 1)[:, None]
         presence[~known.any(axis=(1, 2))] = np.nan
-        is_common = by_label(presence, stages[self._sample], mean) >= 0.9
-        usual = np.zeros((stages.max(initial=0) + 2, len(self.keys) + 1))
+        return by_label(presence, self._sets[self._sample], mean) >= 0.9
+
+    def time_in(self, operators: Mask) -> Floats:
+        """Each step's time in those of the operators that are common among its peers."""
+        sets, is_common = self._sets, self._is_common
+        usual = np.zeros((sets.max(initial=0) + 2, len(self.keys) + 1))
         usual[: len(is_common), :-1] = np.where(
-            is_common & operators, by_label(self._usual, stages[self._sample], median), 0
+            is_common & operators, by_label(self._usual, sets[self._sample], median), 0
         )
         places, counted = self._places[self._grid.operator_keys], usual > 0
-        in_cell = counted[stages[:, None, None], places]
+        in_cell = counted[sets[:, None, None], places]
         times = np.einsum("rso,rso->rs", self._grid.operator_ns, in_cell).astype(float)
         # A rank may run another kernel for one of them, or not count it among its costliest.
-        rows, columns = np.nonzero(in_cell.sum(axis=2) < counted.sum(axis=1)[stages, None])
-        share = usual[stages[rows, None], places[rows, columns]].sum(axis=1) / usual.sum(axis=1)[stages[rows]]
+        rows, columns = np.nonzero(in_cell.sum(axis=2) < counted.sum(axis=1)[sets, None])
+        share = usual[sets[rows, None], places[rows, columns]].sum(axis=1) / usual.sum(axis=1)[sets[rows]]
         times[rows, columns] /= np.where(share > 0.5, share, np.nan)
         return np.where(self._usable & (times > 0), times, np.nan)
 
