@@ -97,9 +97,11 @@ def _cause(view: JobView, steps: Rows, usual: dict[str, float]) -> tuple[Cause, 
     comparison = view.comparison
     grown = {name: float(np.nan_to_num(median(steps[name]) - usual[name])) for name in _PARTS}
     if comparison.peers.is_pipeline:
-        # Its ranks also wait for it to fill and drain, and that grows with their own time.
+        # Its ranks also wait for it to fill and drain, which grows with their own time. One long gap in each
+        # stage holds up all of the others.
         own_ns = max(np.nansum([usual["busy"], usual["host"]]), 1)
-        grown["wait"] -= np.nan_to_num(usual["wait"]) * (grown["busy"] + grown["host"]) / own_ns
+        waits = np.nan_to_num(usual["wait"]) / own_ns
+        grown["wait"] -= waits * grown["busy"] + max(waits, comparison.peers.like.max()) * grown["host"]
     part = max(("busy", "host", "wait"), key=lambda name: grown[name])
     if part == "host":
         return "host", next(

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_svc.analysis.robust import by_label, mean, median, quantile
 from stream_svc.analysis.steps.replay import HOST, Replay, total
+from stream_svc.analysis.steps.series import Series
 from stream_svc.analysis.thresholds import MIN_PAUSE
 from stream_svc.model.columns import Floats
 
@@ -15,14 +16,7 @@ class Imbalance:
         """Slow ranks have findings of their own, and stay as slow as they are."""
         self._replay, self.slow_rows = replay, slow_rows
         times = replay.times.copy()
-        signals = replay.comparison.signals
-        signal = signals.get("replica") or signals.get("kernels") or signals["references"]
-        # Where batches make the signal noisy, only its level is the rank's fault.
-        fault = (
-            signal.values[slow_rows]
-            if signal.noise < 2 * signal.least
-            else median(signal.values[slow_rows])[:, None]
-        )
+        fault, least = _faults(replay.comparison.signals, slow_rows)
         slowed = np.exp(np.maximum(np.nan_to_num(fault), 0))[..., None]
         times[slow_rows, :, :HOST] /= slowed
         even = by_label(times, replay.like, mean)  # for each set of like peers
@@ -31,7 +25,7 @@ class Imbalance:
         pauses = times[..., HOST] - gaps
         pauses[pauses < MIN_PAUSE * total(even)[replay.like]] = 0
         # A slow card pauses like any other. The gaps of a slow host are its own finding's.
-        hosts = np.array(slow_rows, np.int64)[~(mean(fault) >= signal.least)]
+        hosts = np.array(slow_rows, np.int64)[~(mean(fault) >= least)]
         stalled, pauses[hosts] = pauses[hosts], 0
         # Gaps that keep to one rank are its fault, or its wait for the others.
         often = (pauses > 0).mean(axis=1)
@@ -82,3 +76,22 @@ class Imbalance:
     def _with_pauses(self, replicas: Floats) -> Floats:
         steps: Floats = (replicas + self._paused).max(axis=0)
         return steps
+
+
+def _faults(signals: dict[str, Series], rows: list[int]) -> tuple[Floats, float]:
+    """By row and step, the logarithm of what its fault makes of its work; and the least that is a fault."""
+
+    def shown_by(signal: Series) -> Floats:
+        # Where batches make the signal noisy, only its level is the fault. Bursts leave most steps calm.
+        values = signal.values[rows]
+        level = median(values)[:, None]
+        noise = np.fmin(signal.noise, 1.48 * median(np.abs(values - level)))
+        return np.where(noise[:, None] < 2 * signal.least, values, level)
+
+    widest = signals.get("kernels", signals["references"])
+    if not (mates := signals.get("replica")):
+        return shown_by(widest), widest.least
+    # A rank's mates tell its fault from its batch, unless it stands far above its peers and they do too.
+    beside_mates, beside_peers = shown_by(mates), shown_by(widest)
+    is_shared = mean(beside_peers - beside_mates) > widest.least + 3 * widest.noise
+    return np.where(is_shared[:, None], beside_peers, beside_mates), mates.least

@@ -85,6 +85,11 @@ def test_a_slow_link_costs_what_the_pipeline_cannot_hide(link):
     assert report.goodput.ratio == pytest.approx(truth.goodput.ratio, abs=0.03)
 
 
+def test_a_cards_bursts_are_not_counted_again_as_uneven_work():
+    report, truth = judged(Fault("device", rank=1, factor=1.7, every=3), tp=1, dp=2, microbatches=1, steps=24)
+    assert report.goodput.lost_seconds == pytest.approx(truth.goodput.lost_seconds, rel=0.1)
+
+
 def test_steps_that_hold_a_checkpoint_lose_time_too():
     fault, form = Fault("host", rank=1, factor=1.5), {"phase_lines": False, "step_lines": False}
     report, truth = judged(fault, form=form, tp=1, dp=3, microbatches=1, steps=30, checkpoint_every=4)

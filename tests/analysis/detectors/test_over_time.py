@@ -77,6 +77,14 @@ def test_a_job_is_held_to_its_attempt_before(judge):
     ]
 
 
+def test_slow_loaders_in_a_pipeline_are_not_taken_for_its_network():
+    fault = Fault("loader", whole_job=True, factor=2, onset=16)
+    [finding] = analyzed(
+        simulated(replace(BASE, tp=1, dp=1, pp=4, microbatches=4, steps=26, faults=(fault,)))
+    ).findings
+    assert (finding.kind, finding.cause) == ("job_slowdown", "host")
+
+
 def test_raw_captures_are_held_to_their_attempt_before(tmp_path):
     faults = (Fault("requeue", onset=21), Fault("device", whole_job=True, factor=1.5, onset=22))
     write_job(
