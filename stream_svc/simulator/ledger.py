@@ -78,7 +78,8 @@ class TimeLedger:
         return list(self._episodes[index])
 
     def goodput(self) -> TrueGoodput:
-        lost = {kind: seconds for kind, seconds in self._lost_by_kind.items() if seconds}
+        # An early stage has time to spare, so sharing its work out can lengthen the steps. That is no loss.
+        lost = {kind: seconds for kind, seconds in self._lost_by_kind.items() if seconds > 0}
         return TrueGoodput(self._now, 1 - sum(lost.values()) / (self._now or math.inf), lost, self._repeated)
 
     def book(self, step: Step) -> None:
