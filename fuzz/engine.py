@@ -1,6 +1,6 @@
 """Runs one target under atheris. A fault is saved and the run goes on, so that one cannot hide the next.
 
-An input's first byte picks the case. `fuzz` starts `python -m fuzz.engine TARGET FOLDER LIMIT`, where the
+An input's first byte picks the case. `fuzz` starts `python -m fuzz.engine TARGET FOLDER LIMIT...`, where each
 limit is a flag of libFuzzer's.
 """
 
@@ -63,13 +63,13 @@ class Engine:
         place = f"{type(error).__name__}-{Path(frame.filename).stem}-{frame.lineno}"
         if (kind := place + str(error)[:12].strip("-0123456789")) not in self._seen:
             self._seen.add(kind)
-            folder = self._folder / "faults" / f"{len(self._seen)}-{place}"
+            folder = self._folder / "faults" / f"{os.getpid()}-{len(self._seen)}-{place}"
             folder.mkdir(parents=True, exist_ok=True)
             (folder / case.name).write_bytes(data)
             (folder / "traceback").write_text("".join(traceback.format_exception(error)), errors="replace")
 
 
-def main(target: str, folder: Path, limit: str) -> None:
+def main(target: str, folder: Path, limits: list[str]) -> None:
     with atheris.instrument_imports(include=PARSERS.get(target, ["stream_svc"]), exclude=_UNGUIDED):
         cases = cases_of(target)
     corpus = folder / "corpus"
@@ -83,11 +83,11 @@ def main(target: str, folder: Path, limit: str) -> None:
         "mutate_depth": 2,
         "artifact_prefix": f"{folder}/",
     }
-    engine = Engine(cases, folder, 1 if limit == CORPUS_ONLY else WHOLE_EVERY)
-    arguments = [target, limit, *(f"-{name}={value}" for name, value in flags.items()), str(corpus)]
+    engine = Engine(cases, folder, 1 if CORPUS_ONLY in limits else WHOLE_EVERY)
+    arguments = [target, *limits, *(f"-{name}={value}" for name, value in flags.items()), str(corpus)]
     atheris.Setup(arguments, engine.execute, custom_mutator=engine.mutate)
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])
