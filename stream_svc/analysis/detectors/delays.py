@@ -147,8 +147,13 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
     could_delay = np.maximum(
         slowed - replica, gaps * (replay.fill if view.comparison.peers.is_pipeline else 1)
     )
+    delayed = slowed - job
+    if view.comparison.peers.experts > 1 and (operators := view.comparison.operators):
+        # Replicas that meet at their experts wait in turn, so even the busiest can have time to spare.
+        spare = np.array([operators.time_to_spare(each.suspect.row, columns) for each in delays])
+        delayed = np.minimum(delayed, gaps - spare)
     # In most steps, since a rank that waits also has its share of ordinary pauses.
-    delays_it = median((slowed - job) / np.maximum(could_delay, 1)) >= thresholds.MIN_DELAY_SHARE
+    delays_it = median(delayed / np.maximum(could_delay, 1)) >= thresholds.MIN_DELAY_SHARE
     # A gap that stays the same whoever is late, and leaves time to spare, is the rank's own as well.
     usual = median(gaps)
     steady = thresholds.STEADY_GAP if view.comparison.has_kernels else thresholds.STEADY_OWN_EXCESS

@@ -21,6 +21,7 @@ from stream_svc.analysis.steps.history import StepGrid
 from stream_svc.analysis.steps.workload import Compare, WorkModel
 from stream_svc.analysis.thresholds import (
     BURST_EXCESS,
+    HEALTHY_SPREAD,
     ODDLY_FAST,
     RECENT_STEPS,
     REFERENCE_CORRELATION,
@@ -70,6 +71,13 @@ class Operators:
             times, work, lambda each: each[:1] - median(each[1:], axis=0)
         )[0]
         return excess
+
+    def time_to_spare(self, row: int, columns: Ints) -> Floats:
+        """By step: how long the rank would wait if it met its peers after each operator, noise apart."""
+        times = self.times(self._with_peers(row), columns)
+        spare = np.fmax.reduce(times) - times[0] * (1 + 2 * HEALTHY_SPREAD)
+        total: Floats = np.fmax(spare, 0).sum(axis=1)
+        return total
 
     def _with_peers(self, row: int) -> Ints:
         peers = np.flatnonzero((self._sets == self._sets[row]) & (np.arange(len(self._sets)) != row))
