@@ -1,12 +1,12 @@
 """A cluster in the middle of an upgrade: `python -m benchmarks.mixed_releases --baseline PATH`.
 
-Two sidecars and an aggregator of each checkout run as real processes on one Mosquitto, so each aggregator
-hears both kinds of sidecar. Both kinds read the same simulated jobs, which are large enough for this
-checkout's sidecars to settle calls. Each job has a fault within a node. While it is being written, a sidecar
-of each kind is killed and started again.
+Two sidecars and an aggregator of each checkout run as real processes on one Mosquitto. Each aggregator
+has a copy of each job from either kind of sidecar. The jobs are large enough for this checkout's sidecars to
+settle calls, and each has a fault within a node. While it is being written, a sidecar of each kind is killed
+and started again.
 
-This checkout's aggregator must give the counts and findings of `analyze`, and the same sum of waits from
-either kind. The baseline's must give those counts, and name the ranks that it names from its own sidecars.
+Each aggregator must give the counts of `analyze`, and the same sum of waits from either kind. This checkout's
+must give the findings of `analyze`, and the baseline's name the ranks that it names from its own sidecars.
 """
 
 import argparse
@@ -53,11 +53,12 @@ def stage(folder, fault):
 
 
 def start(stack, folder, checkouts):
-    """An aggregator and two sidecars of each, by its name. A sidecar's jobs begin with that name."""
+    """An aggregator and two sidecars of each, by its name. A job's name begins with those two."""
     broker, aggregators, sidecars = stack.enter_context(Mosquitto(folder / "broker")), {}, {}
     for name, checkout in checkouts.items():
         common, program = ("--broker", broker.url, "--window", WINDOW_S), stream_svc_of(checkout)
-        aggregators[name] = stack.enter_context(Service("aggregate", *common, program=program))
+        share = [f"--job={name}-{kind}-{job}" for kind in NAMES for job in FAULTS]
+        aggregators[name] = stack.enter_context(Service("aggregate", *common, *share, program=program))
         for half in HALVES:
             source, node = folder / name / half, f"{name}-{half}"
             options = (
@@ -77,8 +78,11 @@ def start(stack, folder, checkouts):
 
 def feed(folder, job, sidecars):
     copies = [
-        copy_in_pieces(folder / job / half, folder / name / half / f"{name}-{job}", PIECES, random.Random(0))
-        for name, half in sidecars
+        copy_in_pieces(
+            folder / job / half, folder / kind / half / f"{name}-{kind}-{job}", PIECES, random.Random(0)
+        )
+        for kind, half in sidecars
+        for name in NAMES
     ]
     for piece, *_ in zip(*copies, strict=True):
         time.sleep(2 * WINDOW_S)
@@ -110,7 +114,7 @@ def misses(outcomes, expected):
     checks = {
         "counts": all(each.counts == expected["counts"] for each in outcomes.values()),
         "findings": all(each.verdict == verdict(expected) for each in ours),
-        "waits": math.isclose(ours[0].waited_s, ours[1].waited_s),
+        "waits": all(math.isclose(each[0].waited_s, each[1].waited_s) for each in (ours, theirs)),
         "the baseline's culprits": theirs[0].named == theirs[1].named,
     }
     return [what for what, holds in checks.items() if not holds]
@@ -122,7 +126,9 @@ def await_agreement(aggregators, job, expected):
     while True:
         time.sleep(3 * WINDOW_S)
         outcomes = {
-            (name, kind): outcome_of(aggregators[name], f"{kind}-{job}") for name in NAMES for kind in NAMES
+            (name, kind): outcome_of(aggregators[name], f"{name}-{kind}-{job}")
+            for name in NAMES
+            for kind in NAMES
         }
         if not (wrong := misses(outcomes, expected)) or time.monotonic() > deadline_s:
             return outcomes, wrong

@@ -224,6 +224,7 @@ class Summary(msgspec.Struct, kw_only=True):
     unreadable: list[Notice] = []  # what the sender cannot read now; it replaces the earlier list
     endings: list[LastState] = []  # of attempts that a restart has replaced
     logs: list[LoggedRank] = []
+    offers_settling: bool = False  # the sender would settle calls, if it were asked to
 
     def without_increments(self) -> "Summary":
         """Without the tables that add to what came before, and so must not be taken twice."""

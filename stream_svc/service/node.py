@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Container, Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -172,12 +172,14 @@ class Node:
             job.may_be_stuck |= any(map(_may_be_stuck, reading.activities))
             self._changed_jobs.add(name)
 
-    def summaries(self) -> list[Summary]:
-        """One for each job that has news."""
+    def summaries(self, settling: Container[str] | None = None) -> list[Summary]:
+        """One for each job that has news. Only the jobs in `settling` may settle calls; by default, all."""
         summaries = []
         for name, job in self.jobs.items():
             if job.summariser.has_news:
-                summaries.append(job.summariser.settled_summary())
+                summaries.append(
+                    job.summariser.settled_summary(is_asked=settling is None or name in settling)
+                )
                 job.sequence = summaries[-1].sequence
                 self._changed_jobs.add(name)
             job.calls, job.may_be_stuck = 0, False

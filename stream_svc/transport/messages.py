@@ -45,7 +45,7 @@ class Hello(Versioned, kw_only=True):
 
 
 class Request(Versioned, kw_only=True):
-    action: str  # `snapshot` or `expire`; others are ignored
+    action: str  # `snapshot`, `settle` or `expire`; others are ignored
     job: str
     epoch: Count
     sequence: Count
@@ -77,6 +77,7 @@ class Details(msgspec.Struct, kw_only=True, omit_defaults=True):
     unreadable: Annotated[list[Notice], Meta(max_length=MAX_UNREADABLE)] = []
     endings: Annotated[list[LastState], Meta(max_length=MAX_RANKS)] = []
     logs: Annotated[list[LoggedRank], Meta(max_length=MAX_RANKS)] = []
+    offers_settling: bool = False
 
 
 class PackedTable(msgspec.Struct):

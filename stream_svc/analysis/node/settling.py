@@ -14,8 +14,7 @@ from stream_svc.model.job import NO_GROUP, Group
 from stream_svc.model.ops import IS_POINT_TO_POINT, size_classes
 from stream_svc.model.summary import CALLS, SETTLED_CALLS, SETTLED_RANKS
 
-# A smaller job costs the aggregator less to join than to judge. It sends every call, so that a receiver
-# which does not know the settled tables misses nothing of it.
+# A smaller job costs the aggregator less to join than to judge.
 MIN_WORLD_SIZE = 128
 # Links are followed step by step, so transfers are added up over a small part of one.
 STRETCHES_IN_A_STEP = 8

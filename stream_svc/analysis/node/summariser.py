@@ -256,10 +256,17 @@ class Summariser:
         summary.inputs = news.inputs[-MAX_NOTES:]
         return summary
 
-    def settled_summary(self) -> Summary:
-        """The same, with the calls settled that need no other node, if the job is large."""
+    def settled_summary(self, *, is_asked: bool = True) -> Summary:
+        """The same, with the calls settled that need no other node, if the job is large.
+
+        An aggregator of the first release would ignore their sums, so a sidecar waits until it is asked.
+        """
         if max((each.info.world_size or 0 for each in self._ranks.values()), default=0) < MIN_WORLD_SIZE:
             return self.summary()
+        if not is_asked:
+            summary = self.summary()
+            summary.offers_settling = True
+            return summary
         steps = STEPS.join([each.history[-RECENT_STEPS:] for each in self._ranks.values()])
         settlement = settle(CALLS.join(self._news.calls), self._groups, steps)
         self._news.calls = [settlement.calls]

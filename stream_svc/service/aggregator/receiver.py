@@ -32,6 +32,7 @@ class _JobStream:
     asked_s: float | None = None
     is_whole: bool = False  # a snapshot has been taken, and no message has been dropped since
     summary_s: float = 0.0  # when the last came
+    offers_settling: bool = False  # and has not been answered
 
 
 class SummaryReceiver:
@@ -73,6 +74,9 @@ class SummaryReceiver:
                 elif stream.missed and is_due and node in self._heard:
                     stream.asked_s = now_s
                     outgoing.append(self._request("snapshot", node, job, stream))
+                elif stream.offers_settling:
+                    stream.offers_settling = False
+                    outgoing.append(self._request("settle", node, job, stream))
         return outgoing
 
     def _take(self, message: Message, now_s: float) -> None:
@@ -118,7 +122,7 @@ class SummaryReceiver:
             if summary.sequence >= stream.missed:
                 stream.missed, stream.is_whole = 0, is_taken
         else:
-            stream.summary_s = now_s
+            stream.summary_s, stream.offers_settling = now_s, summary.offers_settling
             if summary.sequence > stream.sequence + 1:
                 stream.missed = summary.sequence - 1
         stream.sequence = max(stream.sequence, summary.sequence)

@@ -52,6 +52,7 @@ class SidecarWorker:
         self._store = store
         self._window_s = window_s
         self._expired = set(store.read("expired/"))
+        self._settling: set[str] = set()  # jobs whose aggregator has asked for settled calls
         self._changes: Changes = {}
         self._snapshot_due_s: dict[str, float] = {}
         self._last_snapshot: dict[str, tuple[int, float]] = {}  # its sequence and time
@@ -88,11 +89,15 @@ class SidecarWorker:
 
     def _answer(self, request: Hello | Request, now_s: float) -> None:
         if isinstance(request, Hello):
+            # The new aggregator may be of an earlier release.
+            self._settling = {name for name in self._settling if topics.bucket(name) not in request.buckets}
             for name in self.positions:
                 if topics.bucket(name) in request.buckets:
                     self._schedule_snapshot(name, now_s + random.uniform(0, request.within_s))
         elif request.action == "snapshot" and request.job in self.positions:
             self._schedule_snapshot(request.job, now_s)
+        elif request.action == "settle" and request.job in self.positions:
+            self._settling.add(request.job)
         elif request.action == "expire" and self.positions.get(request.job) == Position(
             request.epoch, request.sequence
         ):
@@ -120,7 +125,7 @@ class SidecarWorker:
         )
 
     def _flush(self, wanted: list[str], now_s: float) -> None:
-        summaries = self.node.summaries()
+        summaries = self.node.summaries(self._settling)
         revived = self._expired & {summary.job for summary in summaries}
         for name in revived | (self._expired - self.node.jobs.keys()):
             self._expired.remove(name)
@@ -144,6 +149,7 @@ class SidecarWorker:
             for name, job in self.node.jobs.items()
             if job.sequence and name not in self._expired
         }
+        self._settling &= self.positions.keys()
         for by_job in (self._last_snapshot, self._snapshot_due_s):
             for name in by_job.keys() - self.positions.keys():
                 del by_job[name]
