@@ -137,6 +137,7 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
     replay, first = view.stretch.replay, min(each.suspect.spell.recent[0] for each in delays)
     columns = np.arange(min(max(view.end - thresholds.RECENT_STEPS, 0), first), view.end)
     extra = _extra(view, delays, len(columns))
+    in_spell = extra.any(axis=-1)
     for index, each in enumerate(delays):
         if each.suspect.signal == "host" and not each.suspect.is_brief:
             extra[index, :, HOST] = _longer_gaps(view, each.suspect.row, columns)
@@ -152,8 +153,11 @@ def _hold_the_job_up(view: JobView, delays: list[Delay]) -> Mask:
         # Replicas that meet at their experts wait in turn, so even the busiest can have time to spare.
         spare = np.array([operators.time_to_spare(each.suspect.row, columns) for each in delays])
         delayed = np.minimum(delayed, gaps - spare)
-    # In most steps, since a rank that waits also has its share of ordinary pauses.
-    delays_it = median(delayed / np.maximum(could_delay, 1)) >= thresholds.MIN_DELAY_SHARE
+    # In most steps, lately and in the spell itself: a rank that waits also has its ordinary pauses.
+    shares = delayed / np.maximum(could_delay, 1)
+    delays_it = (
+        np.fmin(median(shares), median(np.where(in_spell, shares, np.nan))) >= thresholds.MIN_DELAY_SHARE
+    )
     # A gap that stays the same whoever is late, and leaves time to spare, is the rank's own as well.
     usual = median(gaps)
     steady = thresholds.STEADY_GAP if view.comparison.has_kernels else thresholds.STEADY_OWN_EXCESS
