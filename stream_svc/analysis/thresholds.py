@@ -92,6 +92,8 @@ LINK_JITTERS = 4
 LINK_COST = 0.005
 # The time of a smaller call is latency and scheduling, whatever the link.
 LINK_BYTES = 64 << 10
+# A call without a size may be such a one, or only the wait for an overlapped one, so it must cost more.
+UNSIZED_LINK_COST = 0.03
 
 # --- The whole job. Warm-up after a restart takes a few steps, and the data itself drifts by several percent.
 SLOWDOWN_EXCESS = 0.15

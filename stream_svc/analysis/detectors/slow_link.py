@@ -14,7 +14,14 @@ from stream_svc.analysis.detectors.tracker import Course, Episode, FindingTracke
 from stream_svc.analysis.detectors.view import JobView, cost_clause
 from stream_svc.analysis.phrases import listed
 from stream_svc.analysis.robust import mean, median, median_of_others, quantile
-from stream_svc.analysis.thresholds import LINK_BYTES, LINK_CLEAR_RATIO, LINK_COST, LINK_JITTERS, LINK_RATIO
+from stream_svc.analysis.thresholds import (
+    LINK_BYTES,
+    LINK_CLEAR_RATIO,
+    LINK_COST,
+    LINK_JITTERS,
+    LINK_RATIO,
+    UNSIZED_LINK_COST,
+)
 from stream_svc.model.columns import UNKNOWN, Floats, Ints, Mask
 from stream_svc.model.findings import Finding, timestamp
 from stream_svc.model.ops import OP_BY_NUMBER, Op
@@ -108,7 +115,8 @@ def _compare(transfers: RecentTransfers, places: Places, episodes: list[Episode]
     lost = mean(transfers.time_ns[:, -PERIODS:]) * (1 - 1 / ratio) / transfers.period_ns
     jitter = median(np.abs(np.diff(np.log(cost), axis=1)))
     is_new = (ratio >= np.fmax(LINK_RATIO, np.exp(LINK_JITTERS * jitter))) & (lost >= LINK_COST)
-    is_new &= (transfers.size_step == 0) | (transfers.size_step >= 2 * np.log2(LINK_BYTES))
+    is_large = transfers.size_step >= 2 * np.log2(LINK_BYTES)
+    is_new &= np.where(transfers.size_step == 0, lost >= UNSIZED_LINK_COST, is_large)
     slow = is_new | (enough & (median(cost[:, -3:]) >= LINK_CLEAR_RATIO * held))
     spell = _last_run(cost >= LINK_CLEAR_RATIO * usual[:, None])
     return _Kinds(transfers, keys, usual, others <= 1.1 * usual, ratio, lost, slow, ~slow & (held > 0), spell)

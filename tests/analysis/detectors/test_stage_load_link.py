@@ -112,3 +112,13 @@ def test_small_calls_that_take_longer_are_no_slow_link():
     lines = data_parallel(4, 24, transfer=lambda step: 0.05 if step >= 16 else 0.01)
     small = [line._replace(text=line.text.replace(str(1 << 26), "4096")) for line in lines]
     assert of_kind(analyzed(lines), "slow_link") and not of_kind(analyzed(small), "slow_link")
+
+
+@pytest.mark.parametrize(("late_s", "is_slow"), [(0.004, False), (0.05, True)])
+def test_waits_for_overlapped_calls_are_a_slow_link_only_if_they_cost_much(late_s, is_slow):
+    lines = data_parallel(4, 24, transfer=lambda step: late_s if step >= 16 else 0.0001)
+    waits = [
+        line._replace(text=line.text.replace('"bytes"', '"overlapped": true, "bytes"')) for line in lines
+    ]
+    assert of_kind(analyzed(lines), "slow_link")
+    assert bool(of_kind(analyzed(waits), "slow_link")) == is_slow
