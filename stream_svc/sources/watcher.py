@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ MAX_IDLE_FINAL_POLLS = 100
 ABSENCE_S = 300.0
 FORGET_S = 24 * 3600
 MAX_ABSENT = 4096
+# Precedes the state of such an input, with the Unix time at which it left: a restart must not renew its day.
+_ABSENT = re.compile(rb"absent (\d+) ")
 
 
 @dataclass(frozen=True)
@@ -158,12 +161,26 @@ class Watcher:
         Where nothing is stored, `pack=False` saves the work, and gives empty states.
         """
         keys, self._changed = self._changed, set()
-        inputs = self._inputs
-        return {key: (inputs[key].save() if pack else b"") if key in inputs else None for key in keys}
+        return {key: self._state_of(key, pack) for key in keys}
+
+    def _state_of(self, key: str, pack: bool) -> bytes | None:
+        if key not in self._inputs and key not in self._saved:
+            return None
+        if not pack:
+            return b""
+        state = self._inputs[key].save() if key in self._inputs else self._saved[key]
+        if state is None or key not in self._absent_since_s:
+            return state
+        return b"absent %d " % (time.time() - (self._clock() - self._absent_since_s[key])) + state
 
     def load(self, saved: Mapping[str, bytes]) -> None:
         """Go on from the latest state that `take_changes` gave for each key. Call it before any round."""
         self._saved = dict(saved)
+        for key, state in saved.items():
+            if mark := _ABSENT.match(state):
+                self._saved[key] = state[mark.end() :]
+                self._absent_since_s[key] = self._clock() - max(time.time() - int(mark[1]), 0)
+        self._absent_since_s = dict(sorted(self._absent_since_s.items(), key=lambda each: each[1]))
 
     def _search(self, now_s: float) -> Iterator[InputUpdate]:
         changes = self._walker.walk(now_s)
@@ -171,11 +188,11 @@ class Watcher:
             self._unreadable.drop_readable()
             self._unreadable.take_from(changes.stats)
         if self._walked_s is None:
-            self._absent_since_s = {key: now_s for key in self._saved if not os.path.lexists(path_of(key))}
+            self._look_for_saved(now_s)
         self._walked_s = now_s
         for kind_and_path in changes.vanished:
             if (key := self._keys.pop(kind_and_path, None)) is not None:
-                self._absent_since_s[key] = now_s
+                self._note_absent(key, now_s)
                 self._just_left[key] = input = self._inputs[key]
                 self._backlog.pop(key, None)
                 self._resting.pop(key, None)
@@ -189,11 +206,27 @@ class Watcher:
         if changes.stats.notices or changes.stats.inputs:
             yield InputUpdate(None, None, ReadResult(stats=changes.stats))
 
+    def _look_for_saved(self, now_s: float) -> None:
+        """Inputs may have left or returned while the service was down."""
+        for key in self._saved:
+            is_there, was_absent = os.path.lexists(path_of(key)), key in self._absent_since_s
+            if is_there and was_absent:
+                del self._absent_since_s[key]
+                self._changed.add(key)
+            elif not is_there and not was_absent:
+                self._note_absent(key, now_s)
+
+    def _note_absent(self, key: str, now_s: float) -> None:
+        self._absent_since_s[key] = now_s
+        self._changed.add(key)
+
     def _add(self, kind: InputKind, claim: Claim, now_s: float) -> None:
         key = f"{kind.name}:{quote(os.fsencode(os.path.realpath(claim.path)))}"
         input, was_absent = self._inputs.get(key), self._absent_since_s.pop(key, None) is not None
         if input is not None and not was_absent:
             return
+        if was_absent:
+            self._changed.add(key)
         if input is None or not input.is_same_as(claim):
             input = self._inputs[key] = WatchedInput(key, kind, claim, now_s, self._saved.pop(key, None))
         if self._just_left.pop(key, None) is input:

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import pytest
 
@@ -181,10 +182,26 @@ def test_a_restored_watcher_neither_loses_nor_repeats(tmp_path):
     bench = Bench(tmp_path)
     bench.watcher.load(saved)
     assert bench.tick().numbers == [4]
-    assert [state is None for state in bench.watcher.take_changes().values()] == [False]
+    assert [state is None for state in bench.watcher.take_changes().values()] == [False, False]
     assert bench.tick(3).watcher.take_changes() == {}
     bench.now_s += watcher.FORGET_S
     assert list(bench.tick().watcher.take_changes().values()) == [None]
+
+
+def test_a_restart_does_not_renew_the_day_for_which_a_vanished_input_is_kept(tmp_path, monkeypatch):
+    write(tmp_path / "stays", "#rich 1")
+    write(tmp_path / "gone", "#rich 2")
+    bench = Bench(tmp_path).tick()
+    (tmp_path / "gone").unlink()
+    saved, now_s = bench.tick(3).watcher.take_changes(), time.time()
+    monkeypatch.setattr(time, "time", lambda: now_s + watcher.FORGET_S - 60)
+    assert None not in restarted(tmp_path, saved).watcher.take_changes().values()
+    write(tmp_path / "gone", "#rich 2 3")
+    assert restarted(tmp_path, saved).numbers == [3]
+    (tmp_path / "gone").unlink()
+    monkeypatch.setattr(time, "time", lambda: now_s + watcher.FORGET_S + 60)
+    changes = restarted(tmp_path, saved).watcher.take_changes()
+    assert [key.rpartition("/")[2] for key, state in changes.items() if state is None] == ["gone"]
 
 
 def restarted(folder, saved):
