@@ -74,8 +74,11 @@ def _key(name: str) -> str:
 
 def _as_typed(path: str, key: str, value: Any, option: click.Option) -> Any:
     """The value as it would stand on the command line, so that the option's own checks apply."""
+    texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    if any("\0" in text for text in texts):
+        raise click.UsageError(f"{path}: `{key}` holds a NUL character")
     if option.multiple:
-        return [str(item) for item in (value if isinstance(value, list) else [value])]
+        return texts
     if isinstance(value, list | dict):
         raise click.UsageError(f"{path}: `{key}` takes one value")
     return value if isinstance(value, bool) else str(value)

@@ -34,6 +34,7 @@ def test_a_flag_wins_then_the_variable_then_the_file(tmp_path):
         ("job = ", "not valid TOML"),
         ("[analyze]\nrank_mapp = 1", "did you mean `rank-map`"),
         ("job = [1, 2]", "takes one value"),
+        ('html = "a\\u0000"', "holds a NUL"),
     ],
 )
 def test_a_bad_settings_file_is_named_in_one_line(tmp_path, text, cause):
