@@ -1,6 +1,7 @@
 """Records the states of `every_input`: `python -m tests.compat.make_every_input ARCHIVE`.
 
 Run it with the code of a release, and give each release an archive of its own.
+The machine must be idle.
 """
 
 import contextlib
@@ -34,6 +35,8 @@ from tests.support.databases import write_databases
 FIRST, WHOLE = Path("stages/first/files"), Path("stages/whole/files")
 SLOW = Job(steps=16, dp=4, microbatches=1, layers=1, faults=(Fault("device", rank=2, factor=2),))
 PAIR = Job(steps=6, dp=2, microbatches=1, layers=1)
+# Less than a capture waits for its host's records, or what is lost would depend on the moment of the stop.
+FIRST_S = 4
 
 
 def write(name, first, whole):
@@ -157,14 +160,14 @@ def record(archive):
         for path in stage.rglob("*"):
             os.utime(path, (written_s, written_s))
     with every_input.sidecar() as sidecar, every_input.run() as run:
-        play("first", (sidecar, run), 8)
+        play("first", (sidecar, run), FIRST_S)
         facts = {"folder": str(Path.cwd()), "stopped": totals(sidecar, run)}
         facts["incidents"] = every_input.incidents(run)
     shutil.rmtree("live")
     for name in ("sidecar", "run"):
         os.rename(name, f"stopped-{name}")
     with every_input.sidecar() as sidecar, every_input.run() as run:
-        play("first", (sidecar, run), 8)
+        play("first", (sidecar, run), FIRST_S)
         play("whole", (sidecar, run), 40)  # until msMonitor's last rows are no longer held
         facts["undisturbed"] = totals(sidecar, run)
     Path("facts.json").write_text(json.dumps(facts, indent=1))
