@@ -125,7 +125,8 @@ def _unless_load(view: JobView, row: int, spell: Spell, *, is_brief: bool = Fals
 def _beside_past(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     """For ranks that have no peers, or most of whose peers slowed too. Else peers judge better."""
     # Work that differs between peers also differs from the past.
-    if view.comparison.has_uneven_work:
+    loads = (each.finding.detail for each in view.episodes.values() if each.finding.kind == "uneven_load")
+    if view.comparison.has_uneven_work or any(detail != "pauses" for detail in loads):
         return
     usual, _, series = view.comparison.past
     found = series.steady(view.end, firsts, view.chance)

@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.jobs import (
     times_with,
     watched,
 )
+from tests.support.random_workloads import decoy_job
 
 SMALL = {"layers": 1, "kernels": 2, "microbatches": 2}
 
@@ -146,6 +148,12 @@ def test_no_rank_is_named_when_all_slow_alike():
 def test_a_host_that_holds_a_whole_stage_is_told_by_its_past():
     report = judged(Fault("host", node=1, factor=1.4, onset=5), tp=2, dp=1, pp=3, cards=(2,), steps=12)
     assert blamed(report) == {2: "host", 3: "host"}
+
+
+def test_ranks_with_uneven_load_are_not_held_to_their_past_after_the_batch_size_changes():
+    job = replace(decoy_job(812000035, steps=2000), steps=930)
+    reports = watched(simulated(job, work=True), window_s=5)
+    assert times_with(reports, "uneven_load") and not times_with(reports, "slow_rank")
 
 
 def test_enqueue_times_are_never_held_to_their_past():
