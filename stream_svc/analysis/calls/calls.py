@@ -68,10 +68,11 @@ class Calls:
             self._book(endpoints["rank"][last], settled["wait_ns"] * endpoints["active"][last], settled["op"])
             is_collective = settled["is_new"] & ~IS_POINT_TO_POINT[settled["op"]]
             self._last_arrivals.add(endpoints["rank"][last], is_collective.astype(np.int64))
-            self.transfers.add_totals(as_sums(settled).where(settled["is_new"]))
+            sums = as_sums(settled)
+            self.transfers.add_totals(sums.where(settled["is_new"]))
             sizes = self.lanes.lanes["size"]
             sizes = np.where((sizes == 0) & self.all_ranks_seen, self.lanes.lanes["endpoints"], sizes)
-            whole = as_sums(settled).where(settled["members"] == sizes[settled["lane"]])
+            whole = sums.where(settled["members"] == sizes[settled["lane"]])
             self.transfer_history.add(whole, self.step_ns)
 
     def _add_settled_ranks(self, rows: Rows, now_s: float) -> None:

@@ -10,6 +10,7 @@ from stream_svc.analysis import thresholds
 from stream_svc.analysis.detectors.load import reason_for
 from stream_svc.analysis.detectors.spell import Spell
 from stream_svc.analysis.detectors.tracker import Course, Episode
+from stream_svc.analysis.detectors.uneven_load import WORK_KEY
 from stream_svc.analysis.detectors.view import JobView
 from stream_svc.analysis.robust import mean, median, quantile
 from stream_svc.analysis.steps.series import MAX_SUSPECTS
@@ -125,8 +126,7 @@ def _unless_load(view: JobView, row: int, spell: Spell, *, is_brief: bool = Fals
 def _beside_past(view: JobView, firsts: Ints) -> Iterator[Suspect]:
     """For ranks that have no peers, or most of whose peers slowed too. Else peers judge better."""
     # Work that differs between peers also differs from the past.
-    loads = (each.finding.detail for each in view.episodes.values() if each.finding.kind == "uneven_load")
-    if view.comparison.has_uneven_work or any(detail != "pauses" for detail in loads):
+    if view.comparison.has_uneven_work or WORK_KEY in view.episodes:
         return
     usual, _, series = view.comparison.past
     found = series.steady(view.end, firsts, view.chance)

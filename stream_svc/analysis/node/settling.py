@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_svc.model.arrays import largest_in_runs
+from stream_svc.model.arrays import largest_in_runs, median
 from stream_svc.model.columns import Columns, Ints, Mask, Rows, run_lengths, run_starts
 from stream_svc.model.job import NO_GROUP, Group
 from stream_svc.model.ops import IS_POINT_TO_POINT, size_classes
@@ -47,7 +47,7 @@ def settle(calls: Rows, groups: Mapping[int, Group], steps: Rows) -> Settlement:
     rows = rows.where(~_is_sample(rows, members[is_whole]))
     is_left = np.ones(len(calls), bool)
     is_left[rows["place"]] = is_left[held] = False
-    step_ns = int(np.median(steps["span_ns"])) if len(steps) else _SHORT_STEP_NS
+    step_ns = int(median(steps["span_ns"])) if len(steps) else _SHORT_STEP_NS
     sums = _sums(rows, max(step_ns // STRETCHES_IN_A_STEP, 1))
     return Settlement(CALLS.take(calls, np.flatnonzero(is_left)), *sums, CALLS.take(calls, held))
 
